@@ -1,0 +1,156 @@
+"""Check what users hand in. Each message names the owner, what was wanted and what came."""
+
+import difflib
+import importlib
+import itertools
+import numbers
+import operator
+import reprlib
+from collections.abc import Collection, Iterable
+from types import ModuleType
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranvier.errors import MissingDependencyError, RanvierError, SettingError
+
+T = TypeVar("T")
+
+
+def shown(value: object) -> str:
+    """A value, short enough for a message."""
+    if isinstance(value, np.ndarray) and value.size > 6:
+        return f"an array of shape {value.shape}"
+    short = reprlib.Repr()
+    short.maxother = short.maxstring = 80
+    return short.repr(value)
+
+
+def suggestion(name: object, known: Iterable[object]) -> str:
+    """A question that offers the known name which is closest, if one is close."""
+    close = difflib.get_close_matches(str(name), [str(other) for other in known], 1)
+    return f" Did you mean {close[0]!r}?" if close else ""
+
+
+def refuse(what: str, wanted: str, value: object) -> SettingError:
+    """The error for a setting with a wrong value."""
+    return SettingError(f"{what} must be {wanted}, but it is {shown(value)}")
+
+
+def real_array(
+    what: object, value: Any, dtype: str = "float64", error: type[RanvierError] = SettingError
+) -> NDArray[Any]:
+    """Numbers in any container as an array of floats. It may share the container's memory."""
+    if type(value) is np.ndarray and value.dtype == dtype:
+        return np.asarray(value, order="C")
+    try:
+        if hasattr(value, "detach"):
+            value = value.detach().cpu()
+            value = value.double() if "bfloat" in str(value.dtype) else value
+        elif hasattr(value, "to_numpy") and hasattr(value, "isna"):
+            if np.asarray(value.isna()).any():
+                raise ValueError("some values are missing or NaN")
+            value = value.to_numpy()
+        elif isinstance(value, np.ndarray) and hasattr(value, "filled"):
+            value = np.ma.filled(value.astype(float), np.nan)
+        elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+            value = [real_array(what, row, error=error) for row in value]
+        array = np.asarray(value)
+        if array.dtype.kind == "O":
+            array = np.array(array.tolist())
+        if array.dtype.kind not in "biuf":
+            raise ValueError(f"it is {shown(value)}")
+        if dtype == "float64" and array.itemsize <= 8:
+            return np.asarray(array, dtype, order="C")
+        with np.errstate(over="ignore"):
+            return np.asarray(array, dtype, order="C")
+    except (ValueError, TypeError, RuntimeError, OverflowError) as cause:
+        reason = "its rows differ in length" if "inhomogeneous" in str(cause) else cause
+        raise error(f"{what} must be real numbers in a regular shape, but {reason}") from None
+
+
+def is_finite(array: NDArray[Any]) -> bool:
+    """Whether an array is free of NaN and infinities."""
+    # A large one is summed first, which needs no array of flags as large as itself.
+    if array.size > 4096:
+        with np.errstate(all="ignore"):
+            if np.isfinite(array.sum()):
+                return True
+    return 0 not in np.isfinite(array).tobytes()  # For a few numbers, far quicker than all().
+
+
+def finite_array(what: str, value: object) -> NDArray[Any]:
+    """A copy of some finite numbers, in float64."""
+    array = np.array(real_array(what, value))
+    if not array.size or not np.isfinite(array).all():
+        raise refuse(what, "finite numbers", value)
+    return array
+
+
+def number(what: str, value: Any, low: float = -np.inf, high: float = np.inf) -> float:
+    """One finite number within closed bounds."""
+    if hasattr(value, "item") and getattr(value, "ndim", None) == 0:
+        value = value.item()
+    is_real = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_real and low <= value <= high and abs(value) < np.inf):
+        bounds = f" of at least {low:g}" if high == np.inf else f" from {low:g} to {high:g}"
+        raise refuse(what, f"a finite number{bounds if low > -np.inf else ''}", value)
+    return float(value)
+
+
+def whole(what: str, value: object, least: int = 1) -> int:
+    """One integer, not below a bound."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise refuse(what, f"a whole number of at least {least}", value)
+    return int(value)
+
+
+def seed(what: str, value: object) -> int | None:
+    """A seed, which fits in 63 bits, or None."""
+    if value is None:
+        return None
+    if (checked := whole(what, value, 0)) >= 2**63:
+        raise refuse(what, "below 2**63", value)
+    return checked
+
+
+def flag(what: str, value: object) -> bool:
+    """True or False."""
+    if not isinstance(value, bool | np.bool_):
+        raise refuse(what, "True or False", value)
+    return bool(value)
+
+
+def one_of(what: str, value: object, choices: Collection[T]) -> T:
+    """The choice that equals a value."""
+    for choice in choices:
+        if choice is value or (isinstance(value, str) and choice == value):
+            return choice
+    names = ", ".join(repr(str(c)) if isinstance(c, str) else str(c) for c in choices)
+    raise SettingError(
+        f"{what} must be one of {names}, but it is {shown(value)}.{suggestion(value, choices)}"
+    )
+
+
+def are_none(values: Iterable[object]) -> bool:
+    """Whether nothing was given. It compares by identity, so an array among them does no harm."""
+    return not any(map(operator.is_not, values, itertools.repeat(None)))
+
+
+def callback(what: str, value: T) -> T:
+    """A function, or None."""
+    if value is not None and not callable(value):
+        raise refuse(what, "a function of no arguments", value)
+    return value
+
+
+def optional_module(name: str, purpose: str, package: str | None = None) -> ModuleType:
+    """Import a package that only some features need."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        package = package or name.partition(".")[0]
+        raise MissingDependencyError(
+            f"{purpose} needs {package}, which is not installed; run: pip install {package}"
+        ) from error
