@@ -1,0 +1,163 @@
+"""Run native code on NumPy arrays.
+
+Tensors of a fixed shape are copied into and out of the arena. Those of a run-time length are used
+where they lie: the arena starts with a table of their addresses and lengths.
+"""
+
+import ctypes
+import struct
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ranvier.backends.base import ALL_PASSES, Executable, Passes, common_length
+from ranvier.backends.llvm.blocks import Block, Unit
+from ranvier.backends.llvm.code import Code, Module
+from ranvier.backends.llvm.jit import MachineCode, Target, host
+from ranvier.backends.llvm.memory import LINE, Arena, View, outside
+from ranvier.ir import ANY, Array, Kind, Node, Op, Program, Shape, Type
+
+# A smaller arena is kept between calls; a larger one would hold too much in the cache of programs.
+_KEPT_ARENA_BYTES = 8 << 20
+
+
+class Translation(NamedTuple):
+    """A program as LLVM text, and the layout of the arena that it works in."""
+
+    text: str
+    size: int
+    table: View
+    open_ended: list[Node]
+    views: dict[Node, View]
+    constants: dict[Node, View]
+    outputs: list[View]
+
+
+def translate(
+    program: Program, precision: str, target: Target, passes: Passes = ALL_PASSES
+) -> Translation:
+    """Write a program for a processor."""
+    module = Module(target, precision)
+    code = Code(module, ["ptr"])
+    unit = Unit(code, Arena(module, code.parameters[0]), passes)
+    scans = [node for node in program.nodes if node.op is Op.SCAN]
+    tensors = [*program.inputs, *(result for scan in scans for result in scan.results())]
+    open_ended = [node for node in tensors if ANY in node.shape]
+    table = unit.arena.allocate(Type((2 * len(open_ended) + 2,), Kind.INT))
+    views = {
+        node: unit.arena.allocate(node.type) for node in program.inputs if ANY not in node.shape
+    }
+    for position, node in enumerate(open_ended):
+        pointer = code.get(f"load ptr, ptr {table.address(code, 8 * position)}")
+        rows = code.get(f"load i64, ptr {table.address(code, 8 * (len(open_ended) + position))}")
+        views[node] = outside(module, node.type, pointer, rows)
+    block = Block(
+        unit, program, [views[node] for node in program.inputs], [None] * len(program.outputs)
+    )
+    for node, view in views.items():
+        block.storage.bind(node, block.storage.own(view) if view.buffer.in_arena else view)
+    outputs = [
+        view if view.pointer == table.pointer or ANY in view.shape else block.duplicate(view)
+        for view in block.write()
+    ]
+    module.define(code, "run")
+    return Translation(
+        str(module), unit.arena.size, table, open_ended, views, unit.constants, outputs
+    )
+
+
+class Workspace:
+    """One arena, with NumPy arrays laid over the tensors that go in and come out."""
+
+    def __init__(self, executable: "NativeExecutable", memory: Array) -> None:
+        layout, precision = executable.layout, executable.precision
+        start = -memory.ctypes.data % LINE
+        self.address = memory.ctypes.data + start
+
+        def over(view: View) -> Array:
+            dtype = view.kind.dtype(precision)
+            return np.ndarray(view.shape, dtype, memory, start + view.offset, view.strides)
+
+        with np.errstate(over="ignore"):
+            for node, view in layout.constants.items():
+                over(view)[...] = node.literal
+        self.table = over(layout.table).data
+        inputs = [layout.views[node] for node in executable.program.inputs]
+        self.inputs = [(at, over(view)) for at, view in enumerate(inputs) if view.buffer.in_arena]
+        self.outputs = [over(view) for view in layout.outputs if view.buffer.in_arena]
+
+
+class NativeExecutable(Executable):
+    """A program compiled for this processor. Several threads may call it at once."""
+
+    def __init__(
+        self,
+        program: Program,
+        precision: str,
+        passes: Passes = ALL_PASSES,
+        target: Target | None = None,
+    ) -> None:
+        super().__init__(program, precision)
+        target = target or host()
+        layout = translate(program, precision, target, passes)
+        self._code = MachineCode(layout.text, target)
+        self.layout = layout._replace(text="")
+        self._idle: list[Workspace] = []
+        positions = {node: position for position, node in enumerate(layout.open_ended)}
+        self._given = [node.attr[0] for node in layout.open_ended if node.op is Op.INPUT]
+        self._stacks = [
+            _Stack(_sequences(node, positions), node.shape[1:], node.kind.dtype(precision))
+            for node in layout.open_ended[len(self._given) :]
+        ]
+        self._returned = [
+            (at, positions[node]) for at, node in enumerate(program.outputs) if node in positions
+        ]
+        self._write_table = struct.Struct(f"{2 * len(positions)}q").pack_into
+
+    def allocate(self, shape: Sequence[int], dtype: np.dtype) -> Array:
+        """Memory for native code to write in."""
+        return np.zeros(shape, dtype)
+
+    def _run(self, args: Sequence[Array]) -> list[Array]:
+        try:
+            space = self._idle.pop()
+        except IndexError:
+            space = Workspace(self, self.allocate((self.layout.size + LINE,), np.dtype(np.uint8)))
+        for position, array in space.inputs:
+            array[...] = args[position]
+        arrays = [args[position] for position in self._given]
+        for sequences, row, dtype in self._stacks:
+            length = len(arrays[sequences[0]])
+            if len(sequences) > 1:
+                length = common_length([len(arrays[position]) for position in sequences])
+            arrays.append(self.allocate((length, *row), dtype))
+        self._write_table(space.table, 0, *_addresses(arrays), *map(len, arrays))
+        self._code.run(space.address)
+        outputs = [array.copy() for array in space.outputs]
+        for at, position in self._returned:
+            is_given = position < len(self._given)
+            outputs.insert(at, arrays[position].copy() if is_given else arrays[position])
+        if self.layout.size <= _KEPT_ARENA_BYTES:
+            self._idle.append(space)
+        return outputs
+
+
+class _Stack(NamedTuple):
+    """Rows that a scan gives: its sequences among the open-ended arrays, and a row's type."""
+
+    sequences: list[int]
+    row: Shape
+    dtype: np.dtype[Any]
+
+
+def _sequences(result: Node, positions: dict[Node, int]) -> list[int]:
+    (scan,) = result.args
+    return [positions[node] for node in scan.args[scan.attr.carries :][: scan.attr.sequences]]
+
+
+def _addresses(arrays: Sequence[Any]) -> list[int]:
+    try:
+        return [ctypes.addressof(ctypes.c_char.from_buffer(array)) for array in arrays]
+    except TypeError:  # One is read-only. This way takes several times longer.
+        return [array.ctypes.data for array in arrays]

@@ -1,0 +1,125 @@
+"""Matrix products, with the running sums of a whole tile held in registers."""
+
+import functools
+from typing import NamedTuple
+
+from ranvier.backends.llvm.code import Code, Index, Module, Value, Values
+from ranvier.backends.llvm.memory import View, lanes_for
+from ranvier.backends.llvm.reduction import CHAINS, along_rows
+from ranvier.backends.llvm.vectors import Vectors
+from ranvier.ir import Kind, Op
+
+# From this many rows on, it pays to transpose a right operand that is stored by columns.
+_ROWS_WORTH_PACKING = 4
+_UNROLLED_TERMS = 24
+
+
+class Tile(NamedTuple):
+    """How many rows, and how many vectors of columns, are summed at once."""
+
+    rows: int
+    vectors: int
+
+
+def wants_packing(left: View, right: View) -> bool:
+    """Whether the right operand should first be copied into rows."""
+    by_rows = right.shape[1] == 1 or right.strides[1] in (0, right.itemsize)
+    by_columns = right.strides[0] == right.itemsize
+    return not by_rows and (left.shape[0] >= _ROWS_WORTH_PACKING or not by_columns)
+
+
+def strip_height(module: Module, left: View, right: View) -> int:
+    """How many rows of the result to finish at a time, so that the smaller operand stays cached."""
+    rows, columns = left.shape[0], right.shape[1]
+    if rows < columns or columns == 1:
+        return rows
+    return best_tile(rows, -(-columns // lanes_for(module, columns)), module.target.registers).rows
+
+
+@functools.cache
+def best_tile(rows: int, vectors: int, registers: int) -> Tile:
+    """The tile that needs the fewest cycles, on a core with two loads and two sums to a cycle."""
+
+    def cycles(tile: Tile) -> float:
+        def pieces(extent: int, size: int) -> list[tuple[int, int]]:
+            return [(size, extent // size), (extent % size, extent % size > 0)]
+
+        total = 0.0
+        for height, down in pieces(rows, tile.rows):
+            for width, along in pieces(vectors, tile.vectors):
+                total += (
+                    down
+                    * along
+                    * (max(height * width, height + width, CHAINS) + 0.3 * (height + width))
+                )
+        # Each ragged edge is more code to compile.
+        return total * (1 + 0.02 * (rows % tile.rows > 0) + 0.02 * (vectors % tile.vectors > 0))
+
+    fitting = (
+        Tile(height, width)
+        for height in range(1, min(rows, 12) + 1)
+        for width in range(1, min(vectors, 16) + 1)
+        if height * width + (width if height > 1 else 0) + 1 <= registers
+    )
+    return min(fitting, key=cycles)
+
+
+def multiply(code: Code, left: View, right: View, target: View) -> None:
+    """Store the product of two matrices."""
+    if right.shape[1] == 1:
+        left, right, target = (view.axes((1, 0)) for view in (right, left, target))
+    (rows, depth), columns = left.shape, right.shape[1]
+    if right.strides[0] == right.itemsize and right.strides[1] != right.itemsize:
+
+        def dots(row: Index) -> None:
+            factors = [left.row(code, row).broadcast((columns, depth)), right.axes((1, 0))]
+            along_rows(code, factors, target.row(code, row), Op.ADD)
+
+        code.each(rows, dots)
+        return
+    vectors = Vectors(code, lanes_for(code.module, columns))
+    tile = best_tile(rows, -(-columns // vectors.lanes), code.module.target.registers)
+
+    def panel(start: Index, width: int) -> None:
+        factor, result = (view.narrow(code, 1, start, width) for view in (right, target))
+
+        def block(first: Index, height: int) -> None:
+            part, sums = (view.narrow(code, 0, first, height) for view in (left, result))
+            _multiply_tile(vectors, part, factor, sums)
+
+        code.tiles(rows, tile.rows, block)
+
+    code.tiles(columns, tile.vectors * vectors.lanes, panel)
+
+
+def _multiply_tile(vectors: Vectors, left: View, right: View, target: View) -> None:
+    code, (height, depth), width = vectors.code, left.shape, right.shape[1]
+    runs = [(at, min(vectors.lanes, width - at)) for at in range(0, width, vectors.lanes)]
+    size = height * len(runs)
+    # A small tile sums alternate terms apart, so that no sum waits for the one before.
+    ways = max(1, min(CHAINS // size, depth // 3))
+    zero = vectors.constant(0, Kind.FLOAT)
+    add = functools.partial(vectors.apply, Op.ADD, Kind.FLOAT)
+
+    def add_terms(start: Index, count: int, sums: Values) -> Values:
+        scales, lines = left.narrow(code, 1, start, count), right.narrow(code, 0, start, count)
+        totals = list(sums)
+        for term in range(count):
+            line = lines.row(code, term)
+            loaded = [vectors.load(line.narrow(code, 0, *run), run[1]) for run in runs]
+            for row in range(height):
+                scale = vectors.load(scales.row(code, row).row(code, term), 1)
+                for at, vector in enumerate(loaded, (term % ways * height + row) * len(runs)):
+                    product = vectors.apply(Op.MUL, Kind.FLOAT, scale, vector)
+                    totals[at] = product if totals[at] is zero else add(product, totals[at])
+        return totals
+
+    unroll = max(1, _UNROLLED_TERMS // (size * ways))
+    sums = code.fold_tiles(depth, ways, add_terms, [zero] * size * ways, unroll)
+    for row in range(height):
+        line = target.row(code, row)
+        for at, run in enumerate(runs, row * len(runs)):
+            parts: list[Value] = list(sums[at::size])
+            while len(parts) > 1:
+                parts = [*parts[2:], add(parts[0], parts[1])]
+            vectors.store(line.narrow(code, 0, *run), run[1], parts[0])

@@ -1,0 +1,79 @@
+"""Decide where each value of one block goes, overwriting memory whose old value is dead."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from ranvier.backends.llvm.fusion import adds_only_units
+from ranvier.backends.llvm.memory import Arena, Buffer, View
+from ranvier.ir import Node
+
+
+class Storage:
+    """The views of one block's nodes. ``now`` is the number of the step being written."""
+
+    def __init__(self, arena: Arena, last_use: dict[Node, int], in_place: bool) -> None:
+        self._arena, self._last_use, self._in_place = arena, last_use, in_place
+        self.views: dict[Node, View] = {}
+        self.now = 0
+        self._wanted: dict[Node, View] = {}
+        self._busy_until: dict[Buffer, int] = {}
+        self._owned: dict[Buffer, View] = {}
+
+    def own(self, view: View) -> View:
+        """Allow the block to overwrite a tensor when it has no more use for it."""
+        self._owned[view.buffer] = view
+        return view
+
+    def want(self, node: Node, destination: View) -> None:
+        """Say where a node must end up, so that it may be computed there."""
+        self._wanted.setdefault(node, destination)
+        if adds_only_units(node):
+            self.want(node.args[0], destination.unsqueezed(node.args[0].shape))
+
+    def bind(self, node: Node, view: View) -> View:
+        """Record where a node's value is."""
+        self.views[node] = view
+        # Even a value that nothing reads keeps other results of its step out.
+        until = max(self._last_use.get(node, 0), self.now + 1)
+        self._busy_until[view.buffer] = max(self._busy_until.get(view.buffer, 0), until)
+        return view
+
+    def place(self, node: Node, reads: Iterable[View] = (), in_step: Sequence[View] = ()) -> View:
+        """Memory for a node that the current step computes.
+
+        It overlaps none of ``reads``, and any of ``in_step`` only element for element.
+        """
+        choices = [self._wanted[node]] if node in self._wanted else []
+        return self._first_free(node, choices, Counter(view.buffer for view in reads), in_step)
+
+    def carry(self, results: Sequence[Node], args: Sequence[View]) -> list[View]:
+        """Memory for results that start as the step's first arguments, and change in place."""
+        reads = Counter(view.buffer for view in args)
+        state = []
+        for result, start in zip(results, args, strict=False):
+            # What is updated over and over belongs in the arena's padded rows.
+            wanted, whole = self._wanted.get(result), self._owned.get(start.buffer)
+            choices = [wanted, start if whole and whole.coincides(start) else None]
+            usable = [view for view in choices if view and view.buffer.in_arena]
+            reads[start.buffer] -= 1
+            state.append(self._first_free(result, usable, reads, [start]))
+            reads[start.buffer] += 1
+        return state
+
+    def is_spent(self, view: View, step: int) -> bool:
+        """Whether a view is a whole tensor that may be overwritten, and is dead after a step."""
+        whole = self._owned.get(view.buffer)
+        is_own = whole is not None and view.buffer.in_arena and whole.coincides(view)
+        return self._in_place and is_own and self._busy_until.get(view.buffer, 0) <= step
+
+    def _first_free(
+        self, node: Node, choices: list[View], reads: Counter[Buffer], in_step: Sequence[View]
+    ) -> View:
+        for view in choices if self._in_place else ():
+            if (
+                self._busy_until.get(view.buffer, 0) <= self.now
+                and not reads[view.buffer]
+                and all(view.coincides(other) for other in in_step if other.buffer is view.buffer)
+            ):
+                return self.bind(node, view)
+        return self.bind(node, self.own(self._arena.allocate(node.type)))
