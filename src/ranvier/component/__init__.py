@@ -1,0 +1,24 @@
+"""What functions, mechanisms and projections share: parameters, and a place for their state."""
+
+from ranvier.component.base import Component, Host
+from ranvier.component.parameter import Handle, Parameter, Setting
+from ranvier.component.rows import Rows
+from ranvier.component.scope import Scope, evaluate, fresh_seed
+from ranvier.component.state import EDITS, SETTINGS, Context, Slot, State
+
+__all__ = [
+    "EDITS",
+    "SETTINGS",
+    "Component",
+    "Context",
+    "Handle",
+    "Host",
+    "Parameter",
+    "Rows",
+    "Scope",
+    "Setting",
+    "Slot",
+    "State",
+    "evaluate",
+    "fresh_seed",
+]

@@ -1,0 +1,180 @@
+"""The component: a declaration that can find its own values in the contexts where it ran."""
+
+from __future__ import annotations
+
+import itertools
+import secrets
+import weakref
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
+
+import numpy as np
+
+from ranvier import checks, ir
+from ranvier.compatibility import absent_attribute
+from ranvier.component.parameter import Handle, Handles, Parameter
+from ranvier.component.state import Slot, State
+from ranvier.errors import NotFoundError
+from ranvier.ir import Array
+
+_serials = itertools.count()
+
+
+class Host(Protocol):
+    """A composition, as its members see it."""
+
+    name: str
+
+    def state_for(self, context: object, *, create: bool) -> State | None:
+        """The state that a ``context=`` argument selects."""
+
+    def all_states(self) -> Iterator[State]:
+        """The state of each of its contexts."""
+
+    def all_hosts(self) -> Iterator[Host]:
+        """The compositions around this one, at any depth."""
+
+
+class Component:
+    """Anything with parameters. Subclasses declare them as ``Parameter`` class attributes."""
+
+    specs: dict[str, Parameter] = {}  # noqa: RUF012 - replaced for each class, never changed
+    observables: ClassVar[tuple[str, ...]] = ()
+    """What running produces, and ``parameters`` also offers by context."""
+
+    name: str
+
+    def __init_subclass__(cls) -> None:
+        members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
+        cls.specs = {name: spec for name, spec in members.items() if isinstance(spec, Parameter)}
+
+    def __init__(self) -> None:
+        self.declared: dict[str, Array] = {}
+        """The parameters that have left their defaults, and so are inputs of the program."""
+        self.parent: Component | None = None
+        self.serial = next(_serials)
+        self.identity = secrets.randbits(63)
+        """Copies keep this, so a copy of a network takes data keyed by its original's nodes."""
+        self.recent: State | None = None
+        self._alone: State | None = None
+        self._hosts: list[weakref.ref[Host]] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        # A composition restores these for its members.
+        return {**vars(self), "recent": None, "_alone": None, "_hosts": []}
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__} {self.name!r}"
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if hasattr(type(self), name):  # A property failed, and its own error says more.
+                return object.__getattribute__(self, name)
+            raise absent_attribute(self, name)
+
+    @property
+    def defaults(self) -> SimpleNamespace:
+        """The values that a new context starts from, by name."""
+        starts = {name: self.initial(Slot(self, name)) for name in self.specs}
+        return SimpleNamespace(**{name: np.array(start)[()] for name, start in starts.items()})
+
+    def offers(self, name: str) -> bool:
+        """Whether it has a parameter of some name."""
+        return name in self.specs
+
+    @property
+    def parameters(self) -> Handles:
+        """Every parameter, each with ``get(context)`` and ``set(value, context)``."""
+        return Handles(self)
+
+    @property
+    def root(self) -> Component:
+        """The mechanism or projection that this is part of, or else itself."""
+        return self if self.parent is None else self.parent.root
+
+    def join(self, host: Host) -> None:
+        """Record that a composition holds this component."""
+        self._hosts = [ref for ref in self._hosts if ref() not in (None, host)] + [
+            weakref.ref(host)
+        ]
+
+    def leave(self, host: Host) -> None:
+        """Record that a composition no longer holds this component."""
+        self._hosts = [ref for ref in self._hosts if ref() is not host]
+
+    def all_hosts(self) -> Iterator[Host]:
+        """The compositions that hold this component at any depth, the latest first."""
+        for ref in reversed(self.root._hosts):
+            if (host := ref()) is not None:
+                yield host
+                yield from host.all_hosts()
+
+    def state_alone(self) -> State:
+        """The state for running outside any composition."""
+        root = self.root
+        root._alone = root._alone or State(None, root)
+        return root._alone
+
+    def state_in(self, context: object = None, *, create: bool = False) -> State:
+        """The state that a ``context=`` selects: by default, the one most recently used."""
+        recent = self.root.recent
+        if isinstance(context, State):
+            return context
+        if context is None and recent is not None:
+            return recent
+        latest: object = recent and recent.origin
+        # Failing that, an outermost one: its seed and its context are those that running will use.
+        hosts = sorted(self.all_hosts(), key=lambda h: (h is not latest, any(h.all_hosts())))
+        if context is None and not hosts:
+            return self.state_alone()
+        for is_new in (False, True)[: 1 + create]:
+            for host in hosts:
+                if (state := host.state_for(context, create=is_new)) is not None:
+                    return state
+        raise NotFoundError(
+            f"{self!r} has not run in the context {checks.shown(context)}; give a composition that "
+            "holds it, or a context that was passed to run() or learn()"
+        )
+
+    def starting_value(self, slot: Slot, state: State) -> Array:
+        """What an empty slot holds, in the state for running alone."""
+        array: Array = slot.owner.initial_in(slot, state)
+        return array
+
+    def initial_in(self, slot: Slot, state: State) -> Array:
+        """What one of this component's slots starts as, given the parameters in a state."""
+        return self.initial(slot)
+
+    def initial(self, slot: Slot) -> Array:
+        """What one of this component's slots holds before anything has run."""
+        if slot.name in self.declared:
+            return self.declared[slot.name]
+        return np.asarray(self.specs[slot.name].default, float)
+
+    def type_of(self, slot: Slot) -> ir.Type:
+        """The type of one of this component's slots."""
+        array = self.initial(slot)
+        return ir.Type(array.shape, ir.Kind.INT if array.dtype.kind == "i" else ir.Kind.FLOAT)
+
+    def handle(self, name: str) -> Handle:
+        """The handle of a parameter or an observable."""
+        return Handle(self, name)
+
+    def observe(self, name: str, state: State) -> Any:
+        """A parameter or an observable, as users see it."""
+        array = state.read(Slot(self, name))
+        return array.item() if array.ndim == 0 else state.show(Slot(self, name))
+
+    def modulated(self, name: str, state: State) -> Any:
+        """A parameter under the control signals as they now are."""
+        return state.origin.modulated_value(Slot(self, name), state)
+
+    def modulated_value(self, slot: Slot, state: State) -> Array:
+        """Nothing controls a component that runs alone."""
+        return np.array(state.read(slot), ndmin=1)
+
+    def assign(self, name: str, value: object, context: object = None) -> None:
+        """Set a parameter: in one context, or else for all that have no value of their own."""
+        self.specs[name].assign(self, value, context)

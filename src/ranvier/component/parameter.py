@@ -1,0 +1,187 @@
+"""Attributes that check what they are given: numbers that are data, and settings that are code."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.compatibility import OLD_ATTRIBUTES
+from ranvier.component.state import EDITS, SETTINGS, Slot
+from ranvier.errors import SettingError
+from ranvier.ir import Array
+
+if TYPE_CHECKING:
+    from ranvier.component.base import Component
+
+T = TypeVar("T")
+
+
+class Parameter:
+    """A number, or one for each unit, that can be set, controlled and swept.
+
+    At its default it is a constant, so ``gain * x`` costs nothing. Once it has had another value it
+    is an input of the program, and changing it compiles nothing.
+    """
+
+    def __init__(self, default: float, low: float = -np.inf, high: float = np.inf) -> None:
+        self.default, self.low, self.high = default, low, high
+        self.name = ""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+
+    @overload
+    def __get__(self, component: None, owner: type) -> Self: ...
+    @overload
+    def __get__(self, component: Component, owner: type) -> Handle: ...
+    def __get__(self, component: Component | None, owner: type) -> Self | Handle:
+        return self if component is None else component.handle(self.name)
+
+    def __set__(self, component: Component, value: object) -> None:
+        component.assign(self.name, value)
+
+    def check(self, component: Component, value: object) -> Array:
+        """A value as an array, if the parameter can have it."""
+        what = f"{self.name} of {component!r}"
+        array = checks.finite_array(what, value)
+        for extreme in (array.min(), array.max()):
+            checks.number(what, extreme, self.low, self.high)
+        return array
+
+    def vary(self, component: Component) -> None:
+        """Make the parameter an input of the program, even while it has its default."""
+        if self.name not in component.declared:
+            component.declared[self.name] = np.asarray(self.default, float)
+            EDITS.tick()
+
+    def fitted(self, component: Component, value: object) -> Array:
+        """A value for one context or call, in the shape that the program takes."""
+        array = self.check(component, value)
+        self.vary(component)
+        declared = component.declared[self.name]
+        if declared.size == 1 and array.size > 1:
+            self.assign(component, np.broadcast_to(declared.item(), array.shape), None)
+            return array
+        try:
+            return np.broadcast_to(array.squeeze(), declared.shape).copy()
+        except ValueError:
+            raise checks.refuse(
+                f"{self.name} of {component!r}", f"of shape {declared.shape}", array
+            ) from None
+
+    def assign(self, component: Component, value: object, context: object) -> None:
+        """Set the parameter in one context, or else the value that contexts start from."""
+        slot = Slot(component, self.name)
+        if context is not None:
+            state = component.state_in(context, create=True)
+            state.write(slot, self.fitted(component, value))
+            return
+        array, old = self.check(component, value), component.declared.get(self.name)
+        if old is not None or array.ndim or array != self.default:
+            component.declared[self.name] = array
+            if old is None or old.shape != array.shape:
+                EDITS.tick()
+        if (recent := component.root.recent) is not None:
+            recent.write(slot, None)
+
+
+class Setting(Generic[T]):
+    """An attribute that shapes the program. ``check(what, value)`` gives the value to keep."""
+
+    def __init__(self, check: Callable[[str, Any], T], *, is_code: bool = True) -> None:
+        self._check, self._clock = check, EDITS if is_code else SETTINGS
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    # With no __get__, reading finds the value in the instance itself, and calls nothing.
+    if TYPE_CHECKING:
+
+        @overload
+        def __get__(self, component: None, owner: type) -> Self: ...
+        @overload
+        def __get__(self, component: object, owner: type) -> T: ...
+        def __get__(self, component: object, owner: type) -> Self | T: ...
+
+    def __set__(self, component: object, value: object) -> None:
+        vars(component)[self._name] = self._check(f"{self._name} of {component!r}", value)
+        self._clock.tick()
+
+
+class Handle:
+    """One parameter of one component, or one thing that it computes."""
+
+    def __init__(self, component: Component, name: str) -> None:
+        self.component, self.name = component, name
+
+    def get(self, context: object = None) -> Any:
+        """The value in a context: by default, the one most recently used."""
+        return self.component.observe(self.name, self.component.state_in(context))
+
+    def set(self, value: object, context: object = None) -> None:
+        """Change the value. It takes effect at the next step."""
+        if self.name in self.component.observables:
+            raise SettingError(f"{self.name} of {self.component!r} is computed, and cannot be set")
+        self.component.assign(self.name, value, context)
+
+    @property
+    def base(self) -> Any:
+        """The value before any control signal acts on it."""
+        return self.get()
+
+    @base.setter
+    def base(self, value: object) -> None:
+        self.set(value)
+
+    @property
+    def modulated(self) -> Any:
+        """The value under the control signals as they now are."""
+        return self.component.modulated(self.name, self.component.state_in())
+
+    value = modulated
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.base, dtype)
+
+    def __float__(self) -> float:
+        return float(self.base)
+
+    def __repr__(self) -> str:
+        return f"<{self.name} of {self.component!r}: {checks.shown(self.base)}>"
+
+
+class _SettingHandle(Handle):
+    """A setting is the same in every context."""
+
+    def get(self, context: object = None) -> Any:
+        return getattr(self.component, self.name)
+
+    def set(self, value: object, context: object = None) -> None:
+        setattr(self.component, self.name, value)
+
+
+class Handles:
+    """The ``parameters`` of a component."""
+
+    def __init__(self, component: Component) -> None:
+        self._component = component
+
+    def __dir__(self) -> list[str]:
+        kind = type(self._component)
+        settings = [name for name in dir(kind) if isinstance(getattr(kind, name), Setting)]
+        return [*self._component.specs, *self._component.observables, *settings]
+
+    def __getattr__(self, name: str) -> Handle:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        component, name = self._component, OLD_ATTRIBUTES.get(name, name)
+        if component.offers(name) or name in component.observables:
+            return component.handle(name)
+        attribute = getattr(type(component), name, None)
+        if isinstance(attribute, Setting) or (isinstance(attribute, property) and attribute.fset):
+            return _SettingHandle(component, name)
+        hint = checks.suggestion(name, dir(self))
+        raise AttributeError(f"{component!r} has no parameter {name!r}.{hint}")

@@ -1,0 +1,63 @@
+"""Rows that pile up over calls, at a cost that does not grow with how many there are."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ranvier.ir import Array
+
+
+class Rows:
+    """Blocks of rows of one shape. They are joined only when someone looks."""
+
+    def __init__(self) -> None:
+        self.pending: list[Array] = []
+        """Blocks are appended here."""
+        self._buffer: Array = np.empty(0)
+        self._count = 0
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(Rows()), "pending": [self.array()] if len(self) else []}
+
+    def __len__(self) -> int:
+        return self._count + sum(map(len, self.pending))
+
+    def array(self) -> Array:
+        """All rows so far."""
+        if len(self.pending) == 1 and not self._count:
+            self._buffer = self.pending.pop()
+            self._count = len(self._buffer)
+        elif self.pending:
+            total, sample = len(self), self.pending[0]
+            if total > len(self._buffer):
+                grown = np.empty((max(total, 2 * self._count), *sample.shape[1:]), sample.dtype)
+                if self._count:
+                    grown[: self._count] = self._buffer[: self._count]
+                self._buffer = grown
+            np.concatenate(self.pending, out=self._buffer[self._count : total])
+            self._count, self.pending[:] = total, []
+        return self._buffer[: self._count]
+
+
+def by_port(vectors: Sequence[Array]) -> Array:
+    """Vectors as a (ports, width) array, or as an array of arrays if their widths differ."""
+    if len(vectors) == 1 or len({vector.shape for vector in vectors}) <= 1:
+        return np.array(vectors)
+    ragged = np.empty(len(vectors), object)
+    for position, vector in enumerate(vectors):
+        ragged[position] = vector.copy()
+    return ragged
+
+
+def split_ports(rows: Array, widths: Sequence[int]) -> Array:
+    """Rows that hold ports end to end as (rows, ports, width), or as (rows, ports) of arrays."""
+    if len(set(widths)) <= 1:
+        return rows.reshape(len(rows), len(widths), widths[0] if widths else 0)
+    ragged = np.empty((len(rows), len(widths)), object)
+    for port, (start, stop) in enumerate(
+        itertools.pairwise(itertools.accumulate(widths, initial=0))
+    ):
+        ragged[:, port] = np.fromiter(rows[:, start:stop], object, len(rows))
+    return ragged

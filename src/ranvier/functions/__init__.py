@@ -1,0 +1,1 @@
+"""Formulas, each written once and traced to the IR: transfer functions, noise and losses."""

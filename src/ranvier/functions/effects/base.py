@@ -1,0 +1,77 @@
+"""What device effects share: a gradient that passes straight through, and random draws."""
+
+from typing import Any, ClassVar, Literal, NamedTuple
+
+from ranvier import checks, ir
+from ranvier.component import Scope, Setting
+from ranvier.functions.base import Function, choice
+from ranvier.ir import Node
+
+TRAINING, EVALUATION = "training", "evaluation"
+SWITCH = (True, False, TRAINING, EVALUATION)
+"""What ``enabled`` can be."""
+
+
+def straight_through(value: Node, x: Node) -> Node:
+    """The value, whose gradient goes to ``x`` unchanged."""
+    return ir.custom_gradient(value, [x], lambda gradient, *_: [gradient])
+
+
+def is_on(enabled: bool | str, is_learning: bool) -> bool:
+    """Whether a switch is on, while learning or while not."""
+    return enabled is True or enabled == (TRAINING if is_learning else EVALUATION)
+
+
+class Effect(Function):
+    """A function that the gradient passes as if it were not there."""
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """The formula's result."""
+        return straight_through(super().apply(ir.stop_gradient(x), scope), x)
+
+
+class Draw(NamedTuple):
+    """One random number for each element. A lasting one changes only while learning."""
+
+    distribution: Literal["normal", "uniform"]
+    is_lasting: bool = False
+
+
+class RandomEffect(Effect):
+    """An effect whose formula takes, after the variable, one tensor for each of its ``draws``.
+
+    Without a ``seed`` it follows the composition's. ``enabled`` is True, False, "training" or
+    "evaluation". With ``acts_on_gradient``, the gradient suffers the effect too.
+    """
+
+    draws: ClassVar[tuple[Draw, ...]]
+
+    seed = Setting(checks.seed)
+    enabled = choice(*SWITCH)
+    acts_on_gradient = Setting(checks.flag)
+    settings = {"seed": None, "enabled": True, "acts_on_gradient": False}  # noqa: RUF012
+
+    def when_off(self, x: Node, **parameters: Any) -> Node:
+        """The result while the effect is switched off."""
+        return x
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """The formula's result, with fresh draws."""
+        value = self._value(ir.stop_gradient(x), scope)
+        if not self.acts_on_gradient:
+            return straight_through(value, x)
+        return ir.custom_gradient(
+            value, [x], lambda gradient, *_: [self._value(gradient, scope.at(-1))]
+        )
+
+    def _value(self, x: Node, scope: Scope) -> Node:
+        parameters = scope.parameters(self)
+        if not is_on(self.enabled, scope.is_learning):
+            return self.when_off(x, **parameters)
+        drawn = []
+        for number, draw in enumerate(self.draws):
+            lasts = draw.is_lasting and not scope.is_learning
+            key = scope.lasting_key(self.seed) if lasts else scope.key(self.seed)
+            sample = getattr(ir.random, draw.distribution)
+            drawn.append(sample(ir.random.fold(key, number), x.shape))
+        return ir.as_node(self.formula(x, *drawn, **parameters))

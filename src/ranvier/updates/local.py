@@ -1,0 +1,110 @@
+"""Rules that change a weight by the activity at its two ends, with no gradient.
+
+``pre`` is a column of the sender's activity and ``post`` a row of the receiver's, so ``pre * post``
+has the shape of the matrix. Give one as a projection's ``learning_rule``.
+"""
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.ir import Array
+from ranvier.updates.rule import Rule
+
+Update = dict[str, Array]
+
+
+def hebbian(learning_rate: float | None = None, *, hollow: bool = False) -> Rule:
+    """``rate * pre * post``. A ``hollow`` one leaves the diagonal alone, for a recurrent layer."""
+
+    def plain(param: Array, pre: Array, post: Array, learning_rate: Array) -> Update:
+        return {"param": param + learning_rate * pre * post}
+
+    def off_diagonal(
+        param: Array, pre: Array, post: Array, learning_rate: Array, row: Array, column: Array
+    ) -> Update:
+        grown = plain(param, pre, post, learning_rate)["param"]
+        return {"param": np.where(row == column, param, grown)}
+
+    is_hollow = checks.flag("hollow of hebbian()", hollow)
+    return Rule(off_diagonal if is_hollow else plain, name="hebbian", learning_rate=learning_rate)
+
+
+def oja(learning_rate: float | None = None) -> Rule:
+    """``rate * post * (pre - post * w)`` (Oja, 1982): a linear unit finds the first component."""
+
+    def update(param: Array, pre: Array, post: Array, learning_rate: Array) -> Update:
+        return {"param": param + learning_rate * post * (pre - post * param)}
+
+    return Rule(update, name="oja", learning_rate=learning_rate)
+
+
+def bcm(learning_rate: float | None = None, time_constant: float = 100.0) -> Rule:
+    """``rate * pre * post * (post - threshold)`` (Bienenstock, Cooper and Munro, 1982).
+
+    The threshold starts at zero, and follows ``post**2`` over ``time_constant`` trials.
+    """
+    share = 1 / checks.number("time_constant of bcm()", time_constant, 1)
+
+    def update(
+        param: Array, pre: Array, post: Array, learning_rate: Array, threshold: Array
+    ) -> Update:
+        return {
+            "param": param + learning_rate * pre * post * (post - threshold),
+            "threshold": threshold + share * (post * post - threshold),
+        }
+
+    return Rule(update, ["threshold"], name="bcm", learning_rate=learning_rate)
+
+
+def kohonen(
+    learning_rate: float | None = None,
+    radius: float = 1.0,
+    *,
+    map_width: int | None = None,
+    half_life: float | None = None,
+) -> Rule:
+    """A self-organising map (Kohonen, 1982): ``rate * nearness * (pre - w)``.
+
+    The unit whose weights are closest to the input wins, and nearness to it falls off as a Gaussian
+    of deviation ``radius``. Units lie in a line, or in rows of ``map_width``. With a ``half_life``,
+    rate and radius halve every so many trials.
+    """
+    radius = checks.number("radius of kohonen()", radius, 1e-6)
+    width = None if map_width is None else checks.whole("map_width of kohonen()", map_width)
+    life = None if half_life is None else checks.number("half_life of kohonen()", half_life, 1e-6)
+
+    def place(unit: Array) -> tuple[Array, ...]:
+        if width is None:
+            return (unit,)
+        line = np.floor((unit + 0.5) / width)
+        return line, unit - line * width
+
+    def update(
+        param: Array, pre: Array, learning_rate: Array, column: Array, step: Array
+    ) -> Update:
+        gap = pre - param
+        distance = (gap * gap).sum(axis=0, keepdims=True)
+        winner = np.argmin(distance, axis=1, keepdims=True)
+        apart = sum((own - won) ** 2 for own, won in zip(place(column), place(winner), strict=True))
+        # The floor keeps the radius from reaching zero, where the winner's nearness is 0 / 0.
+        shrunk = 1.0 if life is None else np.maximum(np.exp2((1 - step) / life), 1e-9)
+        nearness = np.exp(apart * (-0.5 / (radius * shrunk) ** 2))
+        return {"param": param + learning_rate * shrunk * nearness * gap}
+
+    return Rule(update, name="kohonen", learning_rate=learning_rate)
+
+
+def reward_hebbian(learning_rate: float | None = None, trace_decay: float = 0.0) -> Rule:
+    """``rate * reward * trace``, where ``trace = trace_decay * trace + pre * post``."""
+    decay = checks.number("trace_decay of reward_hebbian()", trace_decay, 0, 1)
+
+    def update(
+        param: Array, pre: Array, post: Array, reward: Array, learning_rate: Array, trace: Array
+    ) -> Update:
+        trace = decay * trace + pre * post
+        return {"param": param + learning_rate * reward * trace, "trace": trace}
+
+    return Rule(update, ["trace"], name="reward_hebbian", learning_rate=learning_rate)
+
+
+LOCAL_RULES = {rule.__name__: rule for rule in (hebbian, oja, bcm, kohonen, reward_hebbian)}
