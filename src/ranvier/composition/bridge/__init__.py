@@ -1,0 +1,1 @@
+"""Compositions as torch modules, and torch modules as compositions. Each part loads torch."""

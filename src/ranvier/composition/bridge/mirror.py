@@ -1,0 +1,80 @@
+"""The one module that ``pytorch_representation`` gives for a context, kept up to date."""
+
+import copy
+import inspect
+from typing import Any
+
+import numpy as np
+import torch
+
+from ranvier import checks
+from ranvier.compatibility import current_arguments
+from ranvier.component import EDITS, State
+from ranvier.composition.bridge.blueprint import draw_up
+from ranvier.composition.bridge.module import PytorchCompositionWrapper, stored_tensor
+from ranvier.errors import TraceError
+from ranvier.training.runner import Runner
+
+_SETTABLE = ("optimizer_type", "loss_spec", "weight_decay", "learning_rate", "minibatch_size")
+
+
+def build(composition: Runner, context: object) -> PytorchCompositionWrapper:
+    """A new module, of the type that the composition names."""
+    chosen = getattr(composition, "pytorch_composition_wrapper_type", None)
+    chosen = PytorchCompositionWrapper if chosen is None else chosen
+    if not (isinstance(chosen, type) and issubclass(chosen, PytorchCompositionWrapper)):
+        what = f"pytorch_composition_wrapper_type of {composition!r}"
+        raise checks.refuse(what, "a subclass of PytorchCompositionWrapper", chosen)
+    return chosen(composition, context)
+
+
+class Mirror:
+    """Holds a module. Whatever changes in the composition is copied to it, and nothing else."""
+
+    def __init__(self, composition: Runner, state: State) -> None:
+        self._composition, self._state = composition, state
+        self._checked, self._design = EDITS.time, self._current_design()
+        self._rebuild()
+
+    def _current_design(self) -> object:
+        network = self._composition.network
+        names = [(member, member.name) for member in network.lineage]
+        return draw_up(network), names, list(network.trainers), self._composition.dtype
+
+    def _rebuild(self) -> None:
+        self._module = build(self._composition, self._state)
+        self._seen = {slot: self._state.read(slot).copy() for slot in self._module._slot_names}
+
+    def module(self) -> PytorchCompositionWrapper:
+        """The module: the same one as before, unless the graph has changed."""
+        # The clock ticks for edits of any composition, so it only says when to look closer.
+        if self._checked != EDITS.time:
+            design, before = self._current_design(), self._design
+            if design != before:
+                self._rebuild()
+            self._checked, self._design = EDITS.time, design
+        for slot, name in self._module._slot_names.items():
+            if not np.array_equal(array := self._state.read(slot), self._seen[slot]):
+                self._seen[slot] = array.copy()
+                with torch.no_grad():
+                    getattr(self._module, name).copy_(stored_tensor(self._state, slot))
+        return self._module
+
+
+def composition_of(module: PytorchCompositionWrapper, options: dict[str, Any]) -> Any:
+    """A copy of the composition that a module came from, with the module's weights and state."""
+    names = module._slot_names
+    if names.source is None or type(module) is not PytorchCompositionWrapper:
+        raise TraceError(
+            "from_torch cannot read a copy or a subclass of what to_torch() gave; use "
+            "copy_weights_from_torch on the composition that it came from"
+        )
+    (net, state), slots = copy.deepcopy((names.source, list(names)))
+    assert isinstance(net, Runner)
+    net.adopt(state)
+    for slot, name in zip(slots, names.values(), strict=True):
+        state.write(slot, getattr(module, name).detach().cpu().numpy().copy())
+    settable = [name for name in inspect.signature(type(net)).parameters if name in _SETTABLE]
+    for name, value in current_arguments("from_torch", options, settable).items():
+        setattr(net, name, value)
+    return net

@@ -1,0 +1,305 @@
+"""A composition as a torch module."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.backends.torch import TorchFunction, usable_device
+from ranvier.component import Component, Slot, State
+from ranvier.composition.bridge.blueprint import Blueprint, draw_up
+from ranvier.composition.bridge.members import (
+    ByMember,
+    PytorchMechanismWrapper,
+    PytorchProjectionWrapper,
+    Vectors,
+    attribute_name,
+    distinct_names,
+    packed,
+)
+from ranvier.errors import CompositionError, DataError
+from ranvier.graph.graph import Graph
+from ranvier.graph.learning import Learner
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.scheduler import endless_trial
+from ranvier.lowering.lowered import Lowered
+from ranvier.lowering.network import Network
+from ranvier.training.rates import rate_of
+from ranvier.training.runner import Runner
+
+
+class _Routine(NamedTuple):
+    """A program on a module. It reads each tensor by its name, or by its place among the rows."""
+
+    function: TorchFunction
+    reads: tuple[str | int, ...]
+    writes: tuple[str, ...]
+    counter: str | None = None
+
+
+class _Input(NamedTuple):
+    """A port that takes inputs."""
+
+    name: str
+    default: tuple[float, ...]
+
+
+class PytorchCompositionWrapper(nn.Module):
+    """A copy of a composition in one context, with its nesting flattened.
+
+    Each projection is a parameter of the same name. Other parameters and all state are buffers.
+    ``nodes_map`` and ``projections_map`` lead from components to what stands for them here, and
+    ``execution_sets`` holds the mechanisms' modules in the order that a pass goes through them.
+    """
+
+    def __init__(self, composition: Runner, context: object = None) -> None:
+        super().__init__()
+        network, state = composition.network, composition.state_in(context)
+        blueprint = draw_up(network)
+        self.name = composition.name
+        self._endless = [str(endless_trial(graph)) for graph in network.graphs]
+        self._outputs = len(network.output_ports)
+        self._add_inputs(network)
+        self._add_nodes(network)
+        self._add_tensors(network, blueprint, state)
+        device = usable_device(composition.device, composition.dtype)
+        self.to(device, getattr(torch, composition.dtype))
+
+    # Building
+
+    def _add_inputs(self, network: Network) -> None:
+        ports, self._inputs = network.input_ports, []
+        places: dict[str, list[int]] = {}
+        names: dict[Component, str] = {}
+        for place, port in enumerate(ports):
+            node = names[port.owner] = network.path_name(port.owner)
+            name = names[port] = f"{node}[{port.name}]"
+            places.setdefault(node, []).append(place)
+            places[name] = [place]
+            self._inputs.append(_Input(name, tuple(port.default.tolist())))
+        self._places = ByMember(places, names)
+
+    def _add_nodes(self, network: Network) -> None:
+        names = distinct_names(network, network.mechanisms)
+        wrappers = {node: _wrapper_type(network, node)(node) for node in network.mechanisms}
+        self.nodes = nn.ModuleDict()
+        taken = set(dir(self.nodes))
+        for node, wrapper in wrappers.items():
+            taken.add(name := attribute_name(names[node], taken))
+            self.nodes[name] = wrapper
+        self.nodes_map = ByMember({names[node]: wrappers[node] for node in wrappers}, names)
+        self.execution_sets = [{wrappers[node] for node in step} for step in _steps(network.root)]
+
+    def _add_tensors(self, network: Network, blueprint: Blueprint, state: State) -> None:
+        paths = distinct_names(network, network.projections)
+        taken = {*dir(self), "projections_map", "_routines", "_restart", "_slot_names"}
+        names: dict[Slot, str] = {}
+        for projection, path in paths.items():
+            taken.add(name := attribute_name(path, taken))
+            names[projection.slot] = name
+            weights = stored_tensor(state, projection.slot)
+            self.register_parameter(name, nn.Parameter(weights, _learns(network, projection)))
+        for slot in blueprint.stored:
+            taken.add(name := attribute_name(_buffer_name(network, slot), taken))
+            names[slot] = name
+            self.register_buffer(name, stored_tensor(state, slot))
+        self._slot_names = _SlotNames(names)
+        self._slot_names.source = (network.root, state)
+
+        def wrapped(projection: MappingProjection) -> PytorchProjectionWrapper:
+            start, end = projection.sender.owner, projection.receiver.owner
+            ends = self.nodes_map[start], self.nodes_map[end]
+            return PytorchProjectionWrapper(self, names[projection.slot], ends)
+
+        self.projections_map = ByMember({path: wrapped(p) for p, path in paths.items()}, paths)
+        self._routines = [
+            _routine(forward.lowered, names, forward.rows, names.get(forward.counter))
+            for forward in (blueprint.evaluating, blueprint.training)
+        ]
+        self._restart = _routine(blueprint.restart, names)
+
+    # Running
+
+    def forward(self, *inputs: Any) -> Vectors:
+        """What each output port sends, as (batch, width): one tensor, or a tuple of several.
+
+        Give a tensor of (batch, width) for each input port, or one dict of them by node or port.
+        A network with state sees the batch in order, and keeps its state for the next call.
+        """
+        routine = self._routines[1 if self.training else 0]
+        stored = {name: getattr(self, name) for name in routine.reads if isinstance(name, str)}
+        given = self._by_port(inputs)
+        like = _first_float([*stored.values(), *given])
+        lead, rows = self._rows(given, like, is_ordered=bool(routine.writes))
+        count = rows[0].shape[0]
+        for name in (*routine.writes, routine.counter):
+            if name in stored:  # It is about to change, and autograd may still need it.
+                stored[name] = stored[name].clone()
+        args = [stored[key] if isinstance(key, str) else rows[key] for key in routine.reads]
+        relays = [node.relay for node in self.nodes.values()]
+        results = routine.function(*args, like=like, supplied=relays)  # type: ignore[arg-type]
+        state, records = results[: len(routine.writes)], results[len(routine.writes) :]
+        for overrun in records[self._outputs :]:
+            if overrun.any():
+                raise CompositionError(self._endless[int(overrun.max()) - 1])
+        self._keep(routine.writes, state)
+        if routine.counter is not None:
+            getattr(self, routine.counter).add_(count)
+        return packed(tuple(_shaped(y, count, lead) for y in records[: self._outputs]))
+
+    def reset(self) -> None:
+        """Reset every mechanism, so that the next call begins a new sequence."""
+        function, reads, writes, _ = self._restart
+        if writes:
+            args = [getattr(self, str(name)) for name in reads]
+            self._keep(writes, function(*args, like=getattr(self, writes[0])))
+
+    def _keep(self, names: Sequence[str], values: Sequence[Tensor]) -> None:
+        for name, value in zip(names, values, strict=True):
+            getattr(self, name).copy_(value.detach())
+
+    def _by_port(self, inputs: Sequence[Any]) -> list[Any]:
+        """What was given for each input port. None stands for the default variable."""
+        if len(inputs) == 1 and isinstance(inputs[0], Mapping):
+            given = [None] * len(self._inputs)
+            for key, value in inputs[0].items():
+                places = self._places[key]
+                parts = [value] if len(places) == 1 else value
+                if not isinstance(parts, list | tuple) or len(parts) != len(places):
+                    raise DataError(
+                        f"{key!r} has {len(places)} input ports; give a tuple of as many tensors"
+                    )
+                for place, part in zip(places, parts, strict=True):
+                    if given[place] is not None:
+                        raise DataError(f"{self._inputs[place].name} is given inputs twice")
+                    given[place] = part
+            return given
+        if len(inputs) != len(self._inputs):
+            raise DataError(
+                f"the module of {self.name!r} takes one dict, or a tensor for each of "
+                f"{[port.name for port in self._inputs]}, but it got {len(inputs)} arguments"
+            )
+        return list(inputs)
+
+    def _rows(
+        self, given: Sequence[Any], like: Tensor, is_ordered: bool
+    ) -> tuple[tuple[int, ...], list[Tensor]]:
+        """The shape of the batch; and each trial's position and inputs, along one axis."""
+        tensors = [_input(port, x, like) for port, x in zip(self._inputs, given, strict=True)]
+        batches = [tuple(x.shape[:-1]) for x in tensors if x.ndim > 1]
+        lead = batches[0] if batches else ()
+        if any(batch != lead for batch in batches):
+            raise DataError(f"the inputs of {self.name!r} must have one batch size, not {batches}")
+        if is_ordered and (len(lead) > 1 or lead == (0,)):
+            raise DataError(
+                f"{self.name!r} has state, so its inputs must be one or more trials in order, as "
+                f"(trials, width), but their leading axes are {lead}"
+            )
+        count = 1
+        for extent in lead:
+            count = count * extent
+        rows = [x.expand(count, -1) if x.ndim == 1 else x.flatten(0, -2) for x in tensors]
+        return lead, [torch.arange(count, device=like.device), *rows]
+
+    def extra_repr(self) -> str:
+        """The name, and the shape of each matrix."""
+        shapes = [f"{name}: {tuple(x.shape)}" for name, x in self.named_parameters(recurse=False)]
+        return "\n".join([repr(self.name), *shapes])
+
+
+class _SlotNames(dict[Slot, str]):
+    """The tensor for each slot. Copies of a module leave this out, and with it the composition."""
+
+    source: tuple[Learner, State] | None = None
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+
+def stored_tensor(state: State, slot: Slot) -> Tensor:
+    """A copy of what a context holds in a slot."""
+    of = slot.owner.type_of(slot)
+    return torch.from_numpy(np.broadcast_to(state.read(slot), of.shape).astype(of.kind.dtype()))
+
+
+def _routine(
+    lowered: Lowered, names: Mapping[Slot, str], rows: Sequence[Slot] = (), counter: Any = None
+) -> _Routine:
+    mapped = [at for at, slot in enumerate(lowered.reads) if slot in rows and not lowered.writes]
+    return _Routine(
+        TorchFunction(lowered.program, mapped),
+        tuple(rows.index(slot) if slot in rows else names[slot] for slot in lowered.reads),
+        tuple(names[slot] for slot in lowered.writes),
+        counter,
+    )
+
+
+def _wrapper_type(network: Network, mechanism: Mechanism) -> type[PytorchMechanismWrapper]:
+    """The type that a mechanism names, or else the innermost composition around it."""
+    for owner in (mechanism, *reversed(network.lineage[mechanism])):
+        chosen = getattr(owner, "pytorch_mechanism_wrapper_type", None)
+        if chosen is not None:
+            what = f"pytorch_mechanism_wrapper_type of {owner!r}"
+            if not (isinstance(chosen, type) and issubclass(chosen, PytorchMechanismWrapper)):
+                raise checks.refuse(what, "a subclass of PytorchMechanismWrapper", chosen)
+            return chosen
+    return PytorchMechanismWrapper
+
+
+def _steps(graph: Graph) -> list[list[Any]]:
+    """The levels of a composition, with those of each nested one in its place."""
+    steps: list[list[Any]] = []
+    for level in graph.structure.levels:
+        steps.append([node for node in level if not isinstance(node, Graph)])
+        steps += [step for node in level if isinstance(node, Graph) for step in _steps(node)]
+    if graph.controller is not None and graph.enable_controller:
+        steps.insert(len(steps) if graph.controller_mode == kw.AFTER else 0, [graph.controller])
+    return [step for step in steps if step]
+
+
+def _learns(network: Network, projection: MappingProjection) -> bool:
+    """Whether a projection is free to learn. Here it needs no learning pathway."""
+    if projection in network.trainers:
+        return rate_of(network, projection, {}) is not False
+    is_enabled = all(graph.enable_learning for graph in network.lineage[projection])
+    return is_enabled and projection.learnable and projection.learning_rate is not False
+
+
+def _buffer_name(network: Network, slot: Slot) -> str:
+    member = slot.owner.root
+    name = f"{slot.name} {slot.item}" if slot.item > 0 else slot.name
+    return name if member is network.root else f"{network.path_name(member)}/{name}"
+
+
+def _first_float(candidates: Sequence[Any]) -> Tensor:
+    for candidate in candidates:
+        if isinstance(candidate, Tensor) and candidate.is_floating_point():
+            return candidate
+    return torch.zeros((), dtype=torch.float64)
+
+
+def _input(port: _Input, given: Any, like: Tensor) -> Tensor:
+    what = f"the input of {port.name}"
+    if given is None:
+        return like.new_tensor(port.default)
+    if not isinstance(given, Tensor):
+        given = torch.tensor(checks.real_array(what, given, error=DataError), device=like.device)
+    if given.ndim == 0 or given.shape[-1] != len(port.default) or given.is_complex():
+        raise DataError(
+            f"{what} must be real numbers of (batch, {len(port.default)}), "
+            f"but it is {given.dtype} of {tuple(given.shape)}"
+        )
+    tensor: Tensor = given.to(like.dtype)
+    return tensor
+
+
+def _shaped(output: Tensor, count: int, lead: tuple[int, ...]) -> Tensor:
+    """An output in the shape of the batch. One that no input affects has no leading axis yet."""
+    if output.ndim == 1:
+        output = output.repeat(count, 1)
+    return output if len(lead) == 1 else output.reshape((*lead, output.shape[-1]))

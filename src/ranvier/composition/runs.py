@@ -1,0 +1,206 @@
+"""The results of a sweep."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any, overload
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.drawing import intervals
+from ranvier.drawing.curves import save_figure
+from ranvier.errors import CompositionError, NotFoundError, SettingError
+from ranvier.graph.learning import SEED
+from ranvier.ir import Array
+from ranvier.parallel import require_memory
+from ranvier.parallel.ledger import Ledger, Status
+from ranvier.parallel.recipe import Recipe
+from ranvier.storage.atomic import PathLike, as_path
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from pandas import DataFrame
+
+_STATUS_NAMES = np.array([status.name.lower() for status in Status])
+
+
+class Sweep(Sequence[Any]):
+    """The members of a grid, after training. ``runs[i]`` is a composition, made when first used.
+
+    Members are numbered with the last of ``axes`` changing fastest, so any array here can be
+    reshaped by ``shape``. A loss is NaN from the step at which its member ended early.
+    """
+
+    def __init__(self, recipe: Recipe, ledger: Ledger) -> None:
+        self._recipe, self._ledger = recipe, ledger
+        self._members: dict[int, Any] = {}
+
+    def __len__(self) -> int:
+        return len(self._ledger.status)
+
+    @overload
+    def __getitem__(self, number: int) -> Any: ...
+    @overload
+    def __getitem__(self, number: slice) -> list[Any]: ...
+    def __getitem__(self, number: int | slice) -> Any:
+        if isinstance(number, slice):
+            return [self[each] for each in range(len(self))[number]]
+        number = self._checked(number)
+        if number not in self._members:
+            self._members[number] = self._recipe.member(number, self._ledger)
+        return self._members[number]
+
+    def __repr__(self) -> str:
+        axes = " x ".join(f"{len(values)} {name}" for name, values in self.axes.items())
+        counts = zip(*np.unique(self.status, return_counts=True), strict=True)
+        ends = ", ".join(f"{count} {status}" for status, count in counts)
+        return f"<Sweep of {self._recipe.net!r} over {axes or 'nothing'}: {ends}>"
+
+    def _checked(self, number: Any) -> int:
+        if not (hasattr(number, "__index__") and -len(self) <= number < len(self)):
+            raise NotFoundError(f"a sweep of {len(self)} has no member {checks.shown(number)}")
+        return operator.index(number) % len(self)
+
+    @property
+    def axes(self) -> dict[str, list[Any]]:
+        """The values of each setting that was swept, by name."""
+        return {axis.name: list(axis.values) for axis in self._recipe.grid.axes}
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The length of each axis."""
+        return tuple(axis.length for axis in self._recipe.grid.axes)
+
+    def settings(self, number: int) -> dict[str, Any]:
+        """One member's value on each axis."""
+        return self._recipe.grid.settings(self._checked(number))
+
+    @property
+    def losses(self) -> Array:
+        """(members, steps); or ``epoch_losses``, if ``retain_torch_losses`` keeps fewer."""
+        return self._ledger.losses if self._recipe.keeps_steps else self.epoch_losses
+
+    @property
+    def epoch_losses(self) -> Array:
+        """The mean loss of each whole epoch, as (members, epochs)."""
+        return self._ledger.means
+
+    @property
+    def final_losses(self) -> Array:
+        """Each member's mean loss over its latest epoch, or NaN if it failed."""
+        return self._ledger.finals
+
+    @property
+    def steps(self) -> Array:
+        """How many steps each member took."""
+        return self._ledger.steps
+
+    @property
+    def status(self) -> Array:
+        """For each member: "finished", "stopped" by patience, "diverged" or "endless"."""
+        names: Array = _STATUS_NAMES[self._ledger.status]
+        return names
+
+    @property
+    def diverged(self) -> Array:
+        """Whether each member's loss or weights stopped being finite."""
+        flags: Array = self._ledger.status == Status.DIVERGED
+        return flags
+
+    @property
+    def best(self) -> int:
+        """The number of the member with the lowest final loss."""
+        if np.isnan(self.final_losses).all():
+            raise CompositionError(f"{self!r} has no best member; lower the learning rates")
+        return int(np.nanargmin(self.final_losses))
+
+    def to_dataframe(self, per: str = "member") -> DataFrame:
+        """Settings, status and loss, with a row for each "member", "epoch" or "step"."""
+        pandas = checks.optional_module("pandas", "to_dataframe()")
+        checks.one_of("per", per, ("member", "epoch", "step"))
+        numbers = np.arange(len(self))
+        columns: dict[str, Any] = {}
+        for axis, positions in zip(self._recipe.grid.axes, self._positions(), strict=True):
+            values = [v.copy() if isinstance(v, np.ndarray) else v for v in axis.values]
+            columns[axis.name] = pandas.Series(values).to_numpy()[positions]
+        columns["status"] = pandas.Categorical.from_codes(self._ledger.status, _STATUS_NAMES)
+        columns["diverged"] = self.diverged
+        frame: DataFrame = pandas.DataFrame(columns, index=pandas.Index(numbers, name="member"))
+        if per == "member":
+            return frame.assign(steps=self.steps, loss=self.final_losses)
+        curves = self._curves(per)
+        size = curves.size * 8 * 2 * (len(columns) + 3)
+        require_memory(f"a data frame per {per}", size, "use the arrays of losses instead")
+        members, positions = np.nonzero(~np.isnan(curves))
+        rows = frame.iloc[members].reset_index()
+        return rows.assign(**{per: positions + 1}, loss=curves[members, positions])
+
+    def plot(
+        self,
+        path: PathLike | None = None,
+        *,
+        by: str | Sequence[str] | None = None,
+        interval: float = 0.9,
+        ax: Axes | None = None,
+    ) -> Axes:
+        """Draw the median loss and the middle ``interval`` of the members, and save it to a path.
+
+        There is one curve for each combination of the axes in ``by``: by default, all but the
+        seeds. Members that failed are left out, and counted in the legend.
+        """
+        interval = checks.number("interval", interval, 0, 1)
+        target = None if path is None else as_path("the path of a plot", path)
+        has_epochs = self._recipe.epochs > 1 or not self._recipe.keeps_steps
+        unit = "epoch" if has_epochs else "step"
+        if not self._curves(unit).size:
+            raise CompositionError(f"{self!r} has kept no losses: it did not finish an epoch")
+        positions, curves = intervals.binned(self._curves(unit))
+        has_failed, groups = self._ledger.status >= Status.DIVERGED, {}
+        for label, members in self._groups(by).items():
+            failed = int(has_failed[members].sum())
+            note = f" ({failed} of {len(members)} failed)" if failed else ""
+            groups[(label + note).strip()] = curves[members[~has_failed[members]]]
+        title = self._recipe.net.name
+        axes = intervals.plot_intervals(
+            positions, groups, interval, title=title, unit=unit, axes=ax
+        )
+        if target is not None:
+            save_figure(axes.figure, target)
+        return axes
+
+    def _curves(self, unit: str) -> Array:
+        if unit == "step" and not self._recipe.keeps_steps:
+            raise SettingError(
+                "each step's loss was not kept; sweep with retain_torch_losses=MINIBATCH"
+            )
+        return self.losses if unit == "step" else self.epoch_losses
+
+    def _positions(self) -> tuple[Array, ...]:
+        """For each axis, where each member is on it."""
+        return np.unravel_index(np.arange(len(self)), self.shape) if self.shape else ()
+
+    def _groups(self, by: str | Sequence[str] | None) -> dict[str, Array]:
+        """The members behind each curve, by its label."""
+        axes = self.axes
+        if by is None:
+            by = [name for name in axes if name != SEED and len(axes[name]) > 1]
+        names = [checks.one_of("by", name, axes) for name in ([by] if isinstance(by, str) else by)]
+        positions = dict(zip(axes, self._positions(), strict=True))
+        count = int(np.prod([len(axes[name]) for name in names], dtype=float))
+        if count > intervals.MOST_CURVES:
+            raise SettingError(
+                f"a plot by {names} would have {count} curves, but the limit is "
+                f"{intervals.MOST_CURVES}; name fewer axes in by="
+            )
+        groups: dict[str, Array] = {}
+        for combination in np.ndindex(*(len(axes[name]) for name in names)):
+            is_in, parts = np.ones(len(self), bool), []
+            for name, position in zip(names, combination, strict=True):
+                is_in &= positions[name] == position
+                value = axes[name][position]
+                parts.append(f"{name}={f'#{position}' if np.ndim(value) else f'{value:.10g}'}")
+            label = ", ".join(parts)
+            groups[label] = np.union1d(groups.get(label, []), np.flatnonzero(is_in)).astype(int)
+        return groups

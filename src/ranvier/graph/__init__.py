@@ -1,0 +1,1 @@
+"""Declarations: mechanisms, projections and conditions, and the graphs that they make."""

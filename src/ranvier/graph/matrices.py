@@ -1,0 +1,151 @@
+"""Ways to say what a projection's weights start as."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.errors import SettingError
+from ranvier.ir import Array
+
+MOST_WEIGHTS = 1 << 30
+"""The most weights in one projection."""
+
+
+class Initializer(ABC):
+    """Draws a matrix. In a composition with a ``seed``, the draw is fixed by it."""
+
+    @abstractmethod
+    def draw(self, rows: int, columns: int, generator: "np.random.Generator") -> Array:
+        """A matrix for a sender of ``rows`` units and a receiver of ``columns``."""
+
+    def __call__(self, sender_size: int, receiver_size: int) -> Array:
+        """A fresh matrix."""
+        return self.draw(sender_size, receiver_size, np.random.default_rng())
+
+
+class RandomMatrix(Initializer):
+    """Uniform weights over an interval of width ``range`` around ``center``."""
+
+    def __init__(self, center: float = 0.0, range: float = 1.0) -> None:
+        self.center = checks.number("center of RandomMatrix", center)
+        self.range = checks.number("range of RandomMatrix", range, 0)
+
+    def draw(self, rows: int, columns: int, generator: "np.random.Generator") -> Array:
+        """Uniform weights."""
+        return self.center + self.range * (generator.random((rows, columns)) - 0.5)
+
+
+class _ByVariance(Initializer):
+    def __init__(self, distribution: str, gain: float) -> None:
+        owner = type(self).__name__
+        self.distribution = checks.one_of(
+            f"distribution of {owner}", distribution, ("normal", "uniform")
+        )
+        self.gain = checks.number(f"gain of {owner}", gain, 0)
+
+    @abstractmethod
+    def _fan(self, rows: int, columns: int) -> float: ...
+
+    def draw(self, rows: int, columns: int, generator: "np.random.Generator") -> Array:
+        """Weights of mean zero, whose variance is the gain over the fan."""
+        deviation = math.sqrt(self.gain / self._fan(rows, columns))
+        if self.distribution == "normal":
+            return generator.normal(0, deviation, (rows, columns))
+        return generator.uniform(-1, 1, (rows, columns)) * (math.sqrt(3) * deviation)
+
+
+class XavierMatrix(_ByVariance):
+    """Weights of variance ``gain * 2 / (rows + columns)`` (Glorot and Bengio, 2010)."""
+
+    def __init__(self, distribution: str = "normal", gain: float = 1.0) -> None:
+        super().__init__(distribution, gain)
+
+    def _fan(self, rows: int, columns: int) -> float:
+        return (rows + columns) / 2
+
+
+class KaimingMatrix(_ByVariance):
+    """Weights of variance ``gain / fan`` (He et al., 2015). ``fan`` is "in", "out" or a number."""
+
+    def __init__(
+        self, distribution: str = "normal", fan: str | float = "in", gain: float = 2.0
+    ) -> None:
+        super().__init__(distribution, gain)
+        what = "fan of KaimingMatrix"
+        is_side = isinstance(fan, str)
+        self.fan = (
+            checks.one_of(what, fan, ("in", "out")) if is_side else checks.number(what, fan, 1e-9)
+        )
+
+    def _fan(self, rows: int, columns: int) -> float:
+        if isinstance(self.fan, str):
+            return rows if self.fan == "in" else columns
+        return self.fan
+
+
+MatrixSpec: TypeAlias = Array | str | Initializer
+
+_FILLED: dict[str, Callable[[int, int], Array]] = {
+    kw.AUTO_ASSIGN_MATRIX: lambda m, n: np.eye(m) if m == n else np.ones((m, n)),
+    kw.FULL_CONNECTIVITY_MATRIX: lambda m, n: np.ones((m, n)),
+    kw.HOLLOW_MATRIX: lambda m, n: 1 - np.eye(m),
+    kw.IDENTITY_MATRIX: lambda m, n: np.eye(m),
+    kw.ZEROS_MATRIX: lambda m, n: np.zeros((m, n)),
+}
+
+
+def as_spec(what: str, matrix: Any) -> MatrixSpec:
+    """A checked matrix, keyword or initializer."""
+    if matrix is None:
+        return kw.AUTO_ASSIGN_MATRIX
+    if isinstance(matrix, type) and issubclass(matrix, Initializer):
+        matrix = matrix()
+    if isinstance(matrix, Initializer):
+        return matrix
+    if isinstance(matrix, str):
+        keyword = checks.one_of(what, matrix, (*_FILLED, kw.RANDOM_CONNECTIVITY_MATRIX))
+        return keyword if keyword in _FILLED else RandomMatrix(center=0.5)
+    array = checks.finite_array(what, matrix)
+    if array.ndim != 2:
+        raise checks.refuse(
+            what, "a 2-d array of (sender, receiver), a keyword or an initializer", matrix
+        )
+    return array
+
+
+def are_same(one: MatrixSpec, other: MatrixSpec) -> bool:
+    """Whether two specifications are equal arrays, equal keywords or one initializer."""
+    if isinstance(one, np.ndarray) and isinstance(other, np.ndarray):
+        return np.array_equal(one, other)
+    return type(one) is type(other) and one == other
+
+
+def check_fit(what: str, spec: MatrixSpec, shape: tuple[int, int]) -> None:
+    """Refuse a specification that cannot give a matrix of this shape."""
+    if shape[0] * shape[1] > MOST_WEIGHTS:
+        raise SettingError(
+            f"{what} would have the shape {shape}; the limit is {MOST_WEIGHTS} weights"
+        )
+    if isinstance(spec, np.ndarray) and spec.shape != shape:
+        hint = "; transpose it" if spec.shape == shape[::-1] else ""
+        raise SettingError(
+            f"{what} must have the shape {shape}, of (sender, receiver), but has {spec.shape}{hint}"
+        )
+    is_square = isinstance(spec, str) and spec in (kw.IDENTITY_MATRIX, kw.HOLLOW_MATRIX)
+    if is_square and shape[0] != shape[1]:
+        raise SettingError(
+            f"{what} is {spec}, which is square, but joins {shape[0]} units to {shape[1]}; "
+            "use FULL_CONNECTIVITY_MATRIX or an array"
+        )
+
+
+def build(spec: MatrixSpec, shape: tuple[int, int], entropy: tuple[int, ...]) -> Array:
+    """The matrix. The entropy fixes a random one."""
+    if isinstance(spec, Initializer):
+        return spec.draw(*shape, np.random.default_rng(entropy))
+    return _FILLED[spec](*shape) if isinstance(spec, str) else spec

@@ -1,0 +1,391 @@
+"""The mechanism: ports around a function."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
+from types import SimpleNamespace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ranvier import checks, ir
+from ranvier import keywords as kw
+from ranvier.compatibility import ported
+from ranvier.component import EDITS, Component, Handle, Scope, Setting, Slot, State, evaluate
+from ranvier.component.rows import by_port
+from ranvier.errors import DataError, NotFoundError, SettingError
+from ranvier.functions.base import Function
+from ranvier.functions.custom import as_function
+from ranvier.functions.transfer import Linear
+from ranvier.graph import layout, ports
+from ranvier.graph.conditions import Condition, as_condition
+from ranvier.graph.log import MODULATED
+from ranvier.graph.member import Member
+from ranvier.graph.named import Named
+from ranvier.graph.ports import InputPort, OutputPort
+from ranvier.graph.projections import COLUMN, TRACE, MappingProjection
+from ranvier.graph.shapes import trials_by_port
+from ranvier.ir import Array, Node
+
+LOGITS = "logits"
+
+
+def _timing(what: str, value: object) -> str | bool:
+    return checks.one_of(what, False if value is None else value, (False, kw.AFTER))
+
+
+def _when(what: str, value: object) -> Condition | None:
+    return None if value is None else as_condition(what, value)
+
+
+class Mechanism(Member):
+    """A node that applies a function to the vectors at its input ports.
+
+    ``input_shapes=3`` is one port of three units and ``[2, 3]`` is two ports; ``default_variable``
+    gives the same by example. With ``exclude_from_gradient_calc=AFTER``, learning runs the node
+    after each update of the weights, outside the gradient.
+    """
+
+    observables = (kw.VALUE, kw.VARIABLE)
+    pairs_ports_with_items = True
+    """Whether output ports that are only named read one item each, or all read the first."""
+    exclude_from_gradient_calc = Setting(_timing)
+    reset_stateful_function_when = Setting(_when)
+
+    @ported
+    def __init__(
+        self,
+        default_variable: object = None,
+        input_shapes: int | Sequence[int] | None = None,
+        function: object = None,
+        input_ports: object = None,
+        output_ports: object = None,
+        name: str | None = None,
+        *,
+        exclude_from_gradient_calc: str | bool = False,
+    ) -> None:
+        super().__init__(name)
+        self.exclude_from_gradient_calc = exclude_from_gradient_calc
+        self.reset_stateful_function_when = None
+        defaults = layout.default_variable(self, default_variable, input_shapes)
+        self.input_ports = layout.input_ports(self, input_ports, defaults)
+        self.widths: tuple[int, ...] = ()
+        """The width of each item of the value."""
+        self.function = Linear if function is None else function
+        self.output_ports = self._output_ports(output_ports)
+        self.own_projections = [
+            MappingProjection(source, port) for port in self.input_ports for source in port.sources
+        ]
+        """Projections that come with the mechanism into any composition that has their senders."""
+
+    # Declaration
+
+    def _output_ports(self, specs: object) -> Named[OutputPort]:
+        count, what = len(self.widths), f"output_ports of {self!r}"
+        made = [ports.as_output_port(what, spec) for spec in ports.listed(specs)]
+        made = made or [
+            OutputPort(name=name, variable=(kw.OWNER_VALUE, item))
+            for item, name in enumerate(self._result_names())
+        ]
+        is_one_each = self.pairs_ports_with_items and len(made) == count
+        for index, port in enumerate(made):
+            port.attach(self, f"OutputPort-{index}")
+            if port.item is None:
+                port.item = index if is_one_each and port.summary is None else 0
+            elif port.item == ports.WHOLE and count == 1:
+                port.item = 0
+            if port.item not in range(count):
+                raise SettingError(
+                    f"{port!r} must read one of the {count} items of the value; "
+                    f"give it variable=(OWNER_VALUE, i), with i below {count}"
+                )
+            port.width = port.send(Scope()).size
+        return layout.distinct(self, made, "output port")
+
+    def _result_names(self) -> list[str]:
+        if len(self.widths) > 1 and len(self.widths) == len(self.input_ports):
+            return self.input_ports.names
+        return [f"OutputPort-{item}" for item in range(len(self.widths))]
+
+    @property
+    def function(self) -> Any:
+        """The function. It can be replaced by one that gives a value of the same shape."""
+        return self._function
+
+    @function.setter
+    def function(self, spec: object) -> None:
+        function = as_function(f"function of {self!r}", spec).owned_by(self)
+        variable = [ir.placeholder(ir.Type((port.width,))) for port in self.input_ports]
+        widths = tuple(item.size for item in function.apply_to_ports(variable, Scope()))
+        if self.widths not in ((), widths):
+            raise SettingError(
+                f"{function!r} gives the widths {widths}, not {self.widths} as before"
+            )
+        self._function: Function = function
+        self.widths = widths
+        EDITS.tick()
+
+    def functions(self) -> Iterator[Function]:
+        """The functions that make its value."""
+        return self._function.parts()
+
+    def find_parameter(self, name: str) -> Slot:
+        """The slot of a parameter of this mechanism or of its function."""
+        owners: list[Component] = [self, *self.functions()]
+        found = [Slot(owner, name) for owner in owners if owner.offers(name)]
+        if len(found) > 1:
+            raise SettingError(f"several functions of {self!r} have {name!r}, so it is ambiguous")
+        if not found:
+            known = [known for owner in owners for known in owner.specs]
+            raise NotFoundError(
+                f"{self!r} has no parameter {name!r}; it has {known}."
+                f"{checks.suggestion(name, known)}"
+            )
+        return found[0]
+
+    @property
+    def input_port(self) -> InputPort:
+        """The first input port."""
+        return self.input_ports[0]
+
+    @property
+    def output_port(self) -> OutputPort:
+        """The first output port."""
+        return self.output_ports[0]
+
+    @property
+    def path_afferents(self) -> list[MappingProjection]:
+        """The projections into its ports."""
+        return [projection for port in self.input_ports for projection in port.links]
+
+    @property
+    def efferents(self) -> list[MappingProjection]:
+        """The projections out of its ports."""
+        return [projection for port in self.output_ports for projection in port.links]
+
+    afferents = path_afferents
+
+    @property
+    def senders(self) -> list[Mechanism]:
+        """The mechanisms that project to it."""
+        return [*{link.sender.owner: None for link in self.path_afferents}]
+
+    @property
+    def receivers(self) -> list[Mechanism]:
+        """The mechanisms that it projects to."""
+        return [*{link.receiver.owner: None for link in self.efferents}]
+
+    @property
+    def input_shapes(self) -> list[int]:
+        """The width of each input port."""
+        return [port.width for port in self.input_ports]
+
+    @property
+    def parameter_ports(self) -> dict[str, Handle]:
+        """Its own and its function's parameters by name, as a control signal can be given them."""
+        found = [(owner, name) for owner in (self, *self.functions()) for name in owner.specs]
+        names = [name for _, name in found]
+        return {name: owner.handle(name) for owner, name in found if names.count(name) == 1}
+
+    def slots(self, name: str) -> list[Slot]:
+        """Where the items of the value, or of the variable, are kept."""
+        count = len(self.widths if name == kw.VALUE else self.input_ports)
+        return [Slot(self, name, item) for item in range(count)]
+
+    def log_widths(self) -> dict[str, tuple[int, ...]]:
+        """The value, the variable, each port, and each parameter as control leaves it."""
+        widths = {port.name: (port.width,) for port in (*self.input_ports, *self.output_ports)}
+        for name, handle in self.parameter_ports.items():
+            start = handle.component.initial(Slot(handle.component, name))
+            widths[MODULATED + name] = (start.size,)
+        return widths | {kw.VALUE: self.widths, kw.VARIABLE: tuple(self.input_shapes)}
+
+    def logged_parts(self, item: str, scope: Scope) -> list[Node]:
+        """What a log records of an item, once the mechanism has run."""
+        if item in self.observables:
+            return [scope.read(slot) for slot in self.slots(item)]
+        if item in self.output_ports.names:
+            return [self.output_ports[item].send(scope)]
+        if item in self.input_ports.names:
+            return [scope.read(Slot(self, kw.VARIABLE, self.input_ports[item].index))]
+        slot = self.find_parameter(item.removeprefix(MODULATED))
+        return [ir.cast(scope.parameter(slot.owner, slot.name), ir.Kind.FLOAT)]
+
+    # Formulas
+
+    def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
+        """The value for a variable. A mechanism with state reads and writes it in the scope."""
+        for item, logits in enumerate(self._function.logits(variable, scope) or ()):
+            scope.write(Slot(self, LOGITS, item), logits)
+        return self._function.apply_to_ports(variable, scope)
+
+    def fire(self, variable: Sequence[Node], scope: Scope) -> None:
+        """Execute once, and keep the variable and the value."""
+        self.write(scope, kw.VARIABLE, variable)
+        self.write(scope, kw.VALUE, self.respond(variable, scope))
+
+    def resting(self, scope: Scope) -> list[Node]:
+        """The value before the first execution, which feedback carries then."""
+        return self.respond(
+            [ir.constant(port.default) for port in self.input_ports], scope.branch()
+        )
+
+    def restart(self, scope: Scope, start: Sequence[Node] | None = None) -> None:
+        """Go back to the state before the first execution, or to one that is given."""
+        self.write(scope, kw.VALUE, self.resting(scope) if start is None else start)
+
+    def start_widths(self) -> Sequence[int]:
+        """The widths of the state that a reset may be given."""
+        return self.widths
+
+    def write(self, scope: Scope, name: str, items: Sequence[Node]) -> None:
+        """Write one slot for each item."""
+        for item, vector in enumerate(items):
+            scope.write(Slot(self, name, item), vector)
+
+    def initial(self, slot: Slot) -> Array:
+        """What a slot holds before anything has run."""
+        if slot.name == kw.VARIABLE:
+            return self.input_ports[slot.item].default
+        return (
+            super().initial(slot) if slot.name in self.specs else np.zeros(self.type_of(slot).shape)
+        )
+
+    def initial_in(self, slot: Slot, state: State) -> Array:
+        """The value starts at rest."""
+        if slot.name != kw.VALUE:
+            return self.initial(slot)
+        return evaluate(lambda scope, _: self.resting(scope), state, seed=0)[0][slot.item]
+
+    def type_of(self, slot: Slot) -> ir.Type:
+        """Value and logits have an item's width, and other state has that of an input port."""
+        if slot.name in self.specs:
+            return super().type_of(slot)
+        if slot.name in (kw.VALUE, LOGITS):
+            return ir.Type((self.widths[slot.item],))
+        return ir.Type((self.input_ports[slot.item].width,))
+
+    # Looking, and running alone
+
+    @property
+    def value(self) -> Array:
+        """The latest value, as (ports, width), in the context most recently used."""
+        return self._items(kw.VALUE, self.state_in())
+
+    @property
+    def variable(self) -> Array:
+        """The latest variable, as (ports, width), in the context most recently used."""
+        return self._items(kw.VARIABLE, self.state_in())
+
+    def get_input_values(self, context: object = None) -> list[Array]:
+        """What reached each input port."""
+        return [port.handle(kw.VALUE).get(context) for port in self.input_ports]
+
+    def get_output_values(self, context: object = None) -> list[Array]:
+        """What each output port sends."""
+        return [port.handle(kw.VALUE).get(context) for port in self.output_ports]
+
+    input_values = property(get_input_values)
+    output_values = property(get_output_values)
+
+    @property
+    def defaults(self) -> SimpleNamespace:
+        """The variable, the value and the parameters that a new context starts from."""
+        fresh, starts = State(None, self), super().defaults
+        starts.variable, starts.value = (self._items(n, fresh) for n in (kw.VARIABLE, kw.VALUE))
+        return starts
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name.startswith(MODULATED):
+                handle = self.parameter_ports.get(name.removeprefix(MODULATED))
+                if handle is not None:
+                    return handle.modulated
+            return super().__getattr__(name)
+
+    def observe(self, name: str, state: State) -> Any:
+        """A parameter, the value or the variable."""
+        is_computed = name in self.observables
+        return self._items(name, state) if is_computed else super().observe(name, state)
+
+    def _items(self, name: str, state: State) -> Array:
+        held = state.unsynched
+        return by_port([held[s] if s in held else state.read(s) for s in self.slots(name)])
+
+    def runtime_values(self, values: Mapping[str, object]) -> dict[Slot, Array]:
+        """Values for some of its parameters, checked, that are to hold for one call."""
+        if not isinstance(values, Mapping):
+            raise checks.refuse(f"runtime_params of {self!r}", "a dict by parameter name", values)
+        slots = {self.find_parameter(name): value for name, value in values.items()}
+        return {s: s.owner.specs[s.name].fitted(s.owner, value) for s, value in slots.items()}
+
+    @ported
+    def execute(
+        self,
+        input: object = None,
+        context: object = None,
+        runtime_params: Mapping[str, object] | None = None,
+    ) -> Array:
+        """The value for one input: on its own, or in the state of a context that it runs in."""
+        state = self.state_alone() if context is None else self.state_in(context, create=True)
+        variable = [port.default for port in self.input_ports]
+        if input is not None:
+            variable = self.one_trial(f"the input of {self!r}", input, self.input_shapes)
+        given = {} if runtime_params is None else self.runtime_values(runtime_params)
+
+        def formula(scope: Scope, variable: list[Node]) -> list[Node]:
+            scope.modulators = {slot: [partial(_replaced, given[slot])] for slot in given}
+            self.fire(variable, scope)
+            return []
+
+        state.values.update(evaluate(formula, state, variable)[1])
+        self.recent = state
+        return self.value
+
+    @ported
+    def reset(self, start: object = None, context: object = None) -> None:
+        """Go back to the starting state, or to the given one, in a context."""
+        state = self.state_in(context)
+        arrays = []
+        if start is not None:
+            arrays = self.one_trial(f"the reset of {self!r}", start, self.start_widths())
+
+        def formula(scope: Scope, start: list[Node]) -> list[Node]:
+            self.restart(scope, start or None)
+            return []
+
+        written = evaluate(formula, state, arrays, seed=0)[1]
+        for projection in self.path_afferents:
+            for slot in (Slot(projection, TRACE, item) for item in (0, COLUMN)):
+                state.write(slot, None)
+        state.values.update(written)
+
+    @ported
+    def initialize(self, value: object, context: object = None) -> None:
+        """Set the value, which a loop or a feedback projection then carries to its receivers."""
+        items = self.one_trial(f"the value of {self!r}", value, self.widths)
+        state = self.state_in(context, create=True)
+        state.values.update(zip(self.slots(kw.VALUE), items, strict=True))
+
+    @staticmethod
+    def one_trial(what: str, data: object, widths: Sequence[int]) -> list[Array]:
+        """One vector for each of some widths."""
+        tables = trials_by_port(what, data, widths)
+        if len(tables[0]) != 1:
+            raise DataError(f"{what} must be one trial, but it has {len(tables[0])}")
+        return [table[0].copy() for table in tables]
+
+
+class ProcessingMechanism(Mechanism):
+    """A mechanism with any function, and no state of its own."""
+
+
+def result_names(count: int) -> list[str]:
+    """The names of the ports that ``RESULT`` stands for."""
+    return [kw.RESULT] if count == 1 else [f"{kw.RESULT}-{item}" for item in range(count)]
+
+
+def _replaced(value: Array, base: object, scope: Scope) -> Node:
+    return ir.constant(value)

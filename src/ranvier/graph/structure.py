@@ -1,0 +1,195 @@
+"""What follows from the edges of one composition: its order, its cycles and its nodes' roles."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from enum import Enum, auto
+from graphlib import TopologicalSorter
+from typing import TYPE_CHECKING, TypeVar
+
+from ranvier.component import Component
+from ranvier.graph.control import ControlMechanism
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import InputPort, OutputPort
+
+if TYPE_CHECKING:
+    from ranvier.graph.graph import Graph
+
+T = TypeVar("T")
+
+
+class NodeRole(Enum):
+    """What a node is to its composition. INPUT, OUTPUT and BIAS can also be required of it."""
+
+    ORIGIN = auto()
+    INPUT = auto()
+    SINGLETON = auto()
+    BIAS = auto()
+    INTERNAL = auto()
+    CYCLE = auto()
+    FEEDBACK_SENDER = auto()
+    FEEDBACK_RECEIVER = auto()
+    CONTROLLER = auto()
+    TARGET = TARGET_INPUT = auto()
+    OUTPUT = auto()
+    TERMINAL = auto()
+
+
+def loops(nodes: Iterable[T], edges: Iterable[tuple[T, T]]) -> dict[T, T]:
+    """For each node, one that stands for all those it can both reach and be reached from."""
+    forward: dict[T, list[T]] = {node: [] for node in nodes}
+    backward: dict[T, list[T]] = {node: [] for node in forward}
+    for start, end in edges:
+        forward[start].append(end)
+        backward[end].append(start)
+    # Kosaraju's algorithm, with explicit stacks because networks are deeper than Python's own.
+    finished, seen, stack = [], set(), [(node, False) for node in forward]
+    while stack:
+        node, is_done = stack.pop()
+        if is_done:
+            finished.append(node)
+        elif node not in seen:
+            seen.add(node)
+            stack += [(node, True), *((following, False) for following in forward[node])]
+    leaders: dict[T, T] = {}
+    for leader in reversed(finished):
+        reached = [leader]
+        while reached:
+            if (node := reached.pop()) not in leaders:
+                leaders[node] = leader
+                reached += backward[node]
+    return leaders
+
+
+class Structure:
+    """One composition's own nodes, with each nested composition as a single node."""
+
+    def __init__(self, graph: Graph) -> None:
+        self._graph, nodes = graph, list(graph.members)
+        self.holder: dict[Component, Component] = {
+            mechanism: node for node in nodes for mechanism in graph.mechanisms_in(node)
+        }
+        """From each mechanism at any depth to the node that is it, or holds it."""
+        asked = {node: graph.asked_roles(node) for node in nodes}
+        self.roles = {node: required for node, (required, _) in asked.items()}
+        self._excluded = {node: excluded for node, (_, excluded) in asked.items()}
+        self._forward = self._forward_projections()
+        paths = [(self.holder[start.owner], self.holder[end.owner]) for start, end in self._forward]
+        control = self._control_edges()
+        # A control signal that would close a loop acts on the next pass.
+        leaders = loops(nodes, [*paths, *control])
+        edges = list(paths)
+        for start, end in control:
+            if leaders[start] is leaders[end]:
+                self._mark_feedback(start, end)
+            else:
+                edges.append((start, end))
+        self._leaders = loops(nodes, edges)
+        self.parents, self.levels = self._order(nodes, edges)
+        self.input_ports, self.output_ports = self._open_ports(nodes)
+        self._assign_positions(nodes)
+
+    def _forward_projections(self) -> list[tuple[OutputPort, InputPort]]:
+        forward = []
+        for projection in self._graph.links:
+            start, end = (
+                self.holder.get(p.owner) for p in (projection.sender, projection.receiver)
+            )
+            if start is None or end is None:
+                continue  # to or from the controller
+            if projection in self._graph.feedback:
+                self._mark_feedback(start, end)
+            elif start is end:
+                self.roles[start].add(NodeRole.CYCLE)
+            else:
+                forward.append((projection.sender, projection.receiver))
+        return forward
+
+    def _mark_feedback(self, sender: Component, receiver: Component) -> None:
+        self.roles[sender].add(NodeRole.FEEDBACK_SENDER)
+        self.roles[receiver].add(NodeRole.FEEDBACK_RECEIVER)
+
+    def _control_edges(self) -> list[tuple[Component, Component]]:
+        return [
+            (node, self.holder[target.owner.root])
+            for mechanism, node in self.holder.items()
+            if isinstance(mechanism, ControlMechanism)
+            for signal in mechanism.control_signals
+            for target in signal.targets
+            if self.holder.get(target.owner.root, node) is not node
+        ]
+
+    def _order(
+        self, nodes: list[Component], edges: list[tuple[Component, Component]]
+    ) -> tuple[Mapping[Component, list[Component]], list[list[Component]]]:
+        """A loop runs as one step: after all that feeds any of it, and before all that it feeds."""
+        leaders = self._leaders
+        self._groups: dict[Component, list[Component]] = {}
+        for node in nodes:
+            self._groups.setdefault(leaders[node], []).append(node)
+        before: dict[Component, dict[Component, None]] = {leader: {} for leader in self._groups}
+        for start, end in edges:
+            if leaders[start] is not leaders[end]:
+                before[leaders[end]][leaders[start]] = None
+        sorter, levels = TopologicalSorter(before), []
+        sorter.prepare()
+        while ready := sorter.get_ready():
+            members = (node for leader in ready for node in self._groups[leader])
+            levels.append(sorted(members, key=self._graph.members.__getitem__))
+            sorter.done(*ready)
+        parents = {
+            n: [p for leader in before[leaders[n]] for p in self._groups[leader]] for n in nodes
+        }
+        return parents, levels
+
+    def _open_ports(self, nodes: list[Component]) -> tuple[list[InputPort], list[OutputPort]]:
+        """The ports that take inputs and give results. Their nodes get the roles to match."""
+        fed: set[Component] = set()
+        heard: set[Component] = set()
+        for start, end in self._forward:
+            sender, receiver = self.holder[start.owner], self.holder[end.owner]
+            if self._leaders[sender] is self._leaders[receiver]:
+                if sender is not start.owner:
+                    heard.add(start)  # A loop gives results, but not from a nested network.
+                continue
+            if NodeRole.BIAS not in self.roles[sender]:
+                fed.add(self._unit(receiver, end))
+            if not isinstance(end.owner, ControlMechanism):
+                heard.add(self._unit(sender, start))
+        inputs, outputs = [], []
+        for node in nodes:
+            roles, (takes, gives) = self.roles[node], self._graph.ports_of(node)
+            if NodeRole.BIAS in roles:
+                continue
+            if NodeRole.INPUT not in roles:
+                takes = [port for port in takes if self._unit(node, port) not in fed]
+            if NodeRole.OUTPUT not in roles:
+                gives = [port for port in gives if heard.isdisjoint((port, self._unit(node, port)))]
+                gives = [] if isinstance(node, ControlMechanism) else gives
+            takes = [] if NodeRole.INPUT in self._excluded[node] else takes
+            gives = [] if NodeRole.OUTPUT in self._excluded[node] else gives
+            inputs += takes
+            outputs += gives
+            roles |= {
+                role for role, of in ((NodeRole.INPUT, takes), (NodeRole.OUTPUT, gives)) if of
+            }
+        return inputs, outputs
+
+    def _unit(self, node: Component, port: InputPort | OutputPort) -> Component:
+        """What is fed or heard as a whole: a loop, a mechanism, or one port of a nested network."""
+        is_whole = isinstance(node, Mechanism) or len(self._groups[self._leaders[node]]) > 1
+        return self._leaders[node] if is_whole else port
+
+    def _assign_positions(self, nodes: list[Component]) -> None:
+        senders = {parent for parents in self.parents.values() for parent in parents}
+        for node in nodes:
+            is_origin, is_terminal = not self.parents[node], node not in senders
+            is_open = not self.roles[node].isdisjoint((NodeRole.INPUT, NodeRole.OUTPUT))
+            held = {
+                NodeRole.ORIGIN: is_origin,
+                NodeRole.TERMINAL: is_terminal,
+                NodeRole.SINGLETON: is_origin and is_terminal,
+                NodeRole.INTERNAL: not is_open,
+                NodeRole.CYCLE: len(self._groups[self._leaders[node]]) > 1,
+            }
+            self.roles[node] |= {role for role, holds in held.items() if holds}

@@ -1,0 +1,67 @@
+"""Wrap a step in the loop over minibatches, so that no Python runs between steps."""
+
+from collections.abc import Sequence
+from functools import partial
+
+from ranvier import ir
+from ranvier.component import Scope, Slot
+from ranvier.ir import ANY, Kind, Node
+from ranvier.lowering.lowered import Lowered, close
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import ORDER, Request
+from ranvier.lowering.step import Steps
+
+
+def lower(network: Network, request: Request) -> Lowered:
+    """The program for any number of steps.
+
+    The slot ``ORDER`` holds a row of pattern numbers for each step. A short minibatch is filled up
+    with -1, and its records with zeros.
+    """
+    network.check()
+    steps = Steps(network, request)
+    whole = steps.lower(request.batch)
+    short = steps.lower(request.short_batch) if request.short_batch else None
+    scope, order_slot = Scope(), Slot(network.root, ORDER)
+    # The two may write different slots: a loss reaches fewer weights in fewer trials.
+    types = _output_types(whole) if short is None else _output_types(short) | _output_types(whole)
+    carried = [slot for slot in types if slot not in whole.records]
+
+    def run(step: Lowered, order: Node, *carries: Node) -> list[Node]:
+        known = dict(zip(carried, carries, strict=True))
+
+        def read(slot: Slot, of: ir.Type) -> Node:
+            if slot == order_slot:
+                return order[: of.shape[0]]
+            return known[slot] if slot in known else scope.read(slot, of)
+
+        found = known | dict(zip((*step.writes, *step.records), step(read), strict=True))
+        return [_filled(found[slot], types[slot]) for slot in (*carried, *whole.records)]
+
+    def body(carries: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+        (order,) = rows
+        if short is None:
+            outputs = run(whole, order, *carries)
+        else:
+            branches = partial(run, short), partial(run, whole)
+            outputs = ir.cond(order[-1] < 0, *branches, [order, *carries])
+        return outputs[: len(carried)], outputs[len(carried) :]
+
+    # A slot that each step writes without reading needs no starting value.
+    unread = set(carried)
+    for step in filter(None, (whole, short)):
+        unread &= set(step.writes) - set(step.reads)
+    start = [ir.full(types[s]) if s in unread else scope.read(s, types[s]) for s in carried]
+    order = scope.read(order_slot, ir.Type((ANY, request.batch), Kind.INT))
+    last, records = ir.scan(body, start, [order])
+    scope.written.update(zip(carried, last, strict=True))
+    return close(scope, dict(zip(whole.records, records, strict=True)))
+
+
+def _output_types(step: Lowered) -> dict[Slot, ir.Type]:
+    slots = (*step.writes, *step.records)
+    return {slot: x.type for slot, x in zip(slots, step.program.outputs, strict=True)}
+
+
+def _filled(x: Node, of: ir.Type) -> Node:
+    return x if x.shape == of.shape else ir.pad(x, 0, 0, of.shape[0] - len(x))

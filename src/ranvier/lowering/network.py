@@ -1,0 +1,237 @@
+"""A composition with its nesting flattened: all members, and what learning does to them."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+from ranvier.component import Component, Slot, State
+from ranvier.component.scope import Modulator
+from ranvier.errors import CompositionError
+from ranvier.graph.control import ControlMechanism, ControlSignal, in_order
+from ranvier.graph.learning import Learner, Objective
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.member import Member
+from ranvier.graph.ports import InputPort, OutputPort, Port
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.structure import loops
+from ranvier.graph.transfer import TransferMechanism
+from ranvier.keywords import SUM
+from ranvier.updates import Rule
+
+_CONTROLLER_NUMBER = 0
+
+
+class Network:
+    """A snapshot of a graph at every depth. It is made anew after any edit."""
+
+    def __init__(self, root: Learner) -> None:
+        self.root = root
+        self.graphs: list[Learner] = []
+        self.mechanisms: list[Mechanism] = []
+        self.projections: list[MappingProjection] = []
+        self.lineage: dict[Component, tuple[Learner, ...]] = {root: ()}
+        """For each member, the compositions around it, from the outermost in."""
+        self.paths: dict[Component, tuple[int, ...]] = {root: ()}
+        """For each member, its number in each of those."""
+        self._repeated: list[Member] = []
+        self._is_checked = False
+        self._visit(root)
+        self.input_ports: list[InputPort] = root.structure.input_ports
+        self.output_ports: list[OutputPort] = root.structure.output_ports
+
+    def _visit(self, graph: Learner) -> None:
+        self.graphs.append(graph)
+        lineage, path = (*self.lineage[graph], graph), self.paths[graph]
+        for member in (*graph.own_nodes(), *graph.links):
+            if member in self.lineage:
+                self._repeated.append(member)
+                continue
+            number = graph.members.get(member) or graph.links.get(member, _CONTROLLER_NUMBER)
+            self.lineage[member], self.paths[member] = lineage, (*path, number)
+            if isinstance(member, Learner):
+                self._visit(member)
+            elif isinstance(member, Mechanism):
+                self.mechanisms.append(member)
+            else:
+                self.projections.append(member)
+
+    def check(self) -> None:
+        """Refuse a graph that cannot run."""
+        if self._is_checked:
+            return
+        for member in self._repeated:
+            raise CompositionError(
+                f"{member!r} is in {self.root!r} twice; remove it from one place"
+            )
+        if not self.mechanisms:
+            raise CompositionError(f"{self.root!r} has no mechanisms; add some before running it")
+        waiting = [link for graph in self.graphs for link in graph.waiting]
+        needs = [(link.receiver.owner, link.sender.owner) for link in waiting]
+        for slot, signals in self.signals.items():
+            if slot.owner.root not in self.lineage:
+                needs.append((signals[0].owner, slot.owner.root))
+        for node, needed in needs:
+            raise CompositionError(f"{node!r} needs {needed!r}; add both to one composition")
+        self._is_checked = True
+
+    def mark_used(self, state: State) -> None:
+        """Make a context the one that ``value``, ``matrix.base`` and ``results`` show."""
+        for member in self.lineage:
+            member.recent = state
+
+    def path_name(self, member: Member) -> str:
+        """A member's name, after those of the nested compositions around it."""
+        return "/".join([*(graph.name for graph in self.lineage[member][1:]), member.name])
+
+    def entropy(self, projection: MappingProjection, seed: int | None) -> tuple[int, ...] | None:
+        """What fixes random starting weights, if the root has this seed: the innermost seed."""
+        seeds = [seed, *(graph.seed for graph in self.lineage[projection][1:])]
+        for depth, chosen in reversed(list(enumerate(seeds))):
+            if chosen is not None:
+                return (chosen, *self.paths[projection][depth:])
+        return None
+
+    def own(self, key: Component) -> Component:
+        """A component, or the one here that is a copy of it."""
+        return key if key.root in self.lineage else self._by_identity.get(key.identity, key)
+
+    @cached_property
+    def _by_identity(self) -> dict[int, Component]:
+        ports = [port for m in self.mechanisms for port in (*m.input_ports, *m.output_ports)]
+        return {component.identity: component for component in (*ports, *self.lineage)}
+
+    @cached_property
+    def signals(self) -> dict[Slot, list[ControlSignal]]:
+        """The control signals on each parameter."""
+        signals = defaultdict(list)
+        for mechanism in self.mechanisms:
+            if isinstance(mechanism, ControlMechanism):
+                for signal in mechanism.control_signals:
+                    for target in signal.targets:
+                        signals[target].append(signal)
+        return {slot: in_order(slot, several) for slot, several in signals.items()}
+
+    @cached_property
+    def modulators(self) -> dict[Slot, list[Modulator]]:
+        """What those signals do to each parameter."""
+        return {slot: [s.modulate for s in several] for slot, several in self.signals.items()}
+
+    @cached_property
+    def output_widths(self) -> tuple[int, ...]:
+        """The width of each port in the results."""
+        return tuple(port.width for port in self.output_ports)
+
+    @cached_property
+    def arriving(self) -> dict[tuple[Component, Component], list[MappingProjection]]:
+        """For each composition and node of it, its own projections that end in that node."""
+        arriving: dict[tuple[Component, Component], list[MappingProjection]] = defaultdict(list)
+        for projection in self.projections:
+            lineage, receiver = self.lineage[projection], projection.receiver.owner
+            arriving[lineage[-1], (*self.lineage[receiver], receiver)[len(lineage)]].append(
+                projection
+            )
+        return dict(arriving)
+
+    @cached_property
+    def trainers(self) -> dict[MappingProjection, Learner]:
+        """The projections that learn, each with the composition whose optimizer changes it."""
+        trainers = {}
+        for projection in self.projections:
+            lineage = self.lineage[projection]
+            if projection.learnable and all(graph.enable_learning for graph in lineage):
+                willing = [
+                    g for g in lineage if g.trains_everything or projection in g.pathway_rates
+                ]
+                if willing or projection.learning_rule is not None:
+                    trainers[projection] = (willing or lineage)[0]
+        return trainers
+
+    def rule_of(self, projection: MappingProjection) -> Rule:
+        """The rule that changes a projection that learns."""
+        own = projection.learning_rule
+        return self.trainers[projection].rule if own is None else own
+
+    @cached_property
+    def learns_locally(self) -> bool:
+        """Whether any projection learns with no gradient."""
+        return any(self.rule_of(projection).is_local for projection in self.trainers)
+
+    @cached_property
+    def taught(self) -> dict[Port, Objective]:
+        """The trained ports whose targets are data."""
+        return {o.port: o for o in self.objectives if o.teacher is None}
+
+    @cached_property
+    def inputs_by_key(self) -> dict[Component, list[Port]]:
+        """For each port, mechanism and composition that takes inputs, the ports that they go to."""
+        return self._by_key(self.input_ports)
+
+    @cached_property
+    def targets_by_key(self) -> dict[Component, list[Port]]:
+        """The same for targets."""
+        return self._by_key(self.taught)
+
+    def _by_key(self, ports: Iterable[Port]) -> dict[Component, list[Port]]:
+        by_key: dict[Component, list[Port]] = {}
+        for port in ports:
+            for key in (port, port.owner, *self.lineage[port.owner]):
+                by_key.setdefault(key, []).append(port)
+        return by_key
+
+    @cached_property
+    def objectives(self) -> list[Objective]:
+        """The ports that are trained."""
+        return list(self._objectives(self.root))
+
+    def _objectives(self, graph: Learner) -> Iterator[Objective]:
+        named = [
+            objective for objective in graph.objectives if objective.port.owner in self.lineage
+        ]
+        yield from named
+        if not graph.trains_everything:
+            for node in graph.members:
+                if isinstance(node, Learner) and node.enable_learning:
+                    yield from self._objectives(node)
+        elif graph.trains_outputs:
+            for port in graph.structure.output_ports:
+                is_named = any(objective.port is port for objective in named)
+                if not (is_named or port.owner.exclude_from_gradient_calc):
+                    yield Objective(port, graph.criterion)
+
+    @cached_property
+    def downstream(self) -> set[Component]:
+        """The mechanisms whose value can depend on a projection that learns by its gradient."""
+        followers = defaultdict(list)
+        for start, end in self._edges():
+            followers[start].append(end)
+        reached: set[Component] = set()
+        stack = [p.receiver.owner for p in self.trainers if not self.rule_of(p).is_local]
+        while stack:
+            if (mechanism := stack.pop()) not in reached:
+                reached.add(mechanism)
+                stack += followers[mechanism]
+        return reached
+
+    @cached_property
+    def eligible(self) -> list[MappingProjection]:
+        """The projections that keep an eligibility trace: into an integrator that is in no loop."""
+        candidates = [
+            projection
+            for projection in self.trainers
+            if isinstance(owner := projection.receiver.owner, TransferMechanism)
+            and owner.integrator_mode
+            and not self.rule_of(projection).is_local
+            and projection.receiver.combine == SUM
+        ]
+        if not candidates:
+            return []
+        leaders = loops(self.mechanisms, self._edges())
+        looped = {end for start, end in self._edges() if leaders[start] is leaders[end]}
+        return [projection for projection in candidates if projection.receiver.owner not in looped]
+
+    def _edges(self) -> Iterator[tuple[Mechanism, Mechanism]]:
+        for projection in self.projections:
+            yield projection.sender.owner, projection.receiver.owner
+        for slot, signals in self.signals.items():
+            for signal in signals:
+                yield signal.owner, slot.owner.root

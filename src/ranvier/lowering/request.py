@@ -1,0 +1,69 @@
+"""What a call asks of a network, and the slots through which its data and records pass."""
+
+from enum import Enum, auto
+from typing import NamedTuple
+
+from ranvier.component import Component, Slot
+from ranvier.graph.conditions import Condition
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import OutputPort
+from ranvier.graph.projections import NUMBER, MappingProjection
+
+# Names of slots that a call fills. Those of ports hold a table with one row for each pattern.
+INPUT, TARGET, ORDER, CLOCK, RESET_TO = "input", "target", "order", "clock", "reset to"
+
+# Names of the tables that hold one number for each pattern.
+MASK, REWARD, STARTS, PATTERN = "target mask", "reward", "sequence start", "pattern number"
+
+# Names of what each step records.
+RESULTS, SAMPLES, TARGETS, LOSS, OVERRUN = "results", "samples", "targets", "loss", "overrun"
+
+
+class Edge(Enum):
+    """The parts of a trial before its first pass and after its last."""
+
+    OPENING = auto()
+    CLOSING = auto()
+
+
+class Reset(NamedTuple):
+    """A mechanism that starts again at the trials where a condition holds."""
+
+    mechanism: Mechanism
+    condition: Condition
+    has_start: bool = False
+
+
+class Request(NamedTuple):
+    """Everything about a call that shapes its program. Equal requests share one."""
+
+    trains: bool = False
+    is_learning: bool = False
+    """Whether functions such as Dropout behave as in training."""
+    batch: int = 1
+    short_batch: int = 0
+    """The size of an epoch's last minibatch, if that is smaller."""
+    records: frozenset[str] = frozenset({RESULTS})
+    frozen: frozenset[MappingProjection] = frozenset()
+    untrained: frozenset[Component] = frozenset()
+    """Ports that have no targets, and so no loss."""
+    ending: Condition | None = None
+    resets: tuple[Reset, ...] = ()
+    overrides: tuple[tuple[Slot, Condition], ...] = ()
+    """Parameters that have another value while a condition holds."""
+    part: Edge | tuple[Component, ...] | None = None
+    """Only this much of a trial: an edge, or the nodes of one time step."""
+    columns: tuple[Slot, ...] = ()
+    """The tables of masks, rewards and the like that the data has."""
+    reward: OutputPort | None = None
+    """The port whose value is the reward, if that is not data."""
+
+
+def rate_slot(projection: MappingProjection) -> Slot:
+    """Where a call puts a projection's learning rate."""
+    return Slot(projection, "learning rate", NUMBER)
+
+
+def override_slot(parameter: Slot) -> Slot:
+    """Where a call puts the value that a parameter has under a condition."""
+    return Slot(parameter.owner, f"{parameter.name} for this call")

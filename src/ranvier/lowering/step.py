@@ -1,0 +1,198 @@
+"""Trace one step: a minibatch of trials and, when training, its loss, gradient and update."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ranvier import ir
+from ranvier.component import Scope, Slot
+from ranvier.functions.losses import Criterion, Loss
+from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, SEED, TRIAL_NUMBER, Objective
+from ranvier.graph.mechanisms import LOGITS
+from ranvier.graph.ports import OutputPort, Port
+from ranvier.graph.projections import IN_USE
+from ranvier.ir import ANY, Kind, Node
+from ranvier.lowering import eligibility, updating
+from ranvier.lowering.lowered import Lowered, Values, close, merge, over_trials
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import (
+    INPUT,
+    LOSS,
+    MASK,
+    ORDER,
+    PATTERN,
+    RESULTS,
+    REWARD,
+    SAMPLES,
+    TARGET,
+    TARGETS,
+    Edge,
+    Request,
+)
+from ranvier.lowering.trial import Trial
+
+SENT = "sent"
+
+_SUMMED = (Loss.SSE, Loss.L0, Loss.L1, Loss.NLL, Loss.POISSON_NLL, Loss.KL_DIV)
+
+
+def trial_scope(network: Network, *, is_learning: bool) -> Scope:
+    """A scope with the network's control signals, and the random stream of the present trial."""
+    scope, root = Scope(is_learning=is_learning), network.root
+    scope.seed = scope.read(Slot(root, SEED))
+    count = scope.read(Slot(root, LEARNED_TRIALS if is_learning else RUN_TRIALS))
+    scope.position = ir.random.fold(int(is_learning), count)
+    scope.modulators = network.modulators
+    return scope
+
+
+def read_weights(network: Network, scope: Scope) -> list[Slot]:
+    """Write the weights as a forward pass sees them: transformed once, whatever the minibatch."""
+    in_use = {
+        Slot(projection, IN_USE): projection.in_use(scope.at(*network.paths[projection]))
+        for projection in network.projections
+    }
+    scope.written.update(in_use)
+    return list(in_use)
+
+
+class Steps:
+    """Lowers the steps of one request, for each size of minibatch that it has."""
+
+    def __init__(self, network: Network, request: Request) -> None:
+        self.network, self.request, self.root = network, request, network.root
+        self.counter = Slot(self.root, LEARNED_TRIALS if request.is_learning else RUN_TRIALS)
+        trained = network.objectives if request.trains else []
+        self.objectives = [o for o in trained if o.port not in request.untrained]
+        learners = [p for p in network.trainers if request.trains and p not in request.frozen]
+        self.descending = [p for p in learners if not network.rule_of(p).is_local]
+        self.adapting = [p for p in learners if network.rule_of(p).is_local]
+
+        watched = [*network.output_ports, request.reward]
+        watched += [port for o in self.objectives for port in (o.port, o.teacher)]
+        ports = [port for port in dict.fromkeys(watched) if port is not None]
+        late = [p for p in ports if request.trains and p.owner.exclude_from_gradient_calc]
+        self.trial = self._trace(Trial.run, [port for port in ports if port not in late])
+        has_late = request.trains and any(m.exclude_from_gradient_calc for m in network.mechanisms)
+        self.late = self._trace(Trial.run_late, late) if has_late else None
+
+    def _trace(self, run: Callable[[Trial, Scope], Values], ports: list[OutputPort]) -> Lowered:
+        scope = trial_scope(self.network, is_learning=self.request.is_learning)
+        records = run(Trial(self.network, self.request), scope)
+        sent = {Slot(port, SENT): port.send(scope) for port in ports}
+        return close(scope, records | sent, tidy=True)
+
+    def lower(self, size: int) -> Lowered:
+        """The step for a minibatch of some size, whose patterns the slot ``ORDER`` names."""
+        scope, root = trial_scope(self.network, is_learning=self.request.is_learning), self.root
+        count, number = scope.read(self.counter), Slot(root, TRIAL_NUMBER)
+        rows = self._rows(scope, size)
+        in_use = read_weights(self.network, scope)
+        if self.request.trains:
+            eligibility.attach(self.network, scope)
+        stacks = over_trials(self.trial, scope, rows, size)
+        records = {slot: stacks[slot] for slot in self.trial.records if slot.name != SENT}
+        if self.request.trains:
+            records[Slot(root, LOSS)] = self._train(scope, rows, stacks, size)
+        if self.late is not None:
+            read_weights(self.network, scope)
+            stacks |= over_trials(self.late, scope, rows | stacks, size)
+            records |= {slot: stacks[slot] for slot in self.late.records if slot.name != SENT}
+        if self.request.part in (None, Edge.CLOSING):
+            scope.write(self.counter, count + size)
+            if not self.request.is_learning:
+                scope.write(number, scope.read(number) + size)
+        for slot in in_use:
+            del scope.written[slot]
+        return close(scope, records | self._recorded(rows, stacks))
+
+    def _rows(self, scope: Scope, size: int) -> Values:
+        """All that differs between the trials of a minibatch, with a row for each."""
+        order = scope.read(Slot(self.root, ORDER), ir.Type((size,), Kind.INT))
+
+        def gathered(slot: Slot, width: int) -> Node:
+            return ir.gather(scope.read(slot, ir.Type((ANY, width))), order)
+
+        ports: list[tuple[Port, str]] = [(port, INPUT) for port in self.network.input_ports]
+        ports += [(o.port, TARGET) for o in self.objectives if o.teacher is None]
+        rows = {Slot(port, name): gathered(Slot(port, name), port.width) for port, name in ports}
+        rows |= {slot: gathered(slot, 1)[:, 0] for slot in self.request.columns}
+        rows[self.counter] = scope.read(self.counter) + np.arange(size)
+        number = Slot(self.root, TRIAL_NUMBER)
+        if self.request.is_learning:
+            rows[number] = ir.cast(rows.get(Slot(self.root, PATTERN), order), Kind.INT)
+        else:
+            rows[number] = scope.read(number) + np.arange(size)
+        return rows
+
+    def _train(self, scope: Scope, rows: Values, stacks: Values, size: int) -> Node:
+        """Update the weights, and give the loss. It is zero if only local rules learn."""
+        losses = [self._loss(objective, rows, stacks) for objective in self.objectives]
+        loss = sum(losses[1:], losses[0]) if losses else ir.constant(0.0)
+        if losses:
+            masks = [rows.get(Slot(objective.port, MASK)) for objective in self.objectives]
+            is_always_taught = any(mask is None for mask in masks)
+            updated = scope.branch()
+            self._update(updated, loss)
+            # A minibatch with no target at all is no step: even momentum and decay wait.
+            merge(scope, updated, is_always_taught or ir.concatenate(masks).any())
+        if self.adapting:
+            signals = {"loss": loss} if losses else {}
+            if self.request.reward is not None:
+                signals["reward"] = stacks[Slot(self.request.reward, SENT)][:, 0]
+            elif Slot(self.root, REWARD) in rows:
+                signals["reward"] = rows[Slot(self.root, REWARD)]
+
+            def activity(slot: Slot) -> Node:
+                if slot in stacks:
+                    return stacks[slot]
+                return ir.stack([scope.read(slot)] * size)  # It did not run in these trials.
+
+            updating.adapt(self.network, scope, self.adapting, activity, signals, size)
+        return loss
+
+    def _update(self, scope: Scope, loss: Node) -> None:
+        updating.descend(self.network, scope, loss, self.descending)
+
+    def _loss(self, objective: Objective, rows: Values, stacks: Values) -> Node:
+        port, criterion = objective.port, objective.criterion
+        logits = Slot(port.owner, LOGITS, port.slot.item)
+        has_logits = criterion.takes_logits and port.is_plain and logits in stacks
+        output = stacks[logits if has_logits else Slot(port, SENT)]
+        target, mask = self._target(objective, rows, stacks), rows.get(Slot(port, MASK))
+        if mask is None:
+            return criterion(output, target)
+        return _masked_loss(criterion, output, target, mask != 0)
+
+    @staticmethod
+    def _target(objective: Objective, rows: Values, stacks: Values) -> Node:
+        if objective.teacher is None:
+            return rows[Slot(objective.port, TARGET)]
+        return ir.stop_gradient(stacks[Slot(objective.teacher, SENT)])
+
+    def _recorded(self, rows: Values, stacks: Values) -> Values:
+        parts = {
+            RESULTS: [stacks[Slot(port, SENT)] for port in self.network.output_ports],
+            SAMPLES: [stacks[Slot(objective.port, SENT)] for objective in self.objectives],
+            TARGETS: [self._target(objective, rows, stacks) for objective in self.objectives],
+        }
+        if all(objective.teacher is None for objective in self.objectives):
+            del parts[TARGETS]  # The caller has them already.
+        wanted = [name for name in parts if name in self.request.records and parts[name]]
+        joined = {name: ir.concatenate(parts[name], 1) for name in wanted}
+        # Samples are most often the results themselves, and are then recorded once.
+        if SAMPLES in joined and joined[SAMPLES] is joined.get(RESULTS):
+            del joined[SAMPLES]
+        return {Slot(self.root, name): record for name, record in joined.items()}
+
+
+def _masked_loss(criterion: Criterion, output: Node, target: Node, is_taught: Node) -> Node:
+    """The loss of a minibatch that holds only the trials with a target."""
+    # Whatever the loss makes of the others, NaN included, must not reach the gradient.
+    output = ir.where(is_taught[:, None], output, ir.stop_gradient(output))
+    row = ir.Type(output.shape[1:])
+    one_trial = ir.trace(lambda y, t: criterion(y[None], t[None]), row, row)
+    (each,) = ir.batched(one_trial, [output, target], {0, 1}, len(output))
+    total = ir.where(is_taught, each, 0.0).sum()
+    is_summed = criterion.spec in _SUMMED or getattr(criterion.spec, "reduction", None) == "sum"
+    return total if is_summed else total / ir.maximum(is_taught.sum(), 1)

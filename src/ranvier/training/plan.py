@@ -1,0 +1,128 @@
+"""A request, lowered and compiled for one mode."""
+
+import sys
+import time
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.backends import ExecutionMode, compile_program
+from ranvier.component import Slot, State
+from ranvier.errors import CompositionError, ModeError
+from ranvier.ir import ANY, Array, Op, Shape
+from ranvier.keywords import MATRIX
+from ranvier.lowering.loop import lower
+from ranvier.lowering.lowered import Lowered
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import (
+    LOSS,
+    ORDER,
+    OVERRUN,
+    RESULTS,
+    SAMPLES,
+    TARGET,
+    TARGETS,
+    Request,
+)
+
+SLICE_SECONDS = 0.1
+"""How long a back end runs before Python gets to see Ctrl-C and draw progress."""
+
+_MOST_RECORDED_BYTES = 32 << 20
+
+# A trial of open length may take thousands of times longer than those before it.
+_MOST_OPEN_TRIALS = 128
+
+
+class Outcome(NamedTuple):
+    """What some steps did. Until it is committed, no state has changed."""
+
+    writes: dict[Slot, Array]
+    records: dict[Slot, Array]
+
+
+class Plan:
+    """Runs any number of steps, and learns how many fit into a slice of time."""
+
+    def __init__(
+        self,
+        network: Network,
+        request: Request,
+        mode: ExecutionMode | None,
+        device: str,
+        lowered: Lowered | None = None,
+    ) -> None:
+        self.network, self.request = network, request
+        self.lowered = lowered = lowered or lower(network, request)
+        self.mode = self._choose(mode, device)
+        self._executable = compile_program(lowered.program, self.mode, network.root.dtype, device)
+        self._order, self.loss, self.results, self.samples, self.targets = (
+            Slot(network.root, name) for name in (ORDER, LOSS, RESULTS, SAMPLES, TARGETS)
+        )
+        self._shapes = [node.shape for node in lowered.program.inputs]
+        self._matrices = [slot for slot in lowered.writes if slot.name == MATRIX]
+        recorded = lowered.program.outputs[len(lowered.writes) :]
+        step_bytes = 8 * (request.batch + sum(-record.size for record in recorded))
+        self._most_steps = max(1, _MOST_RECORDED_BYTES // step_bytes)
+        self.may_overrun = Slot(network.root, OVERRUN) in lowered.records
+        if self.may_overrun:
+            self._most_steps = min(self._most_steps, max(1, _MOST_OPEN_TRIALS // request.batch))
+        self.slice_steps = 1
+        trained = (o.port for o in network.objectives if o.port not in request.untrained)
+        self.target_tables = [Slot(port, TARGET) for port in network.taught]
+        self.trained_widths = tuple(port.width for port in trained)
+        self.batch_sizes = np.broadcast_to(request.batch, sys.maxsize // 8)
+        """The size of a full minibatch, for any number of steps. It takes no memory."""
+
+    def _choose(self, mode: ExecutionMode | None, device: str) -> ExecutionMode:
+        needs_torch = f"device={device!r}" if device != "cpu" else None
+        for node in self.lowered.program.all_nodes():
+            if node.op is Op.FOREIGN:
+                needs_torch = f"{node.attr[0]}, which is torch code,"
+        if needs_torch is None:
+            return mode or ExecutionMode.LLVMRun
+        if mode not in (None, ExecutionMode.PyTorch):
+            raise ModeError(
+                f"{self.network.root!r} cannot run in {mode}: {needs_torch} needs "
+                "ExecutionMode.PyTorch; name that mode, or none"
+            )
+        return ExecutionMode.PyTorch
+
+    def arguments(self, state: State, given: Mapping[Slot, Array], order: Array) -> list[Array]:
+        """The program's inputs: what the call gives, and otherwise what the state holds."""
+        args, given = [], {**given, self._order: order}
+        for slot, shape in zip(self.lowered.reads, self._shapes, strict=True):
+            array = given[slot] if slot in given else state.read(slot)
+            args.append(array if array.shape == shape else self._fitted(slot, array, shape))
+        return args
+
+    def _fitted(self, slot: Slot, array: Array, shape: Shape) -> Array:
+        if ANY not in shape:
+            # A context may hold one number for a parameter that has since been given one a unit.
+            return np.broadcast_to(array, shape)
+        if array.ndim != len(shape):
+            raise CompositionError(
+                f"{self.network.root!r} changed during the call, and now needs data for "
+                f"{slot.owner!r}; add such nodes between calls"
+            )
+        return array
+
+    def spoiled(self, outcome: Outcome) -> list[Any]:
+        """The projections whose weights are not all finite."""
+        return [slot.owner for slot in self._matrices if not checks.is_finite(outcome.writes[slot])]
+
+    def execute(self, state: State, given: Mapping[Slot, Array], order: Array) -> Outcome:
+        """Run one step for each row of ``order``."""
+        args, start = self.arguments(state, given, order), time.perf_counter()
+        outputs = self._executable(*args)
+        elapsed, steps = time.perf_counter() - start + 1e-7, len(order)
+        if steps >= self.slice_steps or elapsed > SLICE_SECONDS:
+            fitting = int(steps * SLICE_SECONDS / elapsed)
+            self.slice_steps = max(1, min(fitting, self._most_steps))
+        writes, records = self.lowered.writes, self.lowered.records
+        return Outcome(
+            dict(zip(writes, outputs, strict=False)),
+            dict(zip(records, outputs[len(writes) :], strict=True)),
+        )

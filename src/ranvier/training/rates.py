@@ -1,0 +1,93 @@
+"""Which learning rate each projection gets."""
+
+from ranvier import checks
+from ranvier.errors import AutodiffCompositionError
+from ranvier.graph.learning import Rates
+from ranvier.graph.projections import MappingProjection, Rate
+from ranvier.keywords import DEFAULT_LEARNING_RATE
+from ranvier.lowering.network import Network
+from ranvier.updates import Rule
+
+LOCAL_RATE = 0.05
+"""The rate of a local rule when nothing sets one, which is PsyNeuLink's for Hebbian learning."""
+
+
+def check_rates(network: Network, given: Rates) -> None:
+    """Refuse a rate that would have no effect."""
+    for graph in network.graphs:
+        for key in graph.rates:
+            if key != DEFAULT_LEARNING_RATE:
+                _named(network, key)
+    for key, rate in given.items():
+        if key == DEFAULT_LEARNING_RATE:
+            continue
+        if network.trainers.keys().isdisjoint(_named(network, key)) and rate is not False:
+            raise AutodiffCompositionError(
+                f"learning_rate names {key!r}, which does not learn; make it learnable, or drop "
+                "the rate"
+            )
+
+
+def _named(network: Network, key: object) -> list[MappingProjection]:
+    """The projections that a key of a dict of rates stands for."""
+    meant = [p for p in network.projections if key is p or key == p.name]
+    if not meant:
+        hint = checks.suggestion(key, (p.name for p in network.projections))
+        raise AutodiffCompositionError(
+            f"learning_rate names {key!r}, which is not a projection of {network.root!r}.{hint}"
+        )
+    return meant
+
+
+def rate_of(network: Network, projection: MappingProjection, given: Rates) -> float | bool:
+    """The strongest rate that is set, from the call's entry for the projection to the default."""
+    rule = network.rule_of(projection)
+    own_rule = None if projection.learning_rule is None else rule
+    rate = _particular(network, projection, given)
+    is_open = rate is None or rate is True
+    if is_open and own_rule is not None and "learning_rate" not in own_rule.asks:
+        return 0.0  # The rates for all projections are meant for the others.
+    if is_open:
+        rate = _general(network, projection, given, own_rule, must_learn=rate is True)
+    if rate is None:
+        default = LOCAL_RATE if rule.is_local else network.trainers[projection].default_rate
+        return default if rule.learning_rate is None else rule.learning_rate
+    if rate is not False and "learning_rate" not in rule.asks:
+        raise AutodiffCompositionError(
+            f"{projection!r} is given a learning rate, but {rule!r} takes none; "
+            "give the rule a learning_rate argument, or drop the rate"
+        )
+    return rate
+
+
+def _particular(network: Network, projection: MappingProjection, given: Rates) -> Rate:
+    """The rate for this projection alone: in the call's dict, a composition's, or its own."""
+    for rates in (given, *[graph.rates for graph in network.lineage[projection][::-1]]):
+        if projection in rates:
+            return rates[projection]
+        if projection.name in rates:
+            return rates[projection.name]
+    return projection.learning_rate
+
+
+def _general(
+    network: Network,
+    projection: MappingProjection,
+    given: Rates,
+    own_rule: Rule | None,
+    *,
+    must_learn: bool,
+) -> Rate:
+    """The rate of the call, the projection's own rule, its pathway, or a composition around it."""
+    lineage = network.lineage[projection]
+    rates = [given.get(DEFAULT_LEARNING_RATE), None if own_rule is None else own_rule.learning_rate]
+    for graph in lineage:
+        if projection in graph.pathway_rates:
+            rates.append(graph.pathway_rates[projection])
+    for graph in (lineage[-1], network.trainers[projection], lineage[0]):
+        if DEFAULT_LEARNING_RATE in graph.rates:
+            rates.append(graph.rates[DEFAULT_LEARNING_RATE])
+    for rate in rates:
+        if not (rate is None or rate is True or (must_learn and rate is False)):
+            return rate
+    return None
