@@ -1,0 +1,1 @@
+"""Files: weights and checkpoints. Each write is atomic, and reading one never runs code."""

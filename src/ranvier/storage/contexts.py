@@ -1,0 +1,205 @@
+"""Contexts in a checkpoint: every array of state, what is on record, and how far training came."""
+
+import itertools
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.component import Rows, Slot, State
+from ranvier.errors import FileError
+from ranvier.graph.log import MODULATED, TIMES, log_slot
+from ranvier.graph.projections import MappingProjection
+from ranvier.ir import Array, Kind
+from ranvier.storage.records import Reader, Record, Writer, natural
+from ranvier.training.history import Cursor, History, Kept
+from ranvier.training.runner import Runner
+
+
+def write_contexts(writer: Writer, graph: Runner) -> list[Record]:
+    """The contexts of one composition, the default one first. Call it after all other writing."""
+    states, recent = dict(graph.states), graph.recent
+    if graph is writer.network.root and recent is not None and recent.origin is not graph:
+        # What users see of a nested network is in a context of the one around it.
+        recent = states[recent.execution_id] = _detached(writer, recent)
+    names = [_name(key, position) for position, key in enumerate(states, 1)]
+    return [
+        {"name": writer.value("a context", name), "is_recent": state is recent}
+        | _write_state(writer, state)
+        for name, state in zip([None, *names], [graph.default_state, *states.values()], strict=True)
+    ]
+
+
+def read_contexts(reader: Reader, graph: Runner, records: list[Record]) -> None:
+    """Give a composition its contexts. Those around it must have theirs already."""
+    for record in records:
+        state = graph.select(reader.value(record["name"]))
+        for address, name in record["values"]:
+            slot = reader.slot(address)
+            state.write(slot, _fitted(slot, reader.array(name)))
+        for entry in record["histories"]:
+            owner = reader.component(entry["composition"], Runner)
+            state.histories[owner] = _read_history(reader, entry)
+        for address, name in record["logs"]:
+            slot = reader.slot(address)
+            state.histories[slot] = _read_log(reader, slot, name)
+        if checks.flag("is_recent", record["is_recent"]):
+            graph.network.mark_used(state)
+
+
+def _name(key: Hashable, position: int) -> Hashable:
+    """A context that an object selects takes that object's name, or else a number."""
+    parts = key if isinstance(key, tuple) else [key]
+    if all(isinstance(part, str | int | float | np.number) for part in parts):
+        return key
+    return key.name if isinstance(key, Runner) else f"context {position}"
+
+
+def _detached(writer: Writer, outer: State) -> State:
+    """An outer composition's state, with the weights that it had yet to draw from its own seed."""
+    _settle(writer, outer)
+    state = State(outer.execution_id, outer.origin)
+    state.values = outer.values | {p.slot: outer.read(p.slot) for p in writer.network.projections}
+    state.histories = outer.histories
+    return state
+
+
+def _settle(writer: Writer, state: State) -> None:
+    """Take in the edits that a user made to elements of the arrays that were shown."""
+    for component in writer.described:
+        for name in component.specs:
+            state.holds(Slot(component, name))
+
+
+def _write_state(writer: Writer, state: State) -> Record:
+    _settle(writer, state)
+    return {
+        "values": [
+            [writer.slot(slot), writer.array(_fitted(slot, array))]
+            for slot, array in state.values.items()
+            if slot.owner in writer.described
+        ],
+        "histories": [
+            {"composition": writer.id(graph), **_write_history(writer, state.histories[graph])}
+            for graph in writer.network.graphs
+            if graph in state.histories
+        ],
+        "logs": [
+            [writer.slot(slot), _write_rows(writer, rows)]
+            for slot, rows in state.histories.items()
+            if isinstance(slot, Slot) and slot.owner in writer.described and len(rows)
+        ],
+    }
+
+
+def _read_log(reader: Reader, slot: Slot, name: str) -> Rows:
+    member, entries = slot.owner, reader.array(name)
+    columns = entries.shape[-1]
+    for item, widths in member.log_widths().items():
+        # A parameter under control is as wide as its signal.
+        if log_slot(member, item) == slot and not item.startswith(MODULATED):
+            columns = len(TIMES) + sum(widths)
+    return _as_rows(entries, max(columns, len(TIMES) + 1))
+
+
+def _fitted(slot: Slot, array: Array) -> Array:
+    """An array, if a slot can hold it."""
+    owner = slot.owner
+    shape, kind = owner.type_of(slot)
+    is_parameter = slot.name in owner.specs
+    # A context may hold one number for a parameter that has since been given one a unit.
+    is_shared = is_parameter and array.size == 1 and not isinstance(owner, MappingProjection)
+    is_right_kind = array.dtype.kind == "f" if kind is Kind.FLOAT else array.dtype == kind.dtype()
+    if not is_right_kind or not (array.shape == shape or is_shared):
+        raise FileError(
+            f"{slot.name} of {owner!r} is {array.dtype} of shape {array.shape}, "
+            f"not {kind} of shape {shape}"
+        )
+    if is_parameter:
+        owner.specs[slot.name].check(owner, array)
+    return array
+
+
+def _write_rows(writer: Writer, rows: Rows) -> str | None:
+    return writer.array(rows.array()) if len(rows) else None
+
+
+def _read_rows(reader: Reader, name: str | None, *row: int) -> Rows:
+    return Rows() if name is None else _as_rows(reader.array(name), *row)
+
+
+def _as_rows(array: Array, *row: int) -> Rows:
+    if not array.ndim or array.shape[1:] != row:
+        raise ValueError(f"a record has the shape {array.shape}, where each row must be {row}")
+    rows = Rows()
+    rows.pending.append(array)
+    return rows
+
+
+def _write_history(writer: Writer, history: History) -> Record:
+    cursor = history.cursor and history.cursor.settled()
+    return {
+        "calls": history.calls,
+        "epochs": history.epochs,
+        "cursor": cursor
+        and {"pace": [*map(int, cursor.pace)], "digest": cursor.data, "step": cursor.step},
+        "results": [
+            {"widths": list(widths), "rows": _write_rows(writer, rows)}
+            for widths, rows in history.segments
+        ],
+        "last_epoch": [*map(int, history.last_epoch)],
+        "losses": _write_rows(writer, history.losses),
+        "epoch_losses": _write_rows(writer, history.epoch_losses),
+        "samples": _write_kept(writer, history.samples),
+        "targets": _write_kept(writer, history.targets),
+    }
+
+
+def _read_history(reader: Reader, record: Record) -> History:
+    history = History()
+    history.calls, history.epochs = _counts([record["calls"], record["epochs"]])
+    if (cursor := record["cursor"]) is not None:
+        history.cursor = Cursor(
+            _counts(cursor["pace"]), *_counts([cursor["digest"], cursor["step"]])
+        )
+    for segment in record["results"]:
+        widths = _counts(segment["widths"])
+        history.segments.append((widths, _read_rows(reader, segment["rows"], sum(widths))))
+    history.result_count = sum(len(rows) for _, rows in history.segments)
+    first, last = _counts(record["last_epoch"])
+    history.last_epoch = (first, last)
+    history.losses = _read_rows(reader, record["losses"])
+    history.epoch_losses = _read_rows(reader, record["epoch_losses"])
+    history.samples = [_read_kept(reader, block) for block in record["samples"]]
+    history.targets = [_read_kept(reader, block) for block in record["targets"]]
+    return history
+
+
+def _write_kept(writer: Writer, blocks: Sequence[Kept]) -> list[Record]:
+    """Training with callbacks keeps a block for each step. Like ones become one array."""
+    records = []
+    alike = itertools.groupby(blocks, lambda kept: (kept.values.shape[1:], kept.widths))
+    for (_, widths), run in alike:
+        values, sizes, _ = zip(*run, strict=True)
+        records.append(
+            {
+                "values": writer.array(np.concatenate(values)),
+                "sizes": writer.array(np.concatenate(sizes)),
+                "widths": list(widths),
+            }
+        )
+    return records
+
+
+def _read_kept(reader: Reader, record: Record) -> Kept:
+    values, sizes = reader.array(record["values"]), reader.array(record["sizes"])
+    widths = _counts(record["widths"])
+    fits = values.shape[2:] == (sum(widths),) and sizes.shape == values.shape[:1]
+    if not fits or sizes.dtype != np.int64:
+        raise ValueError(f"retained values of shape {values.shape} do not fit their sizes")
+    return Kept(values, sizes, widths)
+
+
+def _counts(values: list[Any]) -> tuple[int, ...]:
+    return tuple(map(natural, values))

@@ -1,0 +1,170 @@
+"""Functions and losses in a checkpoint: ranvier's by name, and those of users as IR."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
+
+from ranvier import checks, ir
+from ranvier.component import Parameter, Scope
+from ranvier.errors import FileError, TraceError
+from ranvier.functions.base import Function
+from ranvier.functions.custom import Chain, UserDefinedFunction
+from ranvier.functions.distributions import Distribution
+from ranvier.functions.losses import Criterion, Loss
+from ranvier.functions.traced import Traced
+from ranvier.ir import Node, Type, serialize
+from ranvier.storage import kinds, recorded
+from ranvier.storage.recorded import RecordedDistribution, RecordedFunction, Recording
+from ranvier.storage.records import Reader, Record, Writer
+
+MINIBATCH_SIZES = (*range(1, 65), 100, 128, 200, 256, 500, 512, 1000, 1024)
+"""A NumPy loss is stored for these, besides the sizes that were set or used."""
+
+
+def write_function(
+    writer: Writer, function: Function | None, method: str, shapes: Sequence[ir.Shape]
+) -> Record | None:
+    """A function whose owner calls a method of it on tensors of some shapes."""
+    if function is None:
+        return None
+    variables = [ir.placeholder(Type(shape)) for shape in shapes]
+    if type(function) is Chain:
+        parts = []
+        for part in function.functions:
+            parts.append(write_function(writer, part, method, [x.shape for x in variables]))
+            variables = recorded.call(part, method, variables, Scope())
+        return {"kind": "Chain", **writer.record(function), "functions": parts}
+    if type(function) is UserDefinedFunction:
+        for scope in _scopes(writer):
+            recorded.call(function, method, variables, scope)
+        return {
+            "kind": "UserDefinedFunction",
+            **writer.record(function),
+            "forward": _write_traced(function.forward),
+            "backward": function.backward and _write_traced(function.backward),
+        }
+    kind = kinds.name_of(type(function))
+    if kind is None or isinstance(function, RecordedFunction):
+        return _write_recorded(writer, function, method, variables)
+    record = writer.record(function, has_settings=False)
+    return {"kind": kind, **record, "settings": writer.values(function, function.settings)}
+
+
+def read_function(reader: Reader, record: Record | None) -> Any:
+    """The function of a record."""
+    if record is None:
+        return None
+    cls = reader.kind(Function, record)
+    if cls is Chain:
+        parts = [read_function(reader, part) for part in record["functions"]]
+        return reader.define(Chain(parts), record)
+    if issubclass(cls, RecordedFunction):
+        return reader.define(_read_recorded(reader, cls, record), record)
+    if cls is UserDefinedFunction:
+        # The constructor wants code, which the stored programs then replace.
+        function = UserDefinedFunction(abs, **reader.parameters(record))
+        function.forward = _read_traced(record["forward"])
+        function.backward = None if record["backward"] is None else _read_traced(record["backward"])
+        return reader.define(function, record)
+    function = cls(**reader.parameters(record), **reader.values(record["settings"]))
+    return reader.define(function, record)
+
+
+def _scopes(writer: Writer) -> list[Scope]:
+    """Every way in which a function is traced: running and learning, with control and without."""
+    control, scopes = writer.network.modulators, []
+    for is_learning in (False, True):
+        for modulators in ({}, control) if control else ({},):
+            scopes.append(Scope(is_learning=is_learning))
+            scopes[-1].modulators = modulators
+    return scopes
+
+
+def _write_traced(traced: Traced) -> Record:
+    return {"name": traced.name, "programs": [*map(serialize.to_data, traced.programs.values())]}
+
+
+def _read_traced(record: Record) -> Traced:
+    traced = Traced(None, str(record["name"]))
+    for program in map(serialize.from_data, record["programs"]):
+        traced.programs[tuple(node.type for node in program.inputs)] = program
+    return traced
+
+
+def _write_recorded(
+    writer: Writer, function: Function, method: str, variables: Sequence[Node]
+) -> Record:
+    if isinstance(function, RecordedFunction):
+        recordings = function.recordings
+    else:
+        recordings = recorded.recordings(function, method, variables, _scopes(writer))
+    specs = {
+        name: [float(spec.default), float(spec.low), float(spec.high)]
+        for name, spec in function.specs.items()
+    }
+    cls = RecordedDistribution if isinstance(function, Distribution) else RecordedFunction
+    return {
+        "kind": cls.__name__,
+        **writer.record(function, has_settings=False),
+        "name": function.name,
+        "specs": writer.value(f"the parameters of {function!r}", specs),
+        "recordings": [
+            {
+                "method": recording.method,
+                "is_learning": recording.is_learning,
+                "parameters": list(recording.parameters),
+                "program": serialize.to_data(recording.program),
+            }
+            for recording in recordings
+        ],
+    }
+
+
+def _read_recorded(reader: Reader, cls: type[RecordedFunction], record: Record) -> Function:
+    specs = {
+        str(name): Parameter(*map(float, numbers))
+        for name, numbers in reader.value(record["specs"]).items()
+    }
+    recordings = [
+        Recording(
+            checks.one_of("a recorded method", entry["method"], recorded.METHODS),
+            checks.flag("is_learning", entry["is_learning"]),
+            tuple(checks.one_of("a parameter", name, specs) for name in entry["parameters"]),
+            serialize.from_data(entry["program"]),
+        )
+        for entry in record["recordings"]
+    ]
+    return cls(str(record["name"]), specs, recordings)
+
+
+def write_loss(writer: Writer, criterion: Criterion, *, can_be_set: bool) -> Record:
+    """A loss. Torch code leaves only its name, so a user must be able to set it again."""
+    if criterion.traced is None:
+        return {"kind": criterion.spec.name}
+    network, traced = writer.network, criterion.traced
+    widths = {o.port.width for o in network.objectives if o.criterion is criterion}
+    for graph in network.graphs:
+        # A nested composition may also be trained by itself.
+        widths |= {o.port.width for o in graph.objectives if o.criterion is criterion}
+        if graph.criterion is criterion:
+            widths |= {port.width for port in graph.output_ports}
+    chosen = {getattr(graph, "minibatch_size", 1) for graph in network.graphs}
+    for size in sorted({*MINIBATCH_SIZES, *(size for size in chosen if isinstance(size, int))}):
+        for width in sorted(widths):
+            with suppress(TraceError):
+                traced(criterion.what, [ir.placeholder(Type((size, width))) for _ in range(2)])
+    if not traced.programs and not can_be_set:
+        raise FileError(
+            f"{criterion.what} is {criterion!r}, which cannot be traced into data; write it in "
+            "NumPy, or give it as loss_spec of an AutodiffComposition"
+        )
+    return {"kind": "traced", **_write_traced(traced)}
+
+
+def read_loss(what: str, record: Record) -> Criterion:
+    """The loss of a record."""
+    kind = checks.one_of(what, record["kind"], (*Loss.__members__, "traced"))
+    criterion = Criterion(what, Loss.__members__.get(kind, Loss.MSE))
+    if kind == "traced":
+        criterion.spec, criterion.traced = None, _read_traced(record)
+    return criterion

@@ -1,0 +1,188 @@
+"""Compositions in a checkpoint: their members, schedules, pathways and what they train."""
+
+from typing import Any
+
+from ranvier import checks
+from ranvier.backends import ExecutionMode
+from ranvier.component import Component
+from ranvier.graph.conditions import TimeScale
+from ranvier.graph.control import ControlMechanism
+from ranvier.graph.learning import Objective, as_rates
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.member import Member
+from ranvier.graph.pathways import Pathway
+from ranvier.graph.ports import OutputPort
+from ranvier.graph.projections import MappingProjection, as_rate
+from ranvier.graph.structure import NodeRole
+from ranvier.keywords import LEARNED_PROJECTIONS, TARGET_MECHANISM
+from ranvier.storage import kinds
+from ranvier.storage.formulas import read_loss, write_loss
+from ranvier.storage.members import write_member
+from ranvier.storage.records import Reader, Record, Writer, natural
+from ranvier.training.runner import Runner
+
+# The fronts are in the layer above, so they are known here by name and typed as Any.
+_FRONTS = ("AutodiffComposition", "Composition")
+
+
+def write_graph(writer: Writer, graph: Any) -> Record:
+    """A composition, without the members that it refers to and without its contexts."""
+    mode = graph.last_execution_mode
+    return write_member(writer, graph) | {
+        "nodes": [
+            {
+                "id": writer.id(node),
+                "number": number,
+                "roles": sorted(role.name for role in graph.required_roles[node]),
+            }
+            for node, number in graph.members.items()
+        ],
+        "projections": [
+            {"id": writer.id(link), "number": number, "feedback": link in graph.feedback}
+            for link, number in graph.links.items()
+        ],
+        "controller": graph.controller and writer.id(graph.controller),
+        "numbers_used": graph.numbers_used,
+        "entropy": graph.entropy,
+        "schedule": _write_schedule(writer, graph),
+        "learning": _write_learning(writer, graph),
+        "pathways": [
+            _write_pathway(writer, pathway)
+            for pathway in graph.pathways
+            if all(writer.holds(node) for layer in pathway.layers for node in layer)
+        ],
+        "device": graph.device,
+        "last_execution_mode": mode and mode.name,
+    }
+
+
+def read_graph(reader: Reader, record: Record) -> Runner:
+    """A composition of members that have been read. ``finish_graph`` gives it the rest."""
+    cls = reader.kind(Runner, record)
+    fronts = [base for base in cls.__mro__ if kinds.name_of(base) in _FRONTS]
+    if not fronts:
+        raise ValueError(f"{cls.__name__} is not a kind of composition")
+    graph: Runner = cls.__new__(cls)
+    fronts[0].__init__(graph, name=record["name"])
+    # Adding members in the usual way would number and name them afresh.
+    for entry in record["nodes"]:
+        node = _adopt(graph, reader.component(entry["id"], Member), Mechanism, Runner)
+        graph.members[node] = natural(entry["number"])
+        graph.required_roles[node] = {NodeRole[role] for role in entry["roles"]}
+    if record["controller"] is not None:
+        controller = reader.component(record["controller"], Member)
+        graph.controller = _adopt(graph, controller, ControlMechanism)
+    for entry in record["projections"]:
+        link = _adopt(graph, reader.component(entry["id"], Member), MappingProjection)
+        if not (graph.holds(link.sender) and graph.holds(link.receiver)):
+            raise ValueError(f"an end of {link!r} is outside {graph!r}")
+        graph.links[link] = natural(entry["number"])
+        if checks.flag("feedback", entry["feedback"]):
+            graph.feedback.add(link)
+    graph.numbers_used, graph.entropy = natural(record["numbers_used"]), natural(record["entropy"])
+    graph.device, mode = str(record["device"]), record["last_execution_mode"]
+    graph.last_execution_mode = None if mode is None else ExecutionMode[mode]
+    return reader.define(graph, record)
+
+
+def finish_graph(reader: Reader, record: Record) -> None:
+    """Read what may refer to members of the compositions around this one."""
+    graph: Any = reader.component(record["id"], Runner)
+    _read_schedule(reader, graph, record["schedule"])
+    _read_learning(reader, graph, record["learning"])
+    graph.pathways = [_read_pathway(reader, graph, entry) for entry in record["pathways"]]
+
+
+def _adopt(graph: Runner, member: Member, *allowed: type) -> Any:
+    if not isinstance(member, allowed) or next(member.all_hosts(), None) is not None:
+        raise ValueError(f"{member!r} cannot be where it is in {graph!r}")
+    member.join(graph)
+    return member
+
+
+def _write_schedule(writer: Writer, graph: Runner) -> Record:
+    return writer.values(graph.scheduler, ("conditions", "ending", "max_passes"))
+
+
+def _read_schedule(reader: Reader, graph: Runner, record: Record) -> None:
+    scheduler = graph.scheduler
+    scheduler.add_condition_set(reader.value(record["conditions"]))
+    scheduler.termination_conds = {TimeScale.TRIAL: reader.value(record["ending"])}
+    scheduler.max_passes = record["max_passes"]
+
+
+def _write_learning(writer: Writer, graph: Any) -> Record:
+    def loss(objective: Objective) -> Record | None:
+        is_own = objective.criterion is graph.criterion
+        return None if is_own else write_loss(writer, objective.criterion, can_be_set=False)
+
+    def held(rates: dict[Any, Any]) -> Any:
+        kept = {key: r for key, r in rates.items() if isinstance(key, str) or writer.holds(key)}
+        return writer.value(f"learning_rate of {graph!r}", kept)
+
+    optimizer = getattr(graph, "optimizer_type", "sgd")
+    return {
+        "optimizer": writer.value(f"optimizer_type of {graph!r}", optimizer),
+        "loss": write_loss(writer, graph.criterion, can_be_set=True),
+        "rates": held(graph.rates),
+        "pathway_rates": held(graph.pathway_rates),
+        "objectives": [
+            {
+                "port": writer.id(objective.port),
+                "teacher": objective.teacher and writer.id(objective.teacher),
+                "loss": loss(objective),
+            }
+            for objective in graph.objectives
+            if writer.holds(objective.port)
+        ],
+        "trains_outputs": graph.trains_outputs,
+        "lists_targets": graph.lists_targets,
+    }
+
+
+def _read_learning(reader: Reader, graph: Any, record: Record) -> None:
+    if graph.trains_everything:
+        graph.optimizer_type = reader.value(record["optimizer"])
+    graph.criterion = read_loss(f"loss_spec of {graph!r}", record["loss"])
+    graph.rates = as_rates(f"learning_rate of {graph!r}", reader.value(record["rates"]))
+    graph.pathway_rates = {
+        link: as_rate("learning_rate of a learning pathway", rate)
+        for link, rate in reader.value(record["pathway_rates"]).items()
+    }
+    for entry in record["objectives"]:
+        criterion, teacher = graph.criterion, None
+        if entry["loss"] is not None:
+            criterion = read_loss("loss_spec of a learning pathway", entry["loss"])
+        if entry["teacher"] is not None:
+            teacher = reader.component(entry["teacher"], OutputPort)
+        port = reader.component(entry["port"], OutputPort)
+        graph.add_objective(Objective(port, criterion, teacher))
+    graph.trains_outputs = checks.flag("trains_outputs", record["trains_outputs"])
+    graph.lists_targets = checks.flag("lists_targets", record["lists_targets"])
+
+
+def _write_pathway(writer: Writer, pathway: Pathway) -> Record:
+    return {
+        "name": writer.value("the name of a pathway", pathway.name),
+        "items": writer.ids(pathway.pathway),
+        "layers": [writer.ids(layer) for layer in pathway.layers],
+        "projections": writer.ids(pathway.projections),
+        "target": pathway.target and writer.id(pathway.target.port),
+    }
+
+
+def _read_pathway(reader: Reader, graph: Runner, record: Record) -> Pathway:
+    layers = [reader.components(layer, Component) for layer in record["layers"]]
+    if not (layers and all(layers)):
+        raise ValueError(f"a pathway of {graph!r} has no nodes")
+    items = [layer[0] if len(layer) == 1 else set(layer) for layer in layers]
+    pathway = Pathway(items, reader.value(record["name"]))
+    pathway.layers = layers
+    pathway.pathway = reader.components(record["items"], Component)
+    pathway.projections = reader.components(record["projections"], MappingProjection)
+    if record["target"] is not None:
+        pathway.learning_components = {
+            TARGET_MECHANISM: graph.target_node(reader.component(record["target"], OutputPort)),
+            LEARNED_PROJECTIONS: pathway.projections,
+        }
+    return pathway

@@ -1,0 +1,228 @@
+"""Mechanisms, their ports, and projections in a checkpoint."""
+
+from collections.abc import Sequence
+from graphlib import TopologicalSorter
+from typing import Any
+
+from ranvier import checks, ir
+from ranvier import keywords as kw
+from ranvier.component import Scope
+from ranvier.errors import FileError
+from ranvier.functions.custom import UserDefinedFunction
+from ranvier.graph import matrices
+from ranvier.graph.control import ControlMechanism, ControlSignal
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.member import Member
+from ranvier.graph.named import checked_name
+from ranvier.graph.ports import InputPort, OutputPort
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.transfer import RecurrentTransferMechanism, TransferMechanism
+from ranvier.storage import kinds
+from ranvier.storage.formulas import read_function, write_function
+from ranvier.storage.recorded import APPLY, APPLY_TO_PORTS
+from ranvier.storage.records import Reader, Record, Writer, attributes_of, natural
+
+# A subclass that changes one of these no longer computes what its base does.
+_BEHAVIOUR = (
+    *("respond", "fire", "resting", "restart", "in_use", "deliver"),
+    *("initial", "initial_in", "type_of", "specs", "trains_everything", "default_rate"),
+)
+
+_INITIALIZERS: dict[str, tuple[type[matrices.Initializer], tuple[str, ...]]] = {
+    "RandomMatrix": (matrices.RandomMatrix, ("center", "range")),
+    "XavierMatrix": (matrices.XavierMatrix, ("distribution", "gain")),
+    "KaimingMatrix": (matrices.KaimingMatrix, ("distribution", "fan", "gain")),
+}
+
+
+def write_member(writer: Writer, member: Member) -> Record:
+    """What mechanisms, projections and compositions all have."""
+    own, cls = type(member), kinds.nearest_named(type(member))
+    for name in _BEHAVIOUR:
+        if getattr(own, name, None) != getattr(cls, name, None):
+            raise FileError(
+                f"{member!r} does not compute what a {cls.__name__} does; register its class with "
+                "ranvier.storable"
+            )
+    return {
+        "kind": kinds.name_of(cls),
+        **writer.record(member),
+        "name": member.name,
+        "default_name": member.default_name,
+        "has_own_name": member.has_own_name,
+        "logged": list(member.logged),
+        "attributes": writer.values(member, _attributes(cls)),
+    }
+
+
+def finish_member(reader: Reader, record: Record) -> None:
+    """Give a member its name, and whatever may refer to other members, once all are there."""
+    member = reader.configure(reader.component(record["id"], Member), record)
+    member.name, member.default_name = (
+        checked_name("member", record[key]) for key in ("name", "default_name")
+    )
+    member.has_own_name = checks.flag("has_own_name", record["has_own_name"])
+    reader.set_values(member, record["attributes"], _attributes(type(member)))
+    if record["logged"]:
+        member.set_log_conditions(record["logged"])
+
+
+def _attributes(cls: type) -> list[str]:
+    is_recurrent = issubclass(cls, RecurrentTransferMechanism)
+    return [*(["recurrent_projection"] if is_recurrent else []), *attributes_of(cls)]
+
+
+def write_mechanism(writer: Writer, mechanism: Mechanism) -> Record:
+    """A mechanism with its ports and functions."""
+    shapes = [(port.width,) for port in mechanism.input_ports]
+    record = write_member(writer, mechanism) | {
+        "function": write_function(writer, mechanism.function, APPLY_TO_PORTS, shapes),
+        "input_ports": [
+            _write_port(writer, port) | {"default": writer.array(port.default)}
+            for port in mechanism.input_ports
+        ],
+        "output_ports": [_write_output_port(writer, port) for port in mechanism.output_ports],
+        "own_projections": writer.ids(mechanism.own_projections),
+    }
+    if isinstance(mechanism, TransferMechanism):
+        record["noise"] = write_function(writer, mechanism.noise_source, APPLY_TO_PORTS, shapes)
+    if isinstance(mechanism, ControlMechanism):
+        record["allocation"] = [*map(writer.array, mechanism.allocation)]
+    return record
+
+
+def read_mechanism(reader: Reader, record: Record) -> Mechanism:
+    """A mechanism without projections. Those that it controls must have been read before."""
+    cls = reader.kind(Mechanism, record)
+    mechanism: Mechanism = cls.__new__(cls)
+    outputs = [_read_output_port(reader, port) for port in record["output_ports"]]
+    shared = {
+        "default_variable": [reader.array(port["default"]) for port in record["input_ports"]],
+        "function": read_function(reader, record["function"]),
+        "name": record["name"],
+    }
+    if isinstance(mechanism, ControlMechanism):
+        allocation = [*map(reader.array, record["allocation"])]
+        ControlMechanism.__init__(
+            mechanism, control_signals=outputs, default_allocation=allocation, **shared
+        )
+    elif isinstance(mechanism, TransferMechanism):
+        TransferMechanism.__init__(mechanism, output_ports=outputs, **shared)
+    else:
+        Mechanism.__init__(mechanism, output_ports=outputs, **shared)
+    for port, entry in zip(mechanism.input_ports, record["input_ports"], strict=True):
+        port.name = checked_name("port", entry["name"])
+        reader.configure(reader.define(port, entry), entry)
+    reader.define(mechanism, record)
+    if isinstance(mechanism, TransferMechanism) and record["noise"] is not None:
+        source = read_function(reader, record["noise"])
+        mechanism.noise_source = source.owned_by(mechanism)
+    return mechanism
+
+
+def attach_projections(reader: Reader, record: Record) -> None:
+    """Put a mechanism's lists of projections in the order that they had."""
+    mechanism = reader.component(record["id"], Mechanism)
+    mechanism.own_projections = reader.components(record["own_projections"], MappingProjection)
+    ports = (*mechanism.input_ports, *mechanism.output_ports)
+    for port, entry in zip(ports, record["input_ports"] + record["output_ports"], strict=True):
+        links = reader.components(entry["projections"], MappingProjection)
+        if len(links) != len(port.links) or set(links) != set(port.links):
+            raise ValueError(f"{port!r} does not list the projections that end in it")
+        port.links = links
+
+
+def rehearse(mechanism: Mechanism) -> None:
+    """Trace a subclass once, since no constructor has checked the attributes that it was given."""
+    if attributes_of(type(mechanism)):
+        mechanism.fire(
+            [ir.placeholder(ir.Type((p.width,))) for p in mechanism.input_ports], Scope()
+        )
+
+
+def _write_port(writer: Writer, port: InputPort | OutputPort) -> Record:
+    return {**writer.record(port), "name": port.name, "projections": writer.ids(port.links)}
+
+
+def _write_output_port(writer: Writer, port: OutputPort) -> Record:
+    shapes = [(port.owner.widths[port.slot.item],)]
+    method = APPLY if isinstance(port.function, UserDefinedFunction) else APPLY_TO_PORTS
+    record = _write_port(writer, port) | {
+        "item": port.slot.item,
+        "function": write_function(writer, port.function, method, shapes),
+    }
+    if isinstance(port, ControlSignal):
+        record |= {"modulation": port.modulation, "modulates": [*map(writer.slot, port.targets)]}
+    return record
+
+
+def _read_output_port(reader: Reader, record: Record) -> OutputPort:
+    shared = {"name": record["name"], "function": read_function(reader, record["function"])}
+    item = natural(record["item"])
+    if "modulates" not in record:
+        return reader.define(OutputPort(variable=(kw.OWNER_VALUE, item), **shared), record)
+    handles = [slot.owner.handle(slot.name) for slot in map(reader.slot, record["modulates"])]
+    signal = ControlSignal(handles, record["modulation"], **shared)
+    signal.item = item
+    return reader.define(signal, record)
+
+
+def write_projection(writer: Writer, projection: MappingProjection) -> Record:
+    """A projection with its starting weights. The present ones are in the contexts."""
+    what, shapes = f"backward_matrix of {projection!r}", [projection.shape]
+    return write_member(writer, projection) | {
+        "sender": writer.id(projection.sender),
+        "receiver": writer.id(projection.receiver),
+        "matrix": _write_start(writer, projection),
+        "entropy": projection.entropy,
+        "transformation": write_function(writer, projection.transformation, APPLY, shapes),
+        "backward_matrix": writer.value(what, projection.backward_matrix),
+    }
+
+
+def read_projection(reader: Reader, record: Record) -> MappingProjection:
+    """A projection between ports that have been read."""
+    cls = reader.kind(MappingProjection, record)
+    projection: MappingProjection = cls.__new__(cls)
+    MappingProjection.__init__(
+        projection,
+        reader.component(record["sender"], OutputPort),
+        reader.component(record["receiver"], InputPort),
+        _read_start(reader, record["matrix"]),
+        name=record["name"],
+        transformation=read_function(reader, record["transformation"]),
+        backward_matrix=reader.value(record["backward_matrix"]),
+    )
+    projection.entropy = natural(record["entropy"])
+    return reader.define(projection, record)
+
+
+def _write_start(writer: Writer, projection: MappingProjection) -> Any:
+    spec, network = projection.spec, writer.network
+    for kind, (cls, names) in _INITIALIZERS.items():
+        if type(spec) is cls:
+            return {"kind": kind, "settings": writer.values(spec, names)}
+    if isinstance(spec, matrices.Initializer):
+        # A user's own initializer is code, so what it draws is stored in its place.
+        spec = projection.starting_weights(network.entropy(projection, network.root.seed))
+    return writer.value(f"matrix of {projection!r}", spec)
+
+
+def _read_start(reader: Reader, data: Any) -> Any:
+    if not isinstance(data, dict) or "kind" not in data:
+        return reader.value(data)
+    cls, _ = _INITIALIZERS[checks.one_of("an initializer", data["kind"], _INITIALIZERS)]
+    return cls(**data["settings"])
+
+
+def controlled_first(mechanisms: Sequence[Mechanism]) -> list[Mechanism]:
+    """The mechanisms, each after those that it controls, since a signal is made from its target."""
+    needs = {
+        mechanism: [
+            target.owner.root
+            for signal in getattr(mechanism, "control_signals", ())
+            for target in signal.targets
+        ]
+        for mechanism in mechanisms
+    }
+    return list(TopologicalSorter(needs).static_order())
