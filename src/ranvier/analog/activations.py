@@ -1,0 +1,147 @@
+"""Activation layers, each with the way to start the weights that feed it."""
+
+import math
+
+from torch import Tensor, nn
+
+from ranvier.analog.effect import EffectLayer, Shared
+from ranvier.analog.layer import Layer
+from ranvier.functions import effects, transfer
+
+
+class Activation(Layer):
+    """The base of activation layers."""
+
+    @classmethod
+    def initialise_(cls, tensor: Tensor) -> Tensor:
+        """Fill the weights that feed this activation, in place: by default, Xavier-uniform."""
+        return nn.init.xavier_uniform_(tensor)
+
+    @classmethod
+    def initialise(cls, tensor: Tensor) -> Tensor:
+        """The same as ``initialise_``."""
+        return cls.initialise_(tensor)
+
+
+class Identity(Activation, EffectLayer):
+    """``x``. It takes a name, to mark a place in a graph."""
+
+    def __init__(self, name: str | None = None) -> None:
+        super().__init__(transfer.Identity())
+        self.name = name
+
+    def extra_repr(self) -> str:
+        """Its name."""
+        return "" if self.name is None else f"name={self.name!r}"
+
+
+class Tanh(Activation, EffectLayer):
+    """``tanh(x)``."""
+
+    def __init__(self) -> None:
+        super().__init__(transfer.Tanh())
+
+    @classmethod
+    def initialise_(cls, tensor: Tensor) -> Tensor:
+        """Xavier-uniform, with a gain of 5/3."""
+        return nn.init.xavier_uniform_(tensor, 5 / 3)
+
+
+class Logistic(Activation, EffectLayer):
+    """``1 / (1 + exp(-x))``."""
+
+    def __init__(self) -> None:
+        super().__init__(transfer.Logistic())
+
+
+class Sigmoid(Logistic):
+    """Another name for ``Logistic``."""
+
+
+class SiLU(Activation, EffectLayer):
+    """``x * logistic(x)``."""
+
+    def __init__(self) -> None:
+        super().__init__(transfer.SiLU())
+
+
+class GeLU(Activation, EffectLayer):
+    """``x`` times the normal distribution function at ``x``."""
+
+    def __init__(self) -> None:
+        super().__init__(transfer.GELU())
+
+
+class Gaussian(Activation, EffectLayer):
+    """``exp(-x**2)``."""
+
+    def __init__(self) -> None:
+        super().__init__(effects.Bell())
+
+
+class BinaryStep(Activation, EffectLayer):
+    """1 from zero up, and 0 below. Its gradient is zero."""
+
+    def __init__(self) -> None:
+        super().__init__(effects.BinaryStep())
+
+
+class PReLU(Activation, EffectLayer):
+    """``x`` from zero up, and ``alpha * x`` below. ``alpha`` does not learn."""
+
+    alpha = Shared[float]()
+    shown = ("alpha",)
+
+    def __init__(self, alpha: float) -> None:
+        super().__init__(effects.PReLU(), alpha=alpha)
+
+    @classmethod
+    def initialise_(cls, tensor: Tensor) -> Tensor:
+        """Uniform, within one over the root of the fan-in."""
+        return nn.init.kaiming_uniform_(tensor, math.sqrt(5))
+
+
+class ReLU(PReLU):
+    """``max(x, 0)``."""
+
+    def __init__(self) -> None:
+        super().__init__(0.0)
+
+    @classmethod
+    def initialise_(cls, tensor: Tensor) -> Tensor:
+        """Kaiming-uniform."""
+        return nn.init.kaiming_uniform_(tensor, nonlinearity="relu")
+
+
+class LeakyReLU(PReLU):
+    """``max(x, 0.01 * x)``."""
+
+    def __init__(self) -> None:
+        super().__init__(0.01)
+
+
+class SELU(Activation, EffectLayer):
+    """``scale_factor`` times: ``x`` from zero up, and ``alpha * (exp(x) - 1)`` below."""
+
+    alpha = Shared[float]()
+    scale_factor = Shared[float]()
+    shown = ("alpha", "scale_factor")
+
+    def __init__(
+        self,
+        alpha: float = effects.SELU.alpha.default,
+        scale_factor: float = effects.SELU.scale_factor.default,
+    ) -> None:
+        super().__init__(effects.SELU(), alpha=alpha, scale_factor=scale_factor)
+
+    @classmethod
+    def initialise_(cls, tensor: Tensor) -> Tensor:
+        """Xavier-uniform, with a gain of 3/4."""
+        return nn.init.xavier_uniform_(tensor, 3 / 4)
+
+
+class ELU(SELU):
+    """``x`` from zero up, and ``alpha * (exp(x) - 1)`` below."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        super().__init__(alpha, 1.0)

@@ -1,0 +1,128 @@
+"""Backward passes that are written by hand."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+
+from ranvier import checks
+from ranvier.errors import GradientError, SettingError
+
+_Collection = tuple[str, dict[int, Tensor | None]]
+_collection: ContextVar[_Collection] = ContextVar("collection")
+
+
+@contextlib.contextmanager
+def collecting(owner: str, weights: Sequence[Tensor]) -> Iterator[dict[int, Tensor | None]]:
+    """Keep what ``set_grad_of`` gives to some weights, by their ids, for autograd to deliver."""
+    totals: dict[int, Tensor | None] = dict.fromkeys(map(id, weights))
+    token = _collection.set((owner, totals))
+    try:
+        yield totals
+    finally:
+        _collection.reset(token)
+
+
+class BackwardModule:
+    """The backward pass of a layer: ``backward(*gradients)`` gives one result for each input.
+
+    It may also define the layer's ``forward``. Attributes that it lacks are read from the layer,
+    whose ``inputs`` and ``outputs`` are those of the call that the gradients belong to.
+    """
+
+    _layer: nn.Module | None = None
+
+    def __init__(self, layer: nn.Module | None = None) -> None:
+        super().__init__()
+        if layer is not None:
+            self.set_layer(layer)
+
+    def __getattr__(self, name: str) -> Any:
+        if isinstance(self, nn.Module):
+            return nn.Module.__getattr__(self, name)
+        if self._layer is None or name.startswith("__"):
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return getattr(self._layer, name)
+
+    @property
+    def layer(self) -> Any:
+        """The layer whose backward pass this is, or None. A layer may be its own."""
+        return self if self._layer is None and isinstance(self, nn.Module) else self._layer
+
+    def get_layer(self) -> Any:
+        """The layer."""
+        return self.layer
+
+    def set_layer(self, layer: nn.Module) -> Self:
+        """Bind it to a layer, which can be done once."""
+        if not isinstance(layer, nn.Module):
+            raise checks.refuse(f"the layer of {type(self).__name__}", "a Layer", layer)
+        if self.layer is not None and self.layer is not layer:
+            raise SettingError(
+                f"this {type(self).__name__} is already the backward pass of a "
+                f"{type(self.layer).__name__}, so {type(layer).__name__} cannot have it; give a "
+                "new instance, the class, or a function of the gradient"
+            )
+        vars(self)["_layer"] = layer
+        return self
+
+    def backward(self, *gradients: Any) -> Any:
+        """The gradients of the inputs, from those of the outputs."""
+        raise GradientError(f"{type(self).__name__} must define backward(self, *gradients)")
+
+    @staticmethod
+    def set_grad_of(tensor: Tensor | None, grad: Tensor | None) -> None:
+        """Add to the gradient of a weight, unless either is None or the weight is frozen."""
+        if tensor is None or grad is None or not tensor.requires_grad:
+            return
+        owner, totals = _collection.get(("a backward pass", {}))
+        if grad.shape != tensor.shape:
+            raise GradientError(
+                f"{owner} gives a gradient of shape {tuple(grad.shape)} to a weight of shape "
+                f"{tuple(tensor.shape)}; sum it over the batch first"
+            )
+        if id(tensor) in totals:
+            earlier = totals[id(tensor)]
+            totals[id(tensor)] = grad if earlier is None else earlier + grad
+        else:
+            torch.autograd.backward(tensor, grad.detach(), retain_graph=True)
+
+
+class BackwardFunction(BackwardModule):
+    """A plain function of the gradients, as a backward pass."""
+
+    def __init__(
+        self, backward_function: Callable[..., Any], layer: nn.Module | None = None
+    ) -> None:
+        super().__init__(layer)
+        self.set_backward_function(backward_function)
+
+    def set_backward_function(self, backward_function: Callable[..., Any]) -> Self:
+        """Swap the function."""
+        if not callable(backward_function):
+            raise checks.refuse("backward_function", "a function", backward_function)
+        self.backward_function = backward_function
+        return self
+
+    def backward(self, *gradients: Any) -> Any:
+        """What the function gives."""
+        return self.backward_function(*gradients)
+
+
+class BackwardIdentity(BackwardModule):
+    """Passes gradients straight through."""
+
+    def backward(self, *gradients: Any) -> Any:
+        """The gradients themselves."""
+        return gradients[0] if len(gradients) == 1 else gradients
+
+
+class BackwardUsingForward(BackwardModule):
+    """Does to gradients what the layer does to its inputs."""
+
+    def backward(self, *gradients: Any) -> Any:
+        """The layer's ``forward`` of the gradients."""
+        return self.layer.forward(*gradients)

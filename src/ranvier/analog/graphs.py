@@ -1,0 +1,280 @@
+"""The forward and the backward graph of a model."""
+
+import graphlib
+import itertools
+from collections.abc import Sequence
+from typing import Any, ClassVar, Self
+
+import torch
+from torch import Tensor
+
+from ranvier import checks
+from ranvier.analog.edges import Edge, GraphEnum, name_of, unwrapped
+from ranvier.analog.rerouting import uncompiled
+from ranvier.analog.values import ArgsKwargs, as_gradients, leaves, signals, with_signals
+from ranvier.analog.walks import Step, Tape, walk_forward
+from ranvier.errors import ArgumentError, CompositionError, GradientError
+
+
+class _Ends:
+    INPUT, OUTPUT, STOP = GraphEnum.INPUT, GraphEnum.OUTPUT, GraphEnum.STOP
+
+
+class Graph(_Ends):
+    """Nodes joined by edges, without cycles. A node is a module, a function or one of the ends."""
+
+    direction: ClassVar[str]
+    start: ClassVar[GraphEnum]
+    end: ClassVar[GraphEnum]
+
+    def __init__(self, graphs: "ModelGraph") -> None:
+        self.graphs = graphs
+        self.added: list[Edge] = []
+        self.generated: list[Edge] = []
+        """The edges that the model makes itself, and replaces when it changes."""
+
+    @property
+    def edges(self) -> list[Edge]:
+        """All edges."""
+        return [*self.generated, *self.added]
+
+    @property
+    def nodes(self) -> list[Any]:
+        """All nodes, in the order in which they were first named."""
+        return list(dict.fromkeys(node for edge in self.edges for node in edge[:2]))
+
+    def add_connection(self, *nodes: Any) -> Self:
+        """Link a path, along which each node gets all results of the one before."""
+        return self._add([Edge(*pair) for pair in itertools.pairwise(nodes)])
+
+    def add_edge(
+        self,
+        u_of_edge: Any,
+        v_of_edge: Any,
+        in_arg: int | bool | None = None,
+        in_kwarg: str | bool | None = None,
+        out_arg: int | bool | None = None,
+        out_kwarg: str | bool | None = None,
+    ) -> Self:
+        """Send results of one node to another.
+
+        ``in_arg`` or ``in_kwarg`` selects a result by position or name, and ``out_arg`` or
+        ``out_kwarg`` names the slot that it goes to. True means all. A slot alone takes result 0.
+        """
+        return self._add([Edge(u_of_edge, v_of_edge, in_arg, in_kwarg, out_arg, out_kwarg)])
+
+    def schedule(self) -> list[Step]:
+        """Each node after those that it reads."""
+        what, nodes = f"the {self.direction} graph", self.nodes
+        if self.start not in nodes:
+            raise CompositionError(f"{what} has no edge from {self.start.name}; add one")
+        incoming = {node: [edge for edge in self.edges if edge.sink == node] for node in nodes}
+        sorter = graphlib.TopologicalSorter({n: [e.source for e in incoming[n]] for n in nodes})
+        try:
+            order = list(sorter.static_order())
+        except graphlib.CycleError as error:
+            raise CompositionError(
+                f"{what} has a cycle: {' -> '.join(map(name_of, error.args[1]))}. To use a layer "
+                "twice, list it twice in a Sequential or call it from a function"
+            ) from None
+        places = {node: position for position, node in enumerate(order)}
+        return [
+            Step(node, tuple(incoming[node]), tuple(places[e.source] for e in incoming[node]))
+            for node in order
+        ]
+
+    def _add(self, edges: list[Edge]) -> Self:
+        for edge in map(Edge.checked, edges):
+            if edge.source in (self.end, self.STOP) or edge.sink is self.start:
+                raise CompositionError(
+                    f"{edge.label} cannot be in the {self.direction} graph, which runs from "
+                    f"{self.start.name} to {self.end.name}"
+                )
+        for edge in edges:
+            # Paths that share a stretch name its edges again. True equals 1, so is told apart.
+            if not any(edge == old and _flags(edge) == _flags(old) for old in self.added):
+                self.added.append(edge)
+        self.graphs.is_compiled = False
+        return self
+
+
+def _flags(edge: Edge) -> list[bool]:
+    return [option is True for option in edge]
+
+
+class ForwardGraph(Graph):
+    """How a model computes its outputs."""
+
+    direction, start, end = "forward", GraphEnum.INPUT, GraphEnum.OUTPUT
+
+    @property
+    def is_chain(self) -> bool:
+        """Whether it is one path, along which each node gets all results of the one before."""
+        edges = self.edges
+        sources, sinks = {edge.source for edge in edges}, {edge.sink for edge in edges}
+        is_path = len(sources) == len(sinks) == len(edges) == len(self.nodes) - 1
+        return is_path and all(edge.carries_all for edge in edges)
+
+    def __call__(self, inputs: Any, is_training: bool) -> Any:
+        """The outputs: one value, a list of several, or a dict if they have names."""
+        outputs = self.graphs.forward(ArgsKwargs.of(inputs), is_training)
+        return outputs.kwargs if outputs.kwargs and not outputs.args else outputs.plain()
+
+    def schedule(self) -> list[Step]:
+        """Each node after those that it reads."""
+        steps, reached = super().schedule(), {self.INPUT}
+        for step in steps:
+            if not (isinstance(step.node, GraphEnum) or callable(unwrapped(step.node))):
+                raise CompositionError(f"{name_of(step.node)} can only be in a backward graph")
+            if any(edge.source in reached for edge in step.edges):
+                reached.add(step.node)
+        if self.OUTPUT not in reached:
+            raise CompositionError("the forward graph has no path from INPUT to OUTPUT; add one")
+        return steps
+
+
+class BackwardGraph(Graph):
+    """How gradients go back. While it has no edges, they retrace the forward graph."""
+
+    direction, start, end = "backward", GraphEnum.OUTPUT, GraphEnum.INPUT
+
+    def __call__(self, gradient: Any = None) -> Any:
+        """Run backward from the loss, or from the outputs' gradients; give the inputs' ones."""
+        return self.graphs.backward([] if gradient is None else leaves(gradient))
+
+    def from_forward(self, forward_graph: ForwardGraph) -> Self:
+        """Add the reverse of each forward edge. Gradients are summed at forks."""
+        if forward_graph is not self.graphs.forward_graph:
+            raise checks.refuse("forward_graph", "the same model's forward graph", forward_graph)
+        self.generated = [
+            Edge(edge.sink, edge.source, reverses=edge)
+            for edge in forward_graph.edges
+            if edge.sink is not self.STOP
+        ]
+        self.graphs.is_compiled = False
+        return self
+
+    def retraces(self, forward: ForwardGraph) -> bool:
+        """Whether it does just what autograd would do with a forward graph."""
+        wanted = [edge for edge in forward.edges if edge.sink is not self.STOP]
+        if not self.added:
+            reversed_edges = {id(edge.reverses) for edge in self.generated}
+            return not self.generated or reversed_edges == set(map(id, wanted))
+        pairs = {(edge.sink, edge.source) for edge in self.edges}
+        return (
+            forward.is_chain
+            and all(edge.carries_all for edge in self.added)
+            and len(self.edges) == len(wanted)
+            and pairs == {edge[:2] for edge in wanted}
+        )
+
+
+class ModelGraph(_Ends):
+    """A forward and a backward graph, and the last pass through them in training.
+
+    With ``use_autograd_graph`` the backward edges are ignored. ``finds_input_gradients`` may be
+    turned off to save the work for the gradients that ``backward`` returns.
+    """
+
+    def __init__(self, use_autograd_graph: bool = False, allow_loops: bool = False) -> None:
+        if checks.flag("allow_loops", allow_loops):
+            raise ArgumentError("a ModelGraph cannot have loops; put the loop inside a layer")
+        self.use_autograd_graph = checks.flag("use_autograd_graph", use_autograd_graph)
+        self.finds_input_gradients = True
+        self.forward_graph, self.backward_graph = ForwardGraph(self), BackwardGraph(self)
+        self.is_compiled, self.is_static = False, True
+        self.steps: list[Step] = []
+        self._backward_steps: list[Step] | None = None
+        self.forget()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "inputs": None, "outputs": None, "loss": None, "_probes": []}
+
+    @property
+    def follows_autograd(self) -> bool:
+        """Whether gradients simply retrace the forward graph."""
+        return self.use_autograd_graph or self._backward_steps is None
+
+    def compile(self, is_static: bool = True, auto_backward_graph: bool = False) -> Self:
+        """Check and order both graphs. Unless they are static, later edits need no new call."""
+        steps = self.forward_graph.schedule()
+        if auto_backward_graph:
+            self.backward_graph.from_forward(self.forward_graph)
+        retraces = self.backward_graph.retraces(self.forward_graph)
+        self._backward_steps = None if retraces else self.backward_graph.schedule()
+        self.steps, self.is_compiled, self.is_static = steps, True, is_static
+        return self
+
+    def require_compiled(self) -> None:
+        """Raise unless the graphs are ready to run."""
+        if not self.is_compiled and self.is_static:
+            raise CompositionError("the graphs are new or have changed; call compile() first")
+        if not self.is_compiled:
+            self.compile(is_static=False)
+
+    def forget(self) -> None:
+        """Let go of the last pass."""
+        self.inputs: ArgsKwargs | None = None
+        self.outputs: ArgsKwargs | None = None
+        self.loss: Tensor | None = None
+        self._probes: list[Tensor] = []
+
+    def set_loss(self, loss: Tensor | None) -> Self:
+        """Remember the loss that ``backward`` starts from."""
+        self.loss = loss
+        return self
+
+    def forward(self, inputs: ArgsKwargs, is_training: bool) -> ArgsKwargs:
+        """The outputs, from which autograd follows the backward graph."""
+        self.require_compiled()
+        has_gradients = torch.is_grad_enabled()
+        remembers, probes, entering = is_training and has_gradients, [], inputs
+        if remembers and self.finds_input_gradients and not torch.compiler.is_compiling():
+            # A zero that is added gets the input's gradient, and leaves the caller's tensor alone.
+            probes = [_probe(x) for x in signals(inputs)]
+            entering = with_signals(inputs, map(torch.add, signals(inputs), probes))
+        if has_gradients and self._backward_steps is not None and not self.use_autograd_graph:
+            outputs = uncompiled(_on_tape)(self.steps, self._backward_steps, entering)
+        else:
+            outputs = walk_forward(self.steps, entering)
+        if remembers:
+            self.inputs, self.outputs, self.loss, self._probes = inputs, outputs, None, probes
+        return outputs
+
+    def backward(self, gradients: Sequence[Tensor | None]) -> Any:
+        """Run backward from the loss, or from the outputs' gradients; give the inputs' ones."""
+        if self.inputs is None:
+            raise GradientError(
+                "there is no pass to go back through; call the model in training mode before each "
+                "backward()"
+            )
+        if gradients:
+            self._from_outputs(gradients)
+        elif self.loss is None:
+            raise GradientError("backward() needs a loss; call loss() first, or give it gradients")
+        else:
+            torch.autograd.backward(self.loss)
+        found = [probe.grad for probe in self._probes]
+        is_reached = any(gradient is not None for gradient in found)
+        result = as_gradients(self.inputs, found).plain() if is_reached else None
+        self.forget()
+        return result
+
+    def _from_outputs(self, gradients: Sequence[Tensor | None]) -> None:
+        outputs = signals(self.outputs)
+        shapes = [tuple(y.shape) for y in outputs]
+        given = [tuple(g.shape) if isinstance(g, Tensor) else g for g in gradients]
+        if len(given) != len(shapes) or any(g not in (None, y) for g, y in zip(given, shapes)):  # noqa: B905
+            raise GradientError(f"backward() needs gradients of shapes {shapes}, but got {given}")
+        pairs = zip(outputs, gradients, strict=True)
+        live = [(y, gradient) for y, gradient in pairs if gradient is not None and y.requires_grad]
+        if live:
+            torch.autograd.backward([y for y, _ in live], [gradient for _, gradient in live])
+
+
+def _probe(x: Tensor) -> Tensor:
+    return torch.zeros(x.shape, dtype=x.dtype, device=x.device, requires_grad=True)
+
+
+def _on_tape(forward: list[Step], backward: list[Step], inputs: ArgsKwargs) -> ArgsKwargs:
+    return Tape(backward).run(forward, inputs)
