@@ -1,0 +1,61 @@
+"""Find the inputs of a sweep's program in which its members differ."""
+
+import warnings
+from collections.abc import Collection, Sequence
+
+import numpy as np
+
+from ranvier.component import Slot, State
+from ranvier.errors import SettingError
+from ranvier.graph.learning import SEED
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.lowering.request import ORDER
+from ranvier.parallel.grid import Axis
+from ranvier.parallel.recipe import Recipe
+
+_FRAMES_BELOW_USER = 5
+
+
+def differences(recipe: Recipe, reads: Sequence[Slot], given: Collection[Slot]) -> list[set[Slot]]:
+    """For each axis, the slots that it changes among those read. It must change some."""
+    kept = [slot for slot in reads if slot not in given and slot != Slot(recipe.net, ORDER)]
+    # Asking a state what it holds also takes over the arrays that were edited in place.
+    empty = [slot for slot in kept if not recipe.state.holds(slot)]
+    reset = [slot for slot in kept if slot.owner in recipe.options.starts]
+    found = []
+    for axis in recipe.grid.axes:
+        slots = set(axis.slots).intersection(reads)
+        if axis.name == SEED:
+            slots |= _drawn(recipe, empty)
+        elif axis.is_parameter:
+            if any(slot in given for slot in axis.slots):
+                raise SettingError(f"{axis.name} is both swept and in runtime_params; drop one")
+            slots |= _started(axis, [*empty, *reset])
+        if not slots and axis.name != SEED:
+            raise SettingError(
+                f"sweeping {axis.name} would have no effect: training {recipe.net!r} never reads it"
+            )
+        if not slots and axis.length > 1:
+            warnings.warn(
+                f"the seeds change nothing, because {recipe.net!r} has no noise, no shuffling "
+                "and no untrained random weights; give a matrix such as XavierMatrix()",
+                stacklevel=_FRAMES_BELOW_USER,
+            )
+        found.append(slots)
+    return found
+
+
+def _drawn(recipe: Recipe, empty: list[Slot]) -> set[Slot]:
+    """The slots whose starting values follow the seed, and the order if that is shuffled."""
+    net, base = recipe.net, recipe.state
+    one, other = State(base.execution_id, net), State(base.execution_id, net)
+    for seed, state in enumerate((one, other)):
+        state.values = base.values | {Slot(net, SEED): np.asarray(seed)}
+    drawn = {slot for slot in empty if not np.array_equal(one.read(slot), other.read(slot))}
+    return drawn | {Slot(net, ORDER)} if recipe.regime.shuffles else drawn
+
+
+def _started(axis: Axis, fresh: list[Slot]) -> set[Slot]:
+    """The state of an axis's mechanisms, which starts from their parameters."""
+    roots = {slot.owner.root for slot in axis.slots if isinstance(slot.owner.root, Mechanism)}
+    return {slot for slot in fresh if slot.owner in roots and slot.name not in slot.owner.specs}

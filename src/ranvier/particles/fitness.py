@@ -1,0 +1,172 @@
+"""Fitness functions that spread a population over threads or a cluster."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import torch
+
+from ranvier import checks
+from ranvier.errors import DataError, SettingError
+from ranvier.ir import Array
+from ranvier.parallel import Crew, pulse, require_memory
+from ranvier.particles.templates.base import Descent, Job, Template
+
+if TYPE_CHECKING:
+    from ranvier.particles.population import Population
+
+
+class Fitness:
+    """A function from a population to one number for each member. Lower is better.
+
+    Within a ``with`` block, which ``minimize`` opens by itself, the workers keep their data and
+    compiled code from call to call.
+    """
+
+    def __init__(self) -> None:
+        self._prepared: tuple[Template, int, Any] | None = None
+        self._crews: dict[tuple[int, int], Crew[Any]] = {}
+        self._stack, self._depth = ExitStack(), 0
+
+    def __enter__(self) -> Self:
+        self._depth += 1
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._crews.clear()
+            self._stack.close()
+
+    def _prepare(self, population: Population) -> Any:
+        """What all workers hold."""
+        raise NotImplementedError
+
+    def _spread(self, population: Population, task: Callable[[Any, Array], Any]) -> list[Any]:
+        """The results of ``task(prepared, rows)`` for runs of members, in order."""
+        with self._crew(population) as (crew, prepared):
+            rows = population.weights.numpy()
+            shares = crew.shares(len(rows), getattr(prepared, "block", 1))
+            return crew.map(task, [rows[share] for share in shares])
+
+    @contextmanager
+    def _crew(self, population: Population) -> Iterator[tuple[Crew[Any], Any]]:
+        wanted = (population.template, len(population))
+        if self._prepared is None or self._prepared[:2] != wanted:
+            self._prepared = (*wanted, self._prepare(population))
+            self._crews.clear()
+            self._stack.close()
+        prepared = self._prepared[2]
+        with self:
+            key = (id(prepared), id(population.executor))
+            if key not in self._crews:
+                self._crews[key] = self._stack.enter_context(Crew(prepared, population.executor))
+            yield self._crews[key], prepared
+
+
+class Responses(Fitness):
+    """The members' outputs for some inputs."""
+
+    def __init__(self, inputs: object) -> None:
+        super().__init__()
+        self._inputs = inputs
+
+    def __call__(self, population: Population) -> torch.Tensor:
+        """(members, patterns, outputs)."""
+        return torch.from_numpy(np.concatenate(self._spread(population, _outputs)))
+
+    def _prepare(self, population: Population) -> Job:
+        template, size = population.template, len(population)
+        job = template.job(self._inputs, None, None, size)
+        # Twice, because the parts are joined at the end.
+        needed = 2 * size * job.outputs(template.start[None]).nbytes
+        require_memory(f"the output of {size} members", needed, "use fewer patterns at a time")
+        return job
+
+
+class Supervised(Fitness):
+    """The loss on a data set, after some ``gradient_steps`` that change the members in place.
+
+    A composition takes data as ``learn`` does, and has its own loss and optimizer. A module takes
+    tensors and ``loss(output, target)``, by default the mean squared error, and uses plain SGD.
+    """
+
+    def __init__(
+        self,
+        inputs: object,
+        targets: object = None,
+        loss: Callable[..., torch.Tensor] | None = None,
+        *,
+        gradient_steps: int = 0,
+        learning_rate: float | None = None,
+        minibatch_size: int | None = None,
+    ) -> None:
+        super().__init__()
+        self._data = (inputs, targets, loss)
+        self._descent = Descent(
+            checks.whole("gradient_steps", gradient_steps, 0),
+            None if learning_rate is None else checks.number("learning_rate", learning_rate, 0),
+            None if minibatch_size is None else checks.whole("minibatch_size", minibatch_size),
+        )
+        if not gradient_steps and (learning_rate, minibatch_size) != (None, None):
+            raise SettingError(
+                "learning_rate and minibatch_size have no effect without gradient_steps"
+            )
+
+    def __call__(self, population: Population) -> torch.Tensor:
+        """Each member's loss over all the patterns."""
+        # Each generation takes up the minibatches where the one before left off.
+        descent = self._descent._replace(start=population.generation * self._descent.steps)
+        parts = self._spread(population, functools.partial(_losses, descent=descent))
+        losses, weights = zip(*parts, strict=True)
+        if self._descent.steps:
+            np.concatenate(weights, out=population.weights.numpy())
+        return torch.from_numpy(np.concatenate(losses))
+
+    def _prepare(self, population: Population) -> Job:
+        return population.template.job(*self._data, len(population))
+
+
+class EachMember(Fitness):
+    """``function(member)`` for each member as a module, composition or tensor of its own."""
+
+    def __init__(self, function: Callable[[Any], Any]) -> None:
+        super().__init__()
+        if not callable(function):
+            raise checks.refuse("the argument of EachMember", "a function of a member", function)
+        self._function = function
+
+    def __call__(self, population: Population) -> torch.Tensor:
+        """The function's number for each member."""
+        return torch.from_numpy(np.concatenate(self._spread(population, _scores)))
+
+    def _prepare(self, population: Population) -> tuple[Template, Callable[[Any], Any]]:
+        return population.template, self._function
+
+
+def _outputs(job: Job, rows: Array) -> Array:
+    return job.outputs(rows)
+
+
+def _losses(job: Job, rows: Array, descent: Descent) -> tuple[Array, Array | None]:
+    if not descent.steps:
+        return job.losses(rows), None
+    rows = job.descend(rows, descent)
+    return job.losses(rows), rows
+
+
+def _scores(shared: tuple[Template, Callable[[Any], Any]], rows: Array) -> Array:
+    template, function = shared
+    scores = np.empty(len(rows))
+    for position, row in enumerate(rows):
+        pulse(position / len(rows))
+        score = function(template.member(row.copy()))
+        array = checks.real_array("a member's fitness", score, error=DataError)
+        if array.size != 1:
+            raise DataError(f"a member's fitness must be one number, but is {checks.shown(array)}")
+        scores[position] = array.item()
+    return scores

@@ -1,0 +1,267 @@
+"""Ask for candidates, tell their fitness: what every method shares, and the loop over it."""
+
+from __future__ import annotations
+
+import contextlib
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, ClassVar, NamedTuple, Self
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.component import Setting
+from ranvier.errors import DataError, SettingError
+from ranvier.ir import Array
+from ranvier.parallel import require_memory
+from ranvier.particles.fitness import Fitness
+from ranvier.particles.methods import checkpoint as files
+from ranvier.particles.methods.record import Generation, Result, Standing
+from ranvier.particles.population import Population, as_seed, stream
+from ranvier.storage.atomic import PathLike, as_path
+from ranvier.training.progress import Progress
+
+Arrays = dict[str, Array]
+Random = np.random.Generator
+
+_ASKING, _TELLING = 1, 2
+
+
+def within(low: float, high: float = np.inf) -> Setting[float]:
+    """A setting that is a number within closed bounds."""
+    return Setting(lambda what, value: checks.number(what, value, low, high), is_code=False)
+
+
+def at_least(least: int) -> Setting[int]:
+    """A setting that is a whole number."""
+    return Setting(lambda what, value: checks.whole(what, value, least), is_code=False)
+
+
+class Told(NamedTuple):
+    """A generation as it came back."""
+
+    rows: Array
+    """The candidates, with any changes that were made to them."""
+    fitness: Array
+    """Infinite for those that failed."""
+    note: Any
+    """What ``_propose`` gave beside the rows."""
+    best: Array
+    """The best weights so far, this generation included."""
+
+
+class Method(ABC):
+    """A search that starts from a population, and minimises. The population is not changed.
+
+    A member fails if its fitness or any of its weights is NaN or infinite; it then ranks last.
+    Each generation's random draws depend on ``seed``, by default the population's, and its number.
+    """
+
+    least_size: ClassVar[int] = 2
+    copies: ClassVar[int]
+    """How many arrays of the population's size a generation needs at once."""
+
+    def __init__(self, population: Population, seed: int | None = None) -> None:
+        if not isinstance(population, Population):
+            raise checks.refuse(f"the first argument of {self!r}", "a Population", population)
+        checks.whole(f"the size of a population for {self!r}", len(population), self.least_size)
+        rows = population.weights.numpy()
+        what = f"{self!r} on {len(rows)} members with {rows.shape[1]} weights each"
+        require_memory(what, self._bytes_needed(rows), "lower size")
+        if not np.isfinite(rows).all():
+            raise SettingError(f"{self!r} cannot start from weights that are not finite")
+        self._like, self._size = population[:1], len(rows)
+        seed = population.seed if seed is None else as_seed(seed)
+        self._standing = Standing(seed, 0, np.inf, rows[0].copy(), self._start(rows))
+        self._history: list[Generation] = []
+        self._asked: tuple[Standing, Population, Any] | None = None
+
+    def __repr__(self) -> str:
+        return type(self).__name__
+
+    @abstractmethod
+    def _start(self, rows: Array) -> Arrays:
+        """The state before the first generation."""
+
+    @abstractmethod
+    def _propose(self, state: Arrays, random: Random) -> tuple[Array, Any]:
+        """Candidates in a new array, and a note for ``_update``. The state is not changed."""
+
+    @abstractmethod
+    def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
+        """The next state, in new arrays wherever it differs."""
+
+    def _bytes_needed(self, rows: Array) -> int:
+        return self.copies * rows.nbytes
+
+    @property
+    def generation(self) -> int:
+        """How many generations have been told."""
+        return self._standing.generation
+
+    @property
+    def best_fitness(self) -> float:
+        """The lowest fitness so far, or infinity if there was no finite one."""
+        return self._standing.best_fitness
+
+    @property
+    def best(self) -> Any:
+        """A new member with the weights that had the lowest fitness, or None if there are none."""
+        if self.best_fitness == np.inf:
+            return None
+        return self._like.template.member(self._standing.best_weights)
+
+    @property
+    def history(self) -> tuple[Generation, ...]:
+        """One row for each generation."""
+        return tuple(self._history[: self.generation])
+
+    def ask(self) -> Population:
+        """The next candidates: the same object until ``tell``. They may be changed in place."""
+        standing = self._standing
+        if self._asked is None or self._asked[0] is not standing:
+            with np.errstate(all="ignore"):
+                rows, note = self._propose(standing.arrays, self._random(_ASKING))
+            candidates = self._like.with_weights(rows)
+            candidates.generation = standing.generation
+            self._asked = standing, candidates, note
+        return self._asked[1]
+
+    def tell(self, fitness: object, candidates: Population | None = None) -> None:
+        """Give one number for each candidate. ``candidates`` replace those that were asked for."""
+        standing = self._standing
+        if self._asked is None or self._asked[0] is not standing:
+            raise SettingError(f"{self!r} has no candidates out; call ask() before each tell()")
+        _, asked, note = self._asked
+        rows = self._told_rows(asked if candidates is None else candidates)
+        scores = checks.real_array("fitness", fitness, error=DataError)
+        if scores.shape not in ((self._size,), (self._size, 1)):
+            raise DataError(
+                f"fitness must be one number for each of the {self._size} candidates, "
+                f"but it is {checks.shown(scores)}"
+            )
+        is_sound = np.isfinite(scores.ravel()) & np.isfinite(rows).all(axis=1)
+        scores = np.where(is_sound, scores.ravel(), np.inf)
+        winner = scores.argmin()
+        best, best_fitness = standing.best_weights, standing.best_fitness
+        if scores[winner] < best_fitness:
+            best, best_fitness = rows[winner].copy(), float(scores[winner])
+        with np.errstate(all="ignore"):
+            told = Told(rows, scores, note, best)
+            arrays = self._update(standing.arrays, told, self._random(_TELLING))
+            median = float(np.median(scores[is_sound])) if is_sound.any() else np.inf
+        number, failed = standing.generation + 1, int((~is_sound).sum())
+        row = Generation(number, best_fitness, float(scores[winner]), median, failed)
+        self._history[standing.generation :] = [row]
+        self._standing = Standing(standing.seed, number, best_fitness, best, arrays)
+        self._asked = None
+
+    def minimize(
+        self,
+        fitness: Callable[[Population], object],
+        generations: int,
+        *,
+        target: float | None = None,
+        callback: Callable[[Self], object] | None = None,
+        checkpoint: PathLike | None = None,
+        checkpoint_every: int | None = None,
+        report_progress: object = None,
+    ) -> Result:
+        """Run so many more generations of ``tell(fitness(ask()))``.
+
+        It stops early once the best fitness is at most ``target``, or ``callback(self)``, which
+        follows each generation, returns True. The file ``checkpoint`` is written at the start,
+        every ``checkpoint_every`` generations (10) and at the end, also after an error or Ctrl-C.
+        """
+        if not callable(fitness):
+            raise checks.refuse("fitness", "a function of a Population", fitness)
+        if callback is not None and not callable(callback):
+            raise checks.refuse("callback", "a function of the search", callback)
+        if checkpoint is None and checkpoint_every is not None:
+            raise SettingError("checkpoint_every has no effect without checkpoint; give that too")
+        every = checks.whole(
+            "checkpoint_every", 10 if checkpoint_every is None else checkpoint_every
+        )
+        goal = -np.inf if target is None else checks.number("target", target)
+        first, message = self.generation, "ran all its generations"
+        last = first + checks.whole("generations", generations, 0)
+
+        with contextlib.ExitStack() as stack:
+            progress = stack.enter_context(Progress(repr(self), last, report_progress))
+            if isinstance(fitness, Fitness):
+                stack.enter_context(fitness)
+            if checkpoint is not None:
+                self.save(checkpoint)
+                stack.callback(self.save, checkpoint)
+            # Candidates that an interrupted fitness has half changed are drawn again.
+            stack.callback(setattr, self, "_asked", None)
+            while self.generation < last and self.best_fitness > goal:
+                self.tell(fitness(self.ask()))
+                progress.update(self.generation, lambda: self.best_fitness)
+                if checkpoint is not None and self.generation % every == 0:
+                    self.save(checkpoint)
+                answer = callback and callback(self)
+                if isinstance(answer, bool | np.bool_) and answer:
+                    message = "was stopped by its callback"
+                    break
+        if self.best_fitness <= goal:
+            message = "reached its target"
+        elif self.best_fitness == np.inf:
+            message = "found no member with a finite fitness"
+        counts = self.generation, self.generation * self._size
+        return Result(self.best, self.best_fitness, *counts, f"{self!r} {message}", self.history)
+
+    def save(self, path: PathLike) -> None:
+        """Write the state after the last ``tell``, from which ``load`` goes on exactly."""
+        files.write(as_path("path", path), self._described(), self._standing, list(self.history))
+
+    def load(self, path: PathLike) -> Self:
+        """Take over the state and seed of a saved search that was built with the same settings."""
+        saved = files.read(as_path("path", path), self._described(), self._standing)
+        self._standing, self._history = saved
+        return self
+
+    def _random(self, purpose: int) -> Random:
+        return stream(self._standing.seed, purpose, self.generation)
+
+    def _told_rows(self, candidates: object) -> Array:
+        if not isinstance(candidates, Population) or len(candidates) != self._size:
+            raise checks.refuse("candidates", f"a Population of {self._size}", candidates)
+        self._like.template.require_like(candidates.template)
+        return candidates.weights.numpy().astype(self._like.template.start.dtype, copy=False)
+
+    def _described(self) -> dict[str, Any]:
+        kind, template = type(self), self._like.template
+        settings = [name for name in dir(kind) if isinstance(getattr(kind, name), Setting)]
+        return {
+            "method": kind.__name__,
+            "size": self._size,
+            "weights": list(template.shapes.items()),
+            "dtype": template.start.dtype.name,
+            **{name: getattr(self, name) for name in settings},
+        }
+
+
+def require_variety(method: Method, rows: Array) -> None:
+    """Refuse members that are all alike, for a method that moves by their differences."""
+    if (rows == rows[0]).all():
+        raise SettingError(
+            f"the members given to {method!r} are all alike, so it could never move; "
+            "give the Population a spread"
+        )
+
+
+def deviation_of(method: Method, rows: Array, sigma: float | None) -> float:
+    """The step size to start with: as given, or else how far the members lie apart."""
+    if sigma is None:
+        require_variety(method, rows)
+        sigma = float(np.sqrt(rows.var(axis=0, dtype=float).mean()))
+    if not checks.number(f"sigma of {method!r}", sigma, 0):
+        raise checks.refuse(f"sigma of {method!r}", "above 0", sigma)
+    return float(sigma)
+
+
+def drift(told: Told, mean_asked: Array) -> Array:
+    """How far the candidates were moved on average, as by gradient steps, since they were drawn."""
+    moved = told.rows.mean(axis=0) - mean_asked
+    return np.where(np.isfinite(moved), moved, 0)

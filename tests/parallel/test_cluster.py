@@ -1,0 +1,104 @@
+"""The same work on a real cluster of processes."""
+
+import os
+import signal
+import threading
+
+import numpy as np
+import pytest
+from support.cluster import local_cluster
+from support.sweeps import network, patterns, weights
+
+import ranvier as rv
+from ranvier.errors import SettingError
+from ranvier.parallel import Crew, Ensemble, Problem
+
+DATA = patterns()
+
+
+@pytest.fixture(scope="module")
+def client():
+    with local_cluster(workers=2) as client:
+        yield client
+
+
+def sweep(**options):
+    net = network(hidden=[lambda x: x * np.tanh(x), rv.Dropout(p=0.2)], optimizer_type="adam")
+    rates = [0.01, 0.1, 1e308]
+    return net.sweep(
+        **DATA,
+        epochs=5,
+        seeds=range(50),
+        learning_rate=rates,
+        randomize_minibatches=True,
+        **options,
+    )
+
+
+def assert_equal(runs, local):
+    np.testing.assert_array_equal(runs.losses, local.losses)
+    np.testing.assert_array_equal(runs.status, local.status)
+    np.testing.assert_array_equal(weights(runs[77]), weights(local[77]))
+
+
+def parcels(client):
+    found = client.run(lambda dask_worker: list(dask_worker.plugins))
+    return [name for names in found.values() for name in names if name.startswith("ranvier")]
+
+
+def test_a_sweep_equals_the_local_one_and_leaves_nothing_behind(client):
+    assert_equal(sweep(executor=client), sweep())
+    assert parcels(client) == []
+
+
+def test_an_ensemble_with_a_loss_that_only_the_workers_trace(client):
+    problem = Ensemble(network(loss_spec=lambda y, t: np.mean((y - t) ** 4))).on(**DATA)
+    rows = np.random.default_rng(0).normal(size=(20, 15))
+    with Crew(problem, client) as crew:
+        found = crew.map(Problem.losses, [rows[share] for share in crew.shares(20)])
+    np.testing.assert_array_equal(np.concatenate(found), problem.losses(rows))
+
+
+def test_data_goes_to_each_worker_once(client):
+    class Stamped:
+        def __reduce__(self):
+            return os.urandom, (16,)
+
+    with Crew(Stamped(), client) as crew:
+        assert len(parcels(client)) == crew.size == 2
+        seen = [crew.map(lambda stamp, _: (os.getpid(), stamp), range(20)) for _ in range(3)]
+    pairs = {pair for call in seen for pair in call}
+    assert len(pairs) == len({pid for pid, _ in pairs})
+    assert os.getpid() not in {pid for pid, _ in pairs}
+
+
+def test_errors_reach_the_caller(client):
+    with Crew(1, client) as crew, pytest.raises(ZeroDivisionError):
+        crew.map(lambda one, task: one / task, [2, 1, 0])
+    with pytest.raises(SettingError, match="cannot be pickled"):
+        Crew(threading.Lock(), client)
+
+
+def test_a_worker_is_killed_midway(client, tmp_path):
+    marker = tmp_path / "killed"
+
+    def die_in_the_second_block():
+        from ranvier.parallel.block import Block
+
+        train, blocks = Block.train, []
+
+        def train_or_die(block):
+            blocks.append(block)
+            if len(blocks) == 2:
+                marker.touch()
+                os.kill(os.getpid(), signal.SIGKILL)
+            return train(block)
+
+        Block.train = train_or_die
+
+    client.run(die_in_the_second_block, workers=[min(client.nthreads())])
+    runs = sweep(executor=client)
+    assert marker.exists()
+    assert_equal(runs, sweep())
+    client.wait_for_workers(2, timeout=60)
+    assert_equal(sweep(executor=client), runs)
