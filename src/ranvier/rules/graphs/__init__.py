@@ -1,0 +1,1 @@
+"""Optimizers as graph dicts: read, check, run, script, lift and encode them. This needs torch."""

@@ -1,0 +1,103 @@
+"""The rule as users hold it: one that can also drive torch, be lifted, saved and drawn."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterable, Mapping
+from typing import TYPE_CHECKING, Any, Self
+
+from ranvier import updates
+from ranvier.errors import ArgumentError, FileError
+from ranvier.storage.atomic import PathLike, as_path, write_atomically
+
+if TYPE_CHECKING:
+    from ranvier.drawing.dot import Picture
+    from ranvier.rules.graphs.limits import Limits
+    from ranvier.rules.optimizer import RuleOptimizer
+
+LARGEST_FILE = 2**22
+"""Bytes in a rule's file, which is many times what the largest rule needs."""
+
+
+class Rule(updates.Rule):
+    """An optimizer or a local learning rule, written in plain NumPy for one tensor.
+
+    The function names what it needs as its arguments, such as ``param``, ``grad``, ``step``,
+    ``learning_rate``, ``loss``, ``prev_loss`` and its own ``state``, which starts at zero. It
+    returns a dict of the new ``param`` and state. ``print`` shows the equations.
+    """
+
+    def optimizer(
+        self,
+        parameters: Iterable[Any],
+        learning_rate: float | None = None,
+        *,
+        lr: float | None = None,
+    ) -> RuleOptimizer:
+        """A ``torch.optim.Optimizer`` for some tensors, or groups of them.
+
+        ``learning_rate``, which torch spells ``lr``, takes the place of the rule's own.
+        """
+        from ranvier.rules.optimizer import RuleOptimizer
+
+        if lr is not None and learning_rate is not None:
+            raise ArgumentError("optimizer() got both learning_rate= and lr=; give one")
+        return RuleOptimizer(self, parameters, lr if learning_rate is None else learning_rate)
+
+    @classmethod
+    def from_graph_dict(
+        cls, graph_dict: Mapping[str, Any], *, name: str | None = None, limits: Limits | None = None
+    ) -> Self:
+        """The rule that a graph dict applies to each parameter.
+
+        If there is none, the ``GraphIRBuildError`` names what stands in the way.
+        """
+        from ranvier.rules.graphs.lifting import lift
+        from ranvier.rules.graphs.limits import DEFAULT_LIMITS
+        from ranvier.rules.graphs.rebuilding import graph_in
+
+        limits = DEFAULT_LIMITS if limits is None else limits
+        return cls.of(lift(graph_in(graph_dict, limits), limits)).replace(name=name)
+
+    def save(self, path: PathLike) -> None:
+        """Write the rule as versioned JSON, with a line for each term."""
+        data = self.to_dict()
+        terms = ",\n".join(f"    {json.dumps(term)}" for term in data.pop("terms"))
+        lines = [f"  {json.dumps(key)}: {json.dumps(value)}," for key, value in data.items()]
+        text = "\n".join(["{", *lines, '  "terms": [', terms, "  ]", "}", ""])
+        write_atomically(as_path("the path of a rule", path), text.encode())
+
+    @classmethod
+    def load(cls, path: PathLike) -> Self:
+        """The rule in a file that ``save`` wrote. No code in the file can run."""
+        file = as_path("the path of a rule", path)
+        try:
+            with file.open("rb") as stream:
+                content = stream.read(LARGEST_FILE + 1)
+            if len(content) > LARGEST_FILE:
+                raise FileError(f"it is over the limit of {LARGEST_FILE:,} bytes")
+            return cls.from_dict(json.loads(content, object_pairs_hook=_without_repeats))
+        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
+            reason = f"it is not JSON: {error}"
+        except (OSError, ValueError) as error:
+            reason = getattr(error, "strerror", None) or str(error)
+        raise FileError(f"{str(file)!r} cannot be loaded: {reason}")
+
+    def draw(self, path: PathLike | None = None) -> Picture:
+        """The rule as a graph, which notebooks show. A path's suffix picks a format to write."""
+        from ranvier.rules.picture import picture_of
+
+        picture = picture_of(self)
+        if path is not None:
+            file = as_path("the path of a picture", path)
+            write_atomically(file, picture.rendered_for(file))
+        return picture
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found: dict[str, Any] = {}
+    for key, value in pairs:
+        if key in found:
+            raise FileError(f"it has the key {key!r} twice")
+        found[key] = value
+    return found

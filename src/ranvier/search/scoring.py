@@ -1,0 +1,54 @@
+"""Score many rules on a task, side by side."""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.ir import Array
+from ranvier.parallel import Crew
+from ranvier.search.bytecode import assemble
+from ranvier.search.task import Task
+from ranvier.training.progress import Progress
+from ranvier.updates import Rule, as_rule
+
+
+def as_rules(what: str, rules: object) -> list[Rule]:
+    """A list of rules, some of which may be given by name."""
+    if isinstance(rules, str) or not isinstance(rules, Iterable):
+        raise checks.refuse(what, "a list of rules", rules)
+    return [as_rule(f"each item of {what} that is not a Rule", rule) for rule in rules]
+
+
+def evaluate(
+    rules: Iterable[Rule | str],
+    task: Task,
+    *,
+    executor: object = None,
+    report_progress: object = None,
+) -> Array:
+    """The final loss of each rule on a task. It is infinite where training did not stay finite.
+
+    No rule is compiled: each runs as data, in one native loop that the task keeps. ``executor`` is
+    None for threads, or a Dask client.
+    """
+    given = as_rules("rules", rules)
+    if not isinstance(task, Task):
+        raise checks.refuse("task", "a Task", task)
+    distinct = list(dict.fromkeys(given))
+    for rule in distinct:
+        task.check(rule)
+    with (
+        Crew(task, executor) as crew,
+        Progress(task.name, len(distinct), report_progress) as progress,
+    ):
+        shares = [distinct[share] for share in crew.shares(len(distinct))]
+        parts = crew.map(
+            _losses, shares, lambda done: progress.update(int(done * len(distinct) / len(shares)))
+        )
+    losses = dict(zip(distinct, (loss for part in parts for loss in part), strict=True))
+    return np.array([losses[rule] for rule in given], float)
+
+
+def _losses(task: Task, rules: Sequence[Rule]) -> list[float]:
+    return [task.attempt(rule, assemble(rule.formula)).final for rule in rules]

@@ -1,0 +1,240 @@
+"""The task: a composition with its data, on which any rule can be trained and scored."""
+
+import copy
+import math
+import threading
+import zlib
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.backends import ExecutionMode
+from ranvier.component import Slot, State
+from ranvier.composition import Composition
+from ranvier.errors import DataError, SettingError
+from ranvier.graph.learning import SEED, as_rates
+from ranvier.ir import Array, Op
+from ranvier.lowering.loop import lower
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import (
+    ORDER,
+    REWARD,
+    rate_slot,
+)
+from ranvier.parallel import pulse, require_memory
+from ranvier.search.bytecode import Bytecode, Capacity
+from ranvier.search.judge import Judge, Scorer, execute, scored_objectives
+from ranvier.search.network import OpenNetwork
+from ranvier.training import data
+from ranvier.training.data import Dataset
+from ranvier.training.options import as_mode, read_options
+from ranvier.training.plan import Plan
+from ranvier.training.rates import rate_of
+from ranvier.updates import Rule
+from ranvier.updates.operations import POSITIONS
+
+# Training is looked at after this share of its steps, and then dropped if it is hopeless.
+_EARLY_SHARE = 0.25
+
+
+class Attempt(NamedTuple):
+    """How a rule did on a task. Both losses are infinite where training failed or was stopped."""
+
+    early: float = math.inf
+    """The mean training loss just before a quarter of the steps."""
+    final: float = math.inf
+    was_stopped: bool = False
+
+
+class Task:
+    """A copy of a composition, with data and a number of steps to train for.
+
+    Every rule starts from the weights that the composition had here, and meets the same data in
+    the same order with the same noise, so scores repeat. A rule of gradients takes the place of the
+    optimizer, and a local rule that of every local rule. Its learning rate, if it has one, counts
+    as the ``learning_rate`` of ``learn``.
+
+    The score is the loss after training, over all of ``validation``, a pair of (inputs, targets),
+    or else over the training data. In its place, ``score(weights, outputs)`` may give any number to
+    minimise, from the learning matrices by name and the outputs on that data.
+    """
+
+    def __init__(
+        self,
+        composition: Composition,
+        inputs: object,
+        targets: object = None,
+        *,
+        steps: int = 200,
+        minibatch_size: int | str | None = None,
+        randomize_minibatches: bool = False,
+        rewards: object = None,
+        validation: object = None,
+        score: Scorer | None = None,
+        execution_mode: ExecutionMode | None = None,
+        name: str | None = None,
+    ) -> None:
+        if not isinstance(composition, Composition):
+            raise checks.refuse("the first argument of Task", "a composition", composition)
+        if name is not None and not isinstance(name, str):
+            raise checks.refuse("the name of a Task", "some text", name)
+        if score is not None and not callable(score):
+            raise checks.refuse("score", "a function of (weights, outputs)", score)
+        self.name, self.steps = name or composition.name, checks.whole("steps", steps)
+        self._score, self._mode = score, as_mode(execution_mode)
+        regime = composition._regime(
+            composition.scales,
+            steps=steps,
+            minibatch_size=minibatch_size,
+            randomize_minibatches=randomize_minibatches,
+            rewards=rewards,
+        )
+        inputs = data.packed(inputs, {"rewards": None if regime.reward else rewards})
+        if callable(inputs) or data.as_stream(inputs):
+            raise DataError(f"the inputs of {self!r} must repeat, so be a dict or an array")
+        course = next(regime.courses(composition, inputs, targets))
+        if course.epochs is not None:
+            raise DataError(f"{self!r} trains for a number of steps; drop epochs from its inputs")
+        assert isinstance(course.source, Dataset)
+        state, network = composition.state_in(), composition.network
+        seed = int(state.read(Slot(composition, SEED)))
+        pace = regime.pace(course, seed if regime.shuffles else None)
+        require_memory(f"the data order of {self!r}", 8 * self.steps * pace.batch, "lower steps")
+        self._order = pace.order(0, self.steps).copy()
+        # A candidate may ask for rewards that the composition's own rules have no use for.
+        rewarded = OpenNetwork(composition, ("pre", "learning_rate", "reward"), Capacity())
+        request, _ = regime.request(rewarded, read_options(composition), pace, course.source)
+        short_batch = request.short_batch if (self._order < 0).any() else 0
+        request = request._replace(records=frozenset(), short_batch=short_batch)
+        scored = course.source if validation is None else self._validation(network, validation)
+        if score is None and not scored_objectives(network, scored):
+            raise DataError(f"{self!r} has no loss to score; give it targets, or score=")
+        start = {p.slot: state.read(p.slot) for p in network.projections}
+        own = [slot for slot in state.values if slot.owner.root in network.lineage]
+        parameters = {slot: state.read(slot) for slot in own if slot.name in slot.owner.specs}
+        parts = (composition, request, course.source, scored, parameters | start)
+        self._net, self._request, self._data, self._scored, self._start = copy.deepcopy(parts)
+        self._renew()
+
+    def _validation(self, network: Network, given: Any) -> Dataset:
+        if isinstance(given, tuple) and len(given) == 2:
+            given = {"inputs": given[0], "targets": given[1]}
+        if not data.is_packed(given):
+            wanted = 'a pair of (inputs, targets), or a dict of "inputs" and "targets"'
+            raise checks.refuse(f"validation of {self!r}", wanted, given)
+        given = {key: value for key, value in given.items() if value is not None}
+        return data.parse(network, given, is_learning="targets" in given)
+
+    def _renew(self) -> None:
+        self._lock = threading.Lock()
+        self._plans: dict[tuple[bool, Capacity], Plan] = {}
+        self._judge: Judge | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        renewed = ("_lock", "_plans", "_judge")
+        return {name: value for name, value in vars(self).items() if name not in renewed}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        self._renew()
+
+    def __repr__(self) -> str:
+        return f"Task {self.name!r}"
+
+    def _fresh_state(self) -> State:
+        """The weights and parameters as they were, with no trace of any run."""
+        state = State(None, self._net)
+        state.values |= self._start
+        return state
+
+    def digest(self) -> int:
+        """A checksum of the training program, and of all the numbers that it starts from."""
+        network, state = self._net.network, self._fresh_state()
+        given = self._data.tables | {Slot(self._net, ORDER): self._order}
+        given |= {rate_slot(p): np.asarray(rate_of(network, p, {})) for p in network.trainers}
+        lowered = lower(network, self._request)
+        nodes = list(lowered.program.all_nodes())
+        arrays = [given[slot] if slot in given else state.read(slot) for slot in lowered.reads]
+        arrays += [*self._scored.tables.values(), *(x.literal for x in nodes if x.op is Op.CONST)]
+        checksum = zlib.crc32(" ".join(node.op for node in nodes).encode())
+        for array in arrays:
+            checksum = zlib.crc32(array.tobytes(), checksum)
+        return checksum
+
+    @property
+    def local_rules(self) -> list[Rule]:
+        """The local rules that the composition came with."""
+        network = self._net.network
+        rules = dict.fromkeys(map(network.rule_of, network.trainers))
+        return [rule for rule in rules if rule.is_local]
+
+    def offers(self, is_local: bool) -> tuple[str, ...]:
+        """The signals for a local rule or for an optimizer: none, if nothing would learn by it."""
+        common, network = ("param", "step", "learning_rate", *POSITIONS), self._net.network
+        if is_local:
+            is_rewarded = self._request.reward or Slot(self._net, REWARD) in self._data.tables
+            signals = (*common, "pre", "post", *["reward"] * bool(is_rewarded))
+            return signals if self.local_rules else ()
+        is_taught = len(self._request.untrained) < len(network.objectives)
+        descends = is_taught and any(p.learning_rule is None for p in network.trainers)
+        return (*common, "grad", "loss", "prev_loss") if descends else ()
+
+    def check(self, rule: Rule) -> None:
+        """Refuse a rule that cannot be trained here."""
+        offered = self.offers(rule.is_local)
+        if not offered:
+            needs = "a projection with a local learning_rule" if rule.is_local else "targets"
+            raise SettingError(f"{rule!r} has nothing to train in {self!r}, which lacks {needs}")
+        if "reward" in rule.asks and "reward" not in offered:
+            raise SettingError(f"{rule!r} asks for a reward; give {self!r} rewards=")
+
+    def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
+        """Train by a rule and score it, unless the early loss is above a bar."""
+        plan, judge = self._compiled(rule.is_local, bytecode.capacity)
+        network, state = plan.network, self._fresh_state()
+        assert isinstance(network, OpenNetwork)
+        rates = as_rates("learning_rate", rule.learning_rate)
+        state.values |= network.loaded(bytecode)
+        for projection in network.trainers:
+            rate = rate_of(network, projection, rates if projection in network.replaced else {})
+            state.values[rate_slot(projection)] = np.asarray(rate)
+        pause = math.ceil(_EARLY_SHARE * self.steps)
+        done = self.steps if bar == math.inf else pause
+        losses = self._train(plan, state, 0, done)
+        if losses is None:
+            return Attempt()
+        early = float(losses[pause // 2 : pause].mean(dtype=float))
+        if early > bar:
+            return Attempt(early, was_stopped=True)
+        if self._train(plan, state, done, self.steps) is None:
+            return Attempt(early)
+        final = judge(state)
+        return Attempt(early, final if math.isfinite(final) else math.inf)
+
+    def _train(self, plan: Plan, state: State, start: int, stop: int) -> Array | None:
+        """The loss of each step, or None if a loss or a weight is not finite."""
+        losses = [np.zeros(0)]
+        while start < stop:
+            order = self._order[start : min(stop, start + plan.slice_steps)]
+            outcome = execute(plan, state, self._data.tables, order)
+            state.values |= outcome.writes
+            losses.append(outcome.records[plan.loss])
+            if not np.isfinite(losses[-1]).all():
+                return None
+            start += len(order)
+            pulse(0.0)
+        # Slices follow the clock, so weights are looked at only here, where it has no say.
+        weights = (state.read(projection.slot) for projection in plan.network.trainers)
+        return np.concatenate(losses) if all(np.isfinite(w).all() for w in weights) else None
+
+    def _compiled(self, is_local: bool, capacity: Capacity) -> tuple[Plan, Judge]:
+        """The loop that trains on a machine, and what scores its weights."""
+        with self._lock:
+            net, key = self._net, (is_local, capacity)
+            if key not in self._plans:
+                network = OpenNetwork(net, self.offers(is_local), capacity)
+                lowered = network.lowered(self._request)
+                self._plans[key] = Plan(network, self._request, self._mode, net.device, lowered)
+            self._judge = self._judge or Judge(net, self._scored, self._score, self._mode)
+            return self._plans[key], self._judge
