@@ -1,0 +1,146 @@
+"""The gated recurrent unit (Cho et al., 2014), in the form that ``torch.nn.GRU`` has."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from ranvier import checks, ir
+from ranvier.compatibility import current_arguments
+from ranvier.component import Scope
+from ranvier.composition import AutodiffComposition
+from ranvier.errors import SettingError
+from ranvier.functions.base import Function
+from ranvier.graph.matrices import RandomMatrix
+from ranvier.graph.mechanisms import ProcessingMechanism
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.structure import NodeRole
+from ranvier.ir import Array, Node, Op
+from ranvier.models.options import AUTODIFF_OPTIONS
+
+_PORTS = ("reset", "update", "new from input", "new from hidden", "previous")
+_GATES = ("RESET", "UPDATE", "NEW")
+
+
+class GRUGates(Function):
+    """The next hidden state, from the net inputs of the gates and the state before."""
+
+    def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
+        """One item, from the five ports."""
+        reset, update, from_input, from_hidden, previous = ports
+        new = ir.apply(Op.TANH, from_input + ir.apply(Op.LOGISTIC, reset) * from_hidden)
+        return [new + ir.apply(Op.LOGISTIC, update) * (previous - new)]
+
+
+def _weight(group: str, position: int) -> Any:
+    def get(gru: "GRUComposition") -> MappingProjection | None:
+        projections: list[MappingProjection] = getattr(gru, group)
+        return projections[position] if projections else None
+
+    source, gate = divmod(position, 3)
+    return property(get, doc=f"From the {('input', 'hidden')[source]} side to {_GATES[gate]}.")
+
+
+class GRUComposition(AutodiffComposition):
+    """One layer of gated recurrent units, equal to ``torch.nn.GRU`` in outputs and gradients.
+
+    The hidden state lasts over trials until it is reset. Weights start as torch's do. Further
+    keyword arguments are those of ``AutodiffComposition``.
+    """
+
+    checkpointed = ("input_node", "hidden_layer_node", "weights", "biases")
+
+    wts_ir, wts_iu, wts_in, wts_hr, wts_hu, wts_hn = (_weight("weights", n) for n in range(6))
+    bias_ir, bias_iu, bias_in, bias_hr, bias_hu, bias_hn = (_weight("biases", n) for n in range(6))
+
+    def __init__(
+        self,
+        input_size: int = 1,
+        hidden_size: int = 1,
+        bias: bool = False,
+        enable_learning: bool = True,
+        learning_rate: object = None,
+        *,
+        name: str | None = None,
+        **options: Any,
+    ) -> None:
+        options = current_arguments(type(self).__name__, options, AUTODIFF_OPTIONS)
+        super().__init__(
+            enable_learning=enable_learning, learning_rate=learning_rate, name=name, **options
+        )
+        if name is None:
+            self.name = self.default_name = "GRU Composition"
+        width = checks.whole(f"hidden_size of {self!r}", hidden_size)
+        self.input_node = ProcessingMechanism(
+            input_shapes=checks.whole(f"input_size of {self!r}", input_size), name="INPUT"
+        )
+        ports = [{"name": port, "input_shapes": width, "internal_only": True} for port in _PORTS]
+        self.hidden_layer_node = hidden = ProcessingMechanism(
+            input_ports=ports, function=GRUGates, name="HIDDEN LAYER"
+        )
+        self.add_nodes([self.input_node, hidden])
+        carry = MappingProjection(hidden, hidden.input_ports[-1], learnable=False, name="PREVIOUS")
+        self.add_projection(carry)
+        self.weights = self._gate_projections((self.input_node, hidden), "WEIGHTS")
+        """From input to reset, update and new, and then the same from the hidden layer."""
+        self.biases: list[MappingProjection] = []
+        """In the same order, if there are any."""
+        if checks.flag(f"bias of {self!r}", bias):
+            ones = [ProcessingMechanism([1], name=f"{side} BIAS") for side in ("INPUT", "HIDDEN")]
+            self.add_nodes(ones, NodeRole.BIAS)
+            self.biases = self._gate_projections(ones, "BIAS")
+
+    def _gate_projections(
+        self, senders: Sequence[ProcessingMechanism], kind: str
+    ) -> list[MappingProjection]:
+        start = RandomMatrix(range=2 / self.hidden_size**0.5)
+        projections = []
+        for side, sender, new in zip(("INPUT", "HIDDEN"), senders, _PORTS[2:4], strict=True):
+            for gate, port in zip(_GATES, (*_PORTS[:2], new), strict=True):
+                receiver = self.hidden_layer_node.input_ports[port]
+                link = MappingProjection(sender, receiver, start, name=f"{side} TO {gate} {kind}")
+                projections.append(self.add_projection(link))
+        return projections
+
+    @property
+    def input_size(self) -> int:
+        """The width of the input."""
+        return self.input_node.input_port.width
+
+    @property
+    def hidden_size(self) -> int:
+        """The width of the hidden state."""
+        return self.hidden_layer_node.input_port.width
+
+    @property
+    def bias(self) -> bool:
+        """Whether the gates have biases."""
+        return bool(self.biases)
+
+    @property
+    def output_node(self) -> ProcessingMechanism:
+        """The node whose value is the output: the hidden layer itself."""
+        return self.hidden_layer_node
+
+    def get_weights(self, context: object = None) -> list[Array]:
+        """Copies of the six matrices, in the order of ``weights``."""
+        return [link.matrix.get(context).copy() for link in self.weights]
+
+    def set_weights(
+        self, weights: Sequence[Any], biases: Sequence[Any] | None = None, context: object = None
+    ) -> None:
+        """Set the six matrices, and perhaps the six bias vectors. A bad one changes nothing."""
+        if len(weights) != 6 or (biases is not None and len(biases) != len(self.biases)):
+            raise SettingError(f"{self!r} takes 6 matrices and {len(self.biases)} biases")
+        rows = [checks.finite_array(f"a bias of {self!r}", b).reshape(1, -1) for b in biases or ()]
+        pairs = zip([*self.weights, *self.biases], [*weights, *rows], strict=False)
+        for link, matrix in [(link, link.checked(matrix)) for link, matrix in pairs]:
+            link.matrix.set(matrix, context)
+
+    def set_weights_from_torch(self, gru: Any, context: object = None) -> None:
+        """Copy the weights of a ``torch.nn.GRU`` of one layer and one direction."""
+        sizes = (getattr(gru, name, None) for name in ("num_layers", "bidirectional", "bias"))
+        if tuple(sizes) != (1, False, self.bias):
+            wanted = f"a torch.nn.GRU of one layer and one direction, with bias={self.bias}"
+            raise checks.refuse(f"the source of weights for {self!r}", wanted, gru)
+        matrices = [part.T for w in (gru.weight_ih_l0, gru.weight_hh_l0) for part in w.chunk(3)]
+        biases = [*gru.bias_ih_l0.chunk(3), *gru.bias_hh_l0.chunk(3)] if self.bias else None
+        self.set_weights(matrices, biases, context)

@@ -1,0 +1,113 @@
+"""The two mechanisms of an episodic memory: one retrieves entries, and the other stores them."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ranvier import checks, ir
+from ranvier.component import Parameter, Scope, Setting, Slot
+from ranvier.functions.base import choice
+from ranvier.functions.transfer import below_peak
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.named import Named
+from ranvier.graph.ports import OutputPort
+from ranvier.ir import Array, Node
+from ranvier.keywords import ALL, ARG_MAX
+
+MEMORY = "memory"
+
+
+def _threshold(what: str, value: object) -> float | None:
+    return None if value is None else checks.number(what, value, 0)
+
+
+def _unit(vectors: Node) -> Node:
+    """Vectors of length one. A vector of zeros stays, and so matches nothing."""
+    length: Node = np.linalg.norm(vectors, axis=-1, keepdims=True)
+    return vectors / ir.where(length == 0, 1.0, length)
+
+
+class MemoryRetrieval(Mechanism):
+    """Holds a matrix of entries for each field, and gives their mean by how well the keys match.
+
+    It has a port for each field, and then one for the weight of each key if there are several.
+    """
+
+    checkpointed = ("contents", "keys")
+
+    softmax_gain = Parameter(1.0)
+    softmax_threshold = Setting(_threshold)
+    softmax_choice = choice(ALL, ARG_MAX)
+    normalize_memories = Setting(checks.flag)
+    concatenate_queries = Setting(checks.flag)
+
+    contents: list[Array]
+    """What each field starts with, as (capacity, width)."""
+    keys: list[int]
+    """Which fields are keys."""
+
+    def memory_slots(self) -> list[Slot]:
+        """Where a context keeps each field's entries."""
+        return [Slot(self, MEMORY, field) for field in range(len(self.contents))]
+
+    def initial(self, slot: Slot) -> Array:
+        """The memory starts with its contents."""
+        return self.contents[slot.item] if slot.name == MEMORY else super().initial(slot)
+
+    def type_of(self, slot: Slot) -> ir.Type:
+        """The memory of a field is a matrix."""
+        is_memory = slot.name == MEMORY
+        return ir.Type(self.contents[slot.item].shape) if is_memory else super().type_of(slot)
+
+    def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
+        """What is retrieved for each field. The weights pass through."""
+        memory = [scope.read(slot) for slot in self.memory_slots()]
+        weights = variable[len(memory) :]
+        pairs = [(memory[key], variable[key]) for key in self.keys]
+        if self.concatenate_queries:
+            keys, queries = zip(*pairs, strict=True)
+            pairs = [(ir.concatenate(keys, 1), ir.concatenate(queries))]
+        if self.normalize_memories:
+            pairs = [(_unit(keys), _unit(query)) for keys, query in pairs]
+        matches = [keys @ query for keys, query in pairs]
+        scores = sum(map(np.multiply, matches, weights)) if weights else matches[0]
+        shares = self._shares(ir.as_node(scores) * scope.parameter(self, "softmax_gain"))
+        return [*(shares @ field for field in memory), *weights]
+
+    def _shares(self, logits: Node) -> Node:
+        """A softmax over the entries whose logits pass the threshold. It is zero if none do."""
+        threshold = self.softmax_threshold
+        counts = ir.constant(True) if threshold is None else abs(logits) > threshold
+        # The floor is finite, so that no infinity is subtracted from itself.
+        shifted = below_peak(ir.where(counts, logits, -1e30))
+        if self.softmax_choice == ARG_MAX:
+            return ir.where(shifted.argmax() == np.arange(len(logits)), 1.0, 0.0)
+        grown = ir.where(counts, ir.exp(shifted), 0.0)
+        return grown / ir.where(grown.sum() == 0, 1.0, grown.sum())
+
+
+class MemoryStorage(Mechanism):
+    """Writes its input over the weakest entry of a memory, whose other entries then decay."""
+
+    checkpointed = ("memory",)
+
+    storage_prob = Parameter(1.0, low=0, high=1)
+    memory_decay_rate = Parameter(0.0, low=0, high=1)
+
+    memory: MemoryRetrieval
+
+    def _output_ports(self, specs: object) -> Named[OutputPort]:
+        return Named([], "output port")  # It sends nothing, so it is no OUTPUT node.
+
+    def fire(self, variable: Sequence[Node], scope: Scope) -> None:
+        """Store an entry, with probability ``storage_prob``."""
+        super().fire(variable, scope)
+        slots = self.memory.memory_slots()
+        fields: list[Any] = [scope.read(slot) for slot in slots]
+        weakest = ir.stack(np.linalg.norm(field, axis=1) for field in fields).sum(0).argmin()
+        stores = ir.random.uniform(scope.key(), ()) < scope.parameter(self, "storage_prob")
+        kept = 1 - ir.where(stores, scope.parameter(self, "memory_decay_rate"), 0.0)
+        for slot, field, entry in zip(slots, fields, variable, strict=True):
+            row = ir.where(stores, entry, ir.gather(field, weakest))
+            scope.write(slot, ir.scatter(field * kept, weakest, row))

@@ -1,0 +1,184 @@
+"""GRUComposition against torch, and EMComposition against PsyNeuLink and torch."""
+
+import json
+import pickle
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+import ranvier as rv
+
+RECORDED = json.loads(Path(__file__).with_name("episodic_expected.json").read_text())
+QUERIES = [np.array(field) for field in RECORDED["queries"]]
+ENTRIES = RECORDED["cases"]["weighted"]["options"]["memory_template"]
+X, T = (np.random.default_rng(seed).normal(size=(12, n)) for seed, n in enumerate((3, 5)))
+
+
+def torch_gru(bias):
+    torch.manual_seed(0)
+    return torch.nn.GRU(3, 5, bias=bias, dtype=torch.float64)
+
+
+@pytest.mark.parametrize("bias", [False, True])
+def test_a_gru_equals_torch_in_outputs_and_gradients(bias, mode):
+    reference, gru = torch_gru(bias), rv.GRUComposition(3, 5, bias, learning_rate=0.5)
+    gru.set_weights_from_torch(reference)
+    gru.learn({gru.input_node: X}, {gru.output_node: T}, minibatch_size=4, execution_mode=mode)
+
+    optimizer, state, outputs = torch.optim.SGD(reference.parameters(), 0.5), None, []
+    for x, t in zip(torch.tensor(X).split(4), torch.tensor(T).split(4), strict=True):
+        y, state = reference(x, state)
+        optimizer.zero_grad()
+        torch.nn.functional.mse_loss(y, t).backward()
+        optimizer.step()
+        state, outputs = state.detach(), [*outputs, *y.tolist()]
+    np.testing.assert_allclose(gru.results[:, 0], outputs, atol=1e-12)
+    trained = rv.GRUComposition(3, 5, bias)
+    trained.set_weights_from_torch(reference)
+    assert len(gru.biases) == 6 * bias
+    for ours, theirs in zip(gru.projections, trained.projections, strict=True):
+        np.testing.assert_allclose(ours.matrix.base, theirs.matrix.base, atol=1e-12)
+
+
+def test_gradients_pass_through_a_nested_gru(mode):
+    reference, gru = torch_gru(True), rv.GRUComposition(3, 5, bias=True)
+    gru.set_weights_from_torch(reference)
+    first, last = rv.TransferMechanism(input_shapes=5), rv.TransferMechanism(input_shapes=3)
+    into = rv.MappingProjection(matrix=X[:5])
+    net = rv.AutodiffComposition([first, into, gru, X[5:10], last], learning_rate=1)
+    net.learn(T, X, minibatch_size=12, sequence_length=6, execution_mode=mode)
+
+    w = torch.tensor(X[:5], requires_grad=True)
+    outputs = torch.cat([reference(part @ w)[0] for part in torch.tensor(T).split(6)])
+    torch.nn.functional.mse_loss(outputs @ torch.tensor(X[5:10]), torch.tensor(X)).backward()
+    np.testing.assert_allclose(into.matrix.base, X[:5] - w.grad.numpy(), atol=1e-12)
+    wanted = (reference.weight_hh_l0 - reference.weight_hh_l0.grad)[10:].T
+    np.testing.assert_allclose(gru.wts_hn.matrix.base, wanted.detach(), atol=1e-12)
+
+
+def test_reset_clears_a_gru():
+    gru = rv.GRUComposition(3, 5, seed=0)
+    gru.run(X)
+    gru.reset()
+    gru.run(X)
+    np.testing.assert_array_equal(gru.results[:12], gru.results[12:])
+
+
+def fed(memory, trials=slice(None)):
+    return {node: field[trials] for node, field in zip(memory.input_nodes, QUERIES, strict=True)}
+
+
+def flat(trials):
+    return np.array([np.concatenate(list(trial)) for trial in trials])
+
+
+@pytest.mark.parametrize("name", RECORDED["cases"])
+def test_episodic_memory_matches_psyneulink(name, mode):
+    case = RECORDED["cases"][name]
+    memory = rv.EMComposition(field_names=["A", "B", "V"], **case["options"])
+    memory.run(fed(memory), execution_mode=mode)
+    # While any entry is empty, PsyNeuLink divides by its length and retrieves only zeros.
+    full = {"defaults": 4, "partly filled": 2}.get(name, 0)
+    assert not np.any(case["results"][:full])
+    np.testing.assert_allclose(flat(memory.results)[full:], case["results"][full:], atol=1e-9)
+    np.testing.assert_allclose(flat(memory.memory), case["memory"], atol=1e-12)
+
+
+def test_an_entry_is_recalled_while_the_memory_is_mostly_empty(mode):
+    memory = rv.EMComposition([[0, 0, 0], [0, 0]], 50, memory_decay_rate=0)
+    memory.run(
+        {"0 [QUERY]": [[1, 2, 3]] * 2, "VALUE [VALUE]": [[4, 5], [0, 0]]}, execution_mode=mode
+    )
+    np.testing.assert_allclose(flat(memory.results), [[0] * 5, [1, 2, 3, 4, 5]])
+    memory.clear_memory()
+    assert not flat(memory.memory).any()
+
+
+def test_field_weights_learn_and_storage_follows_the_step(mode):
+    memory = rv.EMComposition(
+        ENTRIES,
+        fields={"A": (3, True, False), "B": (1, 0.1, False), "V": (None, False, True)},
+        softmax_gain=2,
+        memory_decay_rate=0,
+        learning_rate=0.5,
+    )
+    targets = QUERIES[1]
+    memory.learn(fed(memory), {memory.retrieved_nodes[2]: targets}, execution_mode=mode)
+
+    fields = [torch.tensor(field, dtype=torch.float64) for field in zip(*ENTRIES, strict=True)]
+    weights = torch.tensor([0.75, 0.25], dtype=torch.float64, requires_grad=True)
+    for *entry, target in zip(*map(torch.tensor, [*QUERIES, targets]), strict=True):
+        matches = [torch.cosine_similarity(fields[key], entry[key][None]) for key in (0, 1)]
+        retrieved = torch.softmax(2 * weights @ torch.stack(matches), 0) @ fields[2]
+        (slope,) = torch.autograd.grad(((retrieved - target) ** 2).mean(), weights)
+        weights = weights - torch.tensor([0.5, 0.1], dtype=torch.float64) * slope
+        weakest = sum(field.norm(dim=1) for field in fields).argmin()
+        for field, vector in zip(fields, entry, strict=True):
+            field[weakest] = vector
+    assert memory.field_weights == [*map(pytest.approx, weights.tolist()), None]
+    np.testing.assert_allclose(flat(memory.memory), torch.hstack(fields))
+
+
+def test_storage_is_as_likely_as_asked_and_agrees_across_modes(mode):
+    def stored(mode):
+        memory = rv.EMComposition((2, 1), 400, storage_prob=0.3, memory_decay_rate=0, seed=1)
+        memory.run({memory.input_nodes[0]: np.arange(1, 401)}, execution_mode=mode)
+        return memory.memory[:, 0, 0]
+
+    assert 95 < np.count_nonzero(stored(mode)) < 145
+    np.testing.assert_array_equal(stored(mode), stored(rv.ExecutionMode.LLVMRun))
+
+
+def nested_models():
+    gru = rv.GRUComposition(3, 5, bias=True)
+    memory = rv.EMComposition([[0] * 5, [0] * 5, [0] * 5], 6, storage_prob=0.8, softmax_gain=3)
+    last = rv.TransferMechanism(input_shapes=5)
+    return rv.AutodiffComposition([gru, memory, last], "adam", learning_rate=0.05, seed=0)
+
+
+@pytest.mark.parametrize("way", ["checkpoint", "pickle"])
+def test_models_go_on_after_being_stored(way, tmp_path):
+    net = nested_models()
+    net.learn(X, T, minibatch_size=2)
+    if way == "pickle":
+        twin = pickle.loads(pickle.dumps(net))
+    else:
+        net.checkpoint(tmp_path / "net.ranvier")
+        twin = rv.restore(tmp_path / "net.ranvier")
+    for each in (net, twin):
+        each.learn(X, T, minibatch_size=2)
+    np.testing.assert_array_equal(twin.results, net.results)
+    np.testing.assert_array_equal(twin.nodes[1].memory, net.nodes[1].memory)
+    assert twin.nodes[1].field_weights == net.nodes[1].field_weights != [0.5, 0.5, None]
+    assert twin.nodes[0].wts_hr.shape == (5, 5)
+
+
+def test_models_can_be_swept():
+    runs = nested_models().sweep(inputs=X, targets=T, minibatch_size=2, learning_rate=[0.01, 0.05])
+    alone = nested_models()
+    alone.learn(X, T, minibatch_size=2)
+    np.testing.assert_allclose(runs[1].nodes[1].memory, alone.nodes[1].memory, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: rv.GRUComposition(3, 0), "hidden_size"),
+        (lambda: rv.GRUComposition(3, 5, num_layers=2), "num_layers"),
+        (lambda: rv.GRUComposition(3, 4).set_weights_from_torch(torch_gru(False)), "shape"),
+        (lambda: rv.GRUComposition(3, 5).set_weights_from_torch(torch_gru(True)), "bias=False"),
+        (lambda: rv.EMComposition([1, 2]), "memory_template"),
+        (lambda: rv.EMComposition(ENTRIES, memory_capacity=2), "4 entries"),
+        (lambda: rv.EMComposition((2, 3), 10**12), "lower its capacity"),
+        (lambda: rv.EMComposition((2, 3), field_weights=[1]), "each of the 2 fields"),
+        (lambda: rv.EMComposition((2, 3), field_weights=[None, None]), "at least one key"),
+        (lambda: rv.EMComposition((2, 3), field_names=["a", "a"]), "different name"),
+        (lambda: rv.EMComposition((2, 3), storage_prob=2), "storage_prob"),
+        (lambda: rv.EMComposition((2, 3), softmax_gain="adaptive"), "softmax_gain"),
+    ],
+)
+def test_impossible_settings_are_named(make, message):
+    with pytest.raises(rv.RanvierError, match=message):
+        make()
