@@ -2,7 +2,7 @@
 
 from ranvier.component.base import Component, Host
 from ranvier.component.parameter import Handle, Parameter, Setting
-from ranvier.component.rows import Rows
+from ranvier.component.rows import Later, Rows
 from ranvier.component.scope import Scope, evaluate, fresh_seed
 from ranvier.component.state import EDITS, SETTINGS, Context, Slot, State
 
@@ -13,6 +13,7 @@ __all__ = [
     "Context",
     "Handle",
     "Host",
+    "Later",
     "Parameter",
     "Rows",
     "Scope",

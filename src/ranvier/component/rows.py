@@ -1,19 +1,35 @@
 """Rows that pile up over calls, at a cost that does not grow with how many there are."""
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-from ranvier.ir import Array
+from ranvier.ir import Array, Shape
+
+
+class Later:
+    """An array that is worked out when someone wants it. It is pickled and copied as that array."""
+
+    def __init__(self, shape: Shape, make: Callable[[], Array]) -> None:
+        self.shape, self.array = shape, make
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.array(), dtype)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.array(),)
 
 
 class Rows:
     """Blocks of rows of one shape. They are joined only when someone looks."""
 
     def __init__(self) -> None:
-        self.pending: list[Array] = []
+        self.pending: list[Array | Later] = []
         """Blocks are appended here."""
         self._buffer: Array = np.empty(0)
         self._count = 0
@@ -27,10 +43,10 @@ class Rows:
     def array(self) -> Array:
         """All rows so far."""
         if len(self.pending) == 1 and not self._count:
-            self._buffer = self.pending.pop()
-            self._count = len(self._buffer)
+            self._buffer = np.asarray(self.pending[0])
+            self._count, self.pending[:] = len(self._buffer), []
         elif self.pending:
-            total, sample = len(self), self.pending[0]
+            total, sample = len(self), np.asarray(self.pending[0])
             if total > len(self._buffer):
                 grown = np.empty((max(total, 2 * self._count), *sample.shape[1:]), sample.dtype)
                 if self._count:
@@ -39,6 +55,15 @@ class Rows:
             np.concatenate(self.pending, out=self._buffer[self._count : total])
             self._count, self.pending[:] = total, []
         return self._buffer[: self._count]
+
+    def last(self, count: int) -> Array:
+        """So many rows from the end. Earlier blocks are not worked out for them."""
+        blocks, found = [], 0
+        for block in reversed(self.pending):
+            blocks.append(block)
+            if (found := found + len(block)) >= count:
+                return np.concatenate(blocks[::-1])[found - count :]
+        return (every := self.array())[len(every) - count :]
 
 
 def by_port(vectors: Sequence[Array]) -> Array:

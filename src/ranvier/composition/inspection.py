@@ -104,7 +104,7 @@ class Inspected(Runner):
             case "results":
                 return history.results()
             case "learning_results":
-                return history.results()[slice(*history.last_epoch)]
+                return history.learning_results()
             case "value" | "output_values":
                 vectors = self.get_output_values(state)
                 return by_port(vectors) if name == VALUE else vectors

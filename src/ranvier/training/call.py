@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from ranvier.component import Component, Rows, Slot, State
+from ranvier.component import Component, Later, Rows, Slot, State
 from ranvier.component.rows import by_port, split_ports
 from ranvier.graph.log import TIMES
 from ranvier.graph.scheduler import Schedule, endless_trial
@@ -18,6 +18,7 @@ from ranvier.lowering.request import CLOCK, OVERRUN, RESULTS, Edge, Request
 from ranvier.training.hooks import Callback
 from ranvier.training.options import Options
 from ranvier.training.plan import Outcome, Plan
+from ranvier.training.replay import Replay
 from ranvier.training.runner import Runner
 
 Effect = Callable[[], object]
@@ -104,28 +105,37 @@ class Call:
         return int(step), endless_trial(plan.network.graphs[numbers[step, trial] - 1])
 
     def commit(
-        self, plan: Plan, outcome: Outcome, order: Array, effects: Iterable[Effect] = ()
+        self,
+        plan: Plan,
+        outcome: Outcome,
+        order: Array,
+        effects: Iterable[Effect] = (),
+        replay: Replay | None = None,
     ) -> None:
-        """Keep an outcome, with its results, logs and any further effects."""
-        is_real = order >= 0 if plan.request.short_batch else None
+        """Keep an outcome, with its results or their replay, its logs and any further effects."""
+        is_short = bool(plan.request.short_batch)
         changes = [partial(self.state.values.update, outcome.writes), *effects]
         for slot, record in outcome.records.items():
             if slot.owner is not self.runner:
                 rows = self.state.histories.setdefault(slot, Rows())
                 changes.append(partial(rows.pending.append, self._entries(record, order)))
             elif slot.name == RESULTS:
-                block = record.reshape(-1, record.shape[-1]) if is_real is None else record[is_real]
+                block = _by_trial(record, order, is_short)
+                kept: Array | Later = block
+                if replay is not None:
+                    later = replay.later(slot, record)
+                    kept = Later(block.shape, partial(_by_trial, later, replay.order, is_short))
                 history, count = self.history, self.history.result_count + len(block)
                 self._results = block, plan.network.output_widths
                 rows = history.results_for(plan.network.output_widths)
                 changes += [
-                    partial(rows.pending.append, block),
+                    partial(rows.pending.append, kept),
                     partial(setattr, history, "result_count", count),
                 ]
         # No Python code runs between these, so Ctrl-C cannot come between them either.
         deque(map(operator.methodcaller("__call__"), changes), maxlen=0)
         if plan.request.part in (None, Edge.CLOSING):
-            self.trials += order.size if is_real is None else int(is_real.sum())
+            self.trials += int((order >= 0).sum()) if is_short else order.size
 
     def _entries(self, record: Array, order: Array) -> Array:
         """A log's rows, from (steps, trials, executions, numbers) whose first number is a flag."""
@@ -183,3 +193,9 @@ class Call:
             return component.observe(name, self.state)
         finally:
             self.state.unsynched = held_back
+
+
+def _by_trial(record: Array | Later, order: Array | Later, is_short: bool) -> Array:
+    """A row for each trial, from (steps, minibatch, width), without a short minibatch's filling."""
+    steps = np.asarray(record)
+    return steps[np.asarray(order) >= 0] if is_short else steps.reshape(-1, steps.shape[-1])

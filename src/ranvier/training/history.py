@@ -6,26 +6,15 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranvier.component import Rows
+from ranvier.component import Later, Rows
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
-
-
-class Picked:
-    """Rows of a table by their numbers, which are looked up only when someone wants them."""
-
-    def __init__(self, table: Array, order: Array) -> None:
-        self._table, self._order = table, order
-        self.shape = (*order.shape, table.shape[1])
-
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
-        return np.asarray(self._table.take(self._order, 0, mode="clip"), dtype)
 
 
 class Kept(NamedTuple):
     """Some steps' samples or targets: (steps, minibatch, all ports), and each step's true size."""
 
-    values: Array | Picked
+    values: Array | Later
     sizes: Array
     widths: tuple[int, ...]
 
@@ -57,6 +46,8 @@ class History:
         self.targets: list[Kept] = []
         self.visible_results: int | None = None
         """How many results callbacks see, until the next synchronisation."""
+        self.is_read = False
+        """Whether steps were run again for their outputs. Later ones are then kept outright."""
         self.clear_results()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -81,6 +72,14 @@ class History:
         parts = [split_ports(rows.array(), widths) for widths, rows in self.segments if len(rows)]
         every = parts[0] if len(parts) == 1 else [trial for part in parts for trial in part]
         return every[: self.visible_results]
+
+    def learning_results(self) -> Any:
+        """The results of the latest epoch."""
+        start, stop = self.last_epoch
+        if len(self.segments) != 1 or self.visible_results is not None:
+            return self.results()[start:stop]
+        ((widths, rows),) = self.segments
+        return split_ports(rows.last(self.result_count - start)[: stop - start], widths)
 
 
 def by_step(blocks: list[Kept]) -> list[Any]:

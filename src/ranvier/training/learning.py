@@ -15,7 +15,7 @@ from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH
 from ranvier.lowering.request import Request
 from ranvier.training import routine
-from ranvier.training.call import Call, Effect
+from ranvier.training.call import Call
 from ranvier.training.courses import Course
 from ranvier.training.data import Dataset
 from ranvier.training.history import Cursor
@@ -24,6 +24,7 @@ from ranvier.training.options import Options
 from ranvier.training.plan import Outcome, Plan
 from ranvier.training.progress import Progress
 from ranvier.training.regime import Patience, Regime
+from ranvier.training.replay import Replay, Replays
 from ranvier.training.retention import Keeper, synchronise
 from ranvier.training.runner import Runner
 
@@ -74,17 +75,16 @@ class Training:
         span = regime.span(history, course, self.pace, self.steps)
         self.position, end = span.start, span.stop
         self.progress.total = self.steps + len(span)
-        is_stepwise = self.hooks is not NO_HOOKS or not isinstance(course.source, Dataset)
+        if self.hooks is NO_HOOKS and isinstance(course.source, Dataset):
+            replays = Replays(history, course.source, self.pace, span)
+            plan, given = self._prepare(course.source)
+            while self.position < end and not self.is_over:
+                count = replays.cut(plan, self.position, min(end - self.position, plan.slice_steps))
+                self._advance(plan, given, self.pace.order(self.position, count), replays)
         while self.position < end and not self.is_over:
-            if is_stepwise:
-                self._minibatch(
-                    min(end - self.position, regime.repeats - self.position % regime.repeats)
-                )
-            else:
-                assert isinstance(course.source, Dataset)
-                plan, given = self._prepare(course.source)
-                order = self.pace.order(self.position, min(end - self.position, plan.slice_steps))
-                self._advance(plan, given, order)
+            self._minibatch(
+                min(end - self.position, regime.repeats - self.position % regime.repeats)
+            )
         return not self.is_over and self.steps != regime.steps
 
     def finish(self) -> None:
@@ -161,7 +161,9 @@ class Training:
                 else:
                     call.state.values[slot] = array
 
-    def _advance(self, plan: Plan, given: dict[Slot, Array], order: Array) -> None:
+    def _advance(
+        self, plan: Plan, given: dict[Slot, Array], order: Array, replays: Replays | None = None
+    ) -> None:
         """Run some steps. If one of them must be the last, run again up to it, and keep that."""
         call = self.call
 
@@ -178,7 +180,9 @@ class Training:
             count, error, self.is_over = epochs * length - self.position % length, None, True
         if count:
             kept = outcome if count == len(order) else first(count)
-            self._commit(plan, kept, given, order[:count], losses[:count], means[:epochs])
+            taken = order[:count]
+            replay = replays.of(plan, call.state, given, self.position, taken) if replays else None
+            self._commit(plan, kept, given, taken, losses[:count], means[:epochs], replay)
         if error is not None:
             self.history.cursor = None
             raise error
@@ -229,14 +233,14 @@ class Training:
         order: Array,
         losses: Array,
         means: Array,
+        replay: Replay | None,
     ) -> None:
         history, length, count = self.history, self.pace.epoch_steps, len(order)
         if self.regime.refreshes and not self.steps:
             history.losses = Rows()
         within, (epochs, step) = self.position % length, divmod(self.position + count, length)
-        effects: list[Effect] = self.keeper.effects(
-            plan, outcome, given, order, losses, slice(length - within - 1, None, length), means
-        )
+        ends = slice(length - within - 1, None, length)
+        effects = self.keeper.effects(plan, outcome, given, order, losses, ends, means, replay)
         latest = min(count, step or length)
         epoch_losses = history.epoch_losses if (step or length) > count else Rows()
         effects.append(partial(epoch_losses.pending.append, losses[-latest:].copy()))
@@ -254,7 +258,8 @@ class Training:
                 history.last_epoch[0] if epoch_losses is history.epoch_losses else end - recent,
                 end,
             )
-        self.call.commit(plan, outcome, order, [*effects, partial(vars(history).update, changed)])
+        effects.append(partial(vars(history).update, changed))
+        self.call.commit(plan, outcome, order, effects, replay)
         self.call.note(plan, given, order)
         self.position, self.steps = self.position + count, self.steps + count
         self.progress.update(

@@ -1,8 +1,9 @@
 """A request, lowered and compiled for one mode."""
 
+import math
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,7 +31,8 @@ from ranvier.lowering.request import (
 SLICE_SECONDS = 0.1
 """How long a back end runs before Python gets to see Ctrl-C and draw progress."""
 
-_MOST_RECORDED_BYTES = 32 << 20
+# A slice's records should stay in the cache, yet outweigh copying its state in and out.
+_RECORDED_BYTES, _RECORDS_PER_STATE, _MOST_RECORDED_BYTES = 3 << 20, 16, 32 << 20
 
 # A trial of open length may take thousands of times longer than those before it.
 _MOST_OPEN_TRIALS = 128
@@ -63,9 +65,15 @@ class Plan:
         )
         self._shapes = [node.shape for node in lowered.program.inputs]
         self._matrices = [slot for slot in lowered.writes if slot.name == MATRIX]
+        itemsize = np.dtype(network.root.dtype).itemsize
         recorded = lowered.program.outputs[len(lowered.writes) :]
-        step_bytes = 8 * (request.batch + sum(-record.size for record in recorded))
-        self._most_steps = max(1, _MOST_RECORDED_BYTES // step_bytes)
+        sizes = {s: -x.size * itemsize for s, x in zip(lowered.records, recorded, strict=True)}
+        self.output_bytes = sizes.get(self.results, 0) + sizes.get(self.samples, 0)
+        """What one step gives as results and samples."""
+        self.state_bytes = itemsize * sum(math.prod(s) for s in self._shapes if ANY not in s)
+        room = max(_RECORDED_BYTES, _RECORDS_PER_STATE * self.state_bytes)
+        step_bytes = 8 * request.batch + sum(sizes.values())
+        self._most_steps = max(1, min(room, _MOST_RECORDED_BYTES) // step_bytes)
         self.may_overrun = Slot(network.root, OVERRUN) in lowered.records
         if self.may_overrun:
             self._most_steps = min(self._most_steps, max(1, _MOST_OPEN_TRIALS // request.batch))
@@ -97,6 +105,21 @@ class Plan:
             array = given[slot] if slot in given else state.read(slot)
             args.append(array if array.shape == shape else self._fitted(slot, array, shape))
         return args
+
+    def frozen(
+        self, state: State, given: Mapping[Slot, Array], tables: Mapping[Slot, Array]
+    ) -> Callable[[Array], dict[Slot, Array]]:
+        """From an order to its records, by copies of the present inputs but for some tables."""
+        executable, (_, reads, writes, records) = self._executable, self.lowered
+        inputs = zip(reads, self.arguments(state, given, np.empty((0, 0))), strict=True)
+        copies = [tables[slot] if slot in tables else array.copy() for slot, array in inputs]
+        at = reads.index(self._order)
+
+        def run(order: Array) -> dict[Slot, Array]:
+            outputs = executable(*copies[:at], order, *copies[at + 1 :])
+            return dict(zip(records, outputs[len(writes) :], strict=True))
+
+        return run
 
     def _fitted(self, slot: Slot, array: Array, shape: Shape) -> Array:
         if ANY not in shape:

@@ -9,13 +9,14 @@ import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Slot
+from ranvier.component import Later, Slot
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH, RUN, TRIAL, LearningScale
 from ranvier.lowering.request import RESULTS, SAMPLES, TARGETS
 from ranvier.training.call import Call, Effect
-from ranvier.training.history import History, Kept, Picked
+from ranvier.training.history import History, Kept
 from ranvier.training.plan import Outcome, Plan
+from ranvier.training.replay import Replay
 
 Scale = LearningScale | None
 
@@ -95,6 +96,7 @@ class Keeper:
         losses: Array,
         epoch_ends: slice = slice(0),
         means: Array = _NO_MEANS,
+        replay: Replay | None = None,
     ) -> list[Effect]:
         """What to keep of some steps, given those that end an epoch and its mean loss."""
         history, scales = self._history, self._scales
@@ -120,13 +122,17 @@ class Keeper:
             steps = slice(-1, None) if scale is RUN else epoch_ends if scale is EPOCH else _ALL
             if steps is not _ALL and not len(sizes[steps]):
                 continue
-            values: Array | Picked | None = outcome.records.get(slot)
-            if slot is plan.targets and values is None:
-                values = _targets(plan, given, order[steps])
+            values: Array | Later
+            if slot is plan.targets and slot not in outcome.records:
+                values = _targets(plan, given, order[steps], replay if steps is _ALL else None)
             else:
                 # Samples are recorded apart only where they are not the results.
-                every = np.asarray(outcome.records[plan.results] if values is None else values)
-                values = every if steps is _ALL else every[steps].copy()
+                source = slot if slot in outcome.records else plan.results
+                values = every = outcome.records[source]
+                if steps is not _ALL:
+                    values = every[steps].copy()
+                elif replay is not None:
+                    values = replay.later(source, every)
             kept_steps = Kept(values, sizes if steps is _ALL else sizes[steps].copy(), widths)
             if scale is RUN:
                 self._last[slot] = partial(blocks.append, kept_steps)
@@ -142,12 +148,20 @@ class Keeper:
             effect()
 
 
-def _targets(plan: Plan, given: Mapping[Slot, Array], order: Array) -> Array | Picked:
+def _targets(
+    plan: Plan, given: Mapping[Slot, Array], order: Array, replay: Replay | None
+) -> Array | Later:
     """The targets of some steps. Over many epochs, one copy of their tables is far smaller."""
-    tables = [given[slot] for slot in plan.target_tables if slot in given]
-    patterns = max(map(len, tables))
-    if order.size > 2 * patterns:
-        whole = [table.take(np.arange(patterns), 0, mode="clip") for table in tables]
-        return Picked(np.concatenate(whole, -1), order)
-    rows = [table.take(order, 0, mode="clip") for table in tables]
+    source = given if replay is None else replay.given
+    tables = [source[slot] for slot in plan.target_tables if slot in source]
+    if replay is None and order.size <= 2 * max(map(len, tables)):
+        return _picked(tables, order)
+    shape = (*order.shape, sum(table.shape[1] for table in tables))
+    if replay is None:
+        return Later(shape, partial(_picked, [table.copy() for table in tables], order))
+    return Later(shape, partial(_picked, tables, replay.order))
+
+
+def _picked(tables: list[Array], order: Array | Later) -> Array:
+    rows = [table.take(np.asarray(order), 0, mode="clip") for table in tables]
     return rows[0] if len(rows) == 1 else np.concatenate(rows, -1)

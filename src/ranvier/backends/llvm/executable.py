@@ -21,6 +21,8 @@ from ranvier.ir import ANY, Array, Kind, Node, Op, Program, Shape, Type
 # A smaller arena is kept between calls; a larger one would hold too much in the cache of programs.
 _KEPT_ARENA_BYTES = 8 << 20
 
+_BYTE = np.dtype(np.uint8)
+
 
 class Translation(NamedTuple):
     """A program as LLVM text, and the layout of the arena that it works in."""
@@ -117,13 +119,14 @@ class NativeExecutable(Executable):
 
     def allocate(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         """Memory for native code to write in."""
-        return np.zeros(shape, dtype)
+        # Rows are written whole. The arena's padding is read, and leftovers could be subnormal.
+        return np.zeros(shape, dtype) if dtype == _BYTE else np.empty(shape, dtype)
 
     def _run(self, args: Sequence[Array]) -> list[Array]:
         try:
             space = self._idle.pop()
         except IndexError:
-            space = Workspace(self, self.allocate((self.layout.size + LINE,), np.dtype(np.uint8)))
+            space = Workspace(self, self.allocate((self.layout.size + LINE,), _BYTE))
         for position, array in space.inputs:
             array[...] = args[position]
         arrays = [args[position] for position in self._given]
