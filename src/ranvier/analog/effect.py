@@ -239,6 +239,8 @@ class RandomLayer(EffectLayer):
 
         def kernel(formula: Callable[..., Node], arity: int) -> Kernel:
             def passed_through(x: Node, *drawn: Node) -> Node:
+                if _adds_to(value := formula(x, *drawn, **parameters), x):
+                    return value  # Its own slope is already 1.
                 return straight_through(formula(ir.stop_gradient(x), *drawn, **parameters), x)
 
             return Kernel(effect.name, passed_through, arity)
@@ -252,6 +254,13 @@ class RandomLayer(EffectLayer):
         if is_on(self._switch, self.is_learning):
             return self._kernel(x, *draws.drawn(self._draws, x, self.stream, self.is_learning))
         return x if self._kernel_when_off is None else self._kernel_when_off(x)
+
+
+def _adds_to(value: Node, x: Node) -> bool:
+    """Whether a value is ``x`` plus something that does not depend on it."""
+    others = [term for term in value.args if term is not x]
+    is_sum = value.op is ir.Op.ADD and len(others) == 1
+    return is_sum and not any(node is x for node in ir.walk(others))
 
 
 def random_layers(module: nn.Module) -> list[RandomLayer]:

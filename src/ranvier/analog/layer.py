@@ -132,7 +132,8 @@ class Layer(nn.Module):
         else:
             outputs = self._without_weights(inputs)
         if self.training:
-            self._call = Call(inputs, outputs)
+            # Assigning through torch's checks would take longer than a small effect does.
+            object.__setattr__(self, "_call", Call(inputs, outputs))
         return outputs
 
     def backward_through(self, call: Call, gradients: Sequence[Any]) -> list[Tensor | None]:
