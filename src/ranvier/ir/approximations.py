@@ -28,16 +28,21 @@ class _Format(NamedTuple):
     """What the formulas need to know about a precision."""
 
     limits: np.finfo[np.floating]
-    exp_terms: int
     log_terms: int
     erf_is_one: float
-    erf_near: tuple[float, ...]  # Chebyshev fits, from tools/fit_erf.py
+    exp_tail: tuple[float, ...]  # Chebyshev fits, from tools/fit_polynomials.py
+    erf_near: tuple[float, ...]
     erf_far: tuple[float, ...]
 
 
 _FORMATS = {
     "float64": _Format(
-        np.finfo("float64"), exp_terms=12, log_terms=10, erf_is_one=6.0,
+        np.finfo("float64"), log_terms=10, erf_is_one=6.0,
+        exp_tail=(
+            0.5000000000000001, 0.16666666666666669, 0.041666666666624164, 0.008333333333330065,
+            0.0013888888917196719, 0.00019841269863040545, 2.4801521322368692e-05,
+            2.7557268480310024e-06, 2.7620075879983367e-07, 2.5100375832561234e-08,
+        ),
         erf_near=(
             1.1283791670955126, -0.37612638903183543, 0.11283791670945006, -0.02686617064323777,
             0.0052239776071164225, -0.0008548325975389692, 0.00012055294904839707,
@@ -53,7 +58,11 @@ _FORMATS = {
         ),
     ),
     "float32": _Format(
-        np.finfo("float32"), exp_terms=6, log_terms=4, erf_is_one=4.0,
+        np.finfo("float32"), log_terms=4, erf_is_one=4.0,
+        exp_tail=(
+            0.5, 0.1666657702559799, 0.041666554662050534, 0.008363173074513711,
+            0.001392617611993558,
+        ),
         erf_near=(
             1.1283791658483509, -0.37612626666720334, 0.11283594715160218, -0.026854212010626412,
             0.005189087423433974, -0.000801686428716587, 7.875875062685488e-05,
@@ -87,8 +96,7 @@ def _split_exp(x: Node, form: _Format) -> tuple[Node, Node]:
     """A whole n, and a p below 0.42 in size, with exp(x) = 2**n * (1 + p)."""
     n = apply(Op.ROUND, x * (1 / math.log(2)))
     r = (x - n * _LN2_HIGH) - n * _LN2_LOW
-    taylor = [1 / math.factorial(k + 2) for k in range(form.exp_terms)]
-    return n, r + (r * r) * polynomial(r, taylor)
+    return n, r + (r * r) * polynomial(r, form.exp_tail)
 
 
 def _halves(n: Node) -> tuple[Node, Node]:

@@ -1,8 +1,13 @@
-"""Print the coefficients of the error function in ``ranvier.ir.approximations``."""
+"""Print the coefficients of the Chebyshev fits in ``ranvier.ir.approximations``."""
 
 import mpmath
 
 mpmath.mp.dps = 60
+
+
+def exp_tail(r):
+    """(exp(r) - 1 - r) / (r * r)."""
+    return mpmath.hyp1f1(1, 3, r) / 2
 
 
 def near(square):
@@ -17,9 +22,13 @@ def far(t):
     return mpmath.erfc(x) * mpmath.exp(x * x)
 
 
-for precision, limit, near_terms, far_terms in [("float64", 6, 12, 16), ("float32", 4, 7, 7)]:
-    far_range = [mpmath.mpf(-1) / 3, mpmath.mpf(limit - 2) / (limit + 2)]
-    for function, interval, terms in [(near, [0, 1], near_terms), (far, far_range, far_terms)]:
+for precision, limit, counts in [("float64", 6, (10, 12, 16)), ("float32", 4, (5, 7, 7))]:
+    intervals = {
+        exp_tail: [-mpmath.log(2) / 2, mpmath.log(2) / 2],
+        near: [0, 1],
+        far: [mpmath.mpf(-1) / 3, mpmath.mpf(limit - 2) / (limit + 2)],
+    }
+    for (function, interval), terms in zip(intervals.items(), counts, strict=True):
         coefficients, error = mpmath.chebyfit(function, interval, terms, error=True)
         print(f"{precision} {function.__name__}, within {float(error):.1e}:")
         print(tuple(float(c) for c in reversed(coefficients)))
