@@ -25,6 +25,9 @@ Replay = Callable[[int], Values]
 Ends = dict[int, tuple[int, Status]]
 """For some lanes, how many steps of a slice they take, and why no more."""
 
+# NumPy transposes several times faster when what it reads stays in the nearest cache.
+_BAND_BYTES = 32 << 10
+
 
 class Kernel(NamedTuple):
     """A compiled loop, the inputs that members share, and the shapes of the others."""
@@ -117,7 +120,10 @@ class Block:
         recipe, before, length = self.recipe, len(self.recent), self.recipe.epoch_steps
         rows, members = slice(self.rows.start, self.rows.stop), len(self.rows)
         if recipe.keeps_steps:
-            self.ledger.losses[rows, self.done : self.done + len(losses)] = losses.T[:members]
+            kept = self.ledger.losses[rows, self.done : self.done + len(losses)]
+            band = _BAND_BYTES // losses[0].nbytes
+            for start in range(0, len(losses), band):
+                kept[:, start : start + band] = losses[start : start + band, :members].T
         self.recent = np.concatenate([self.recent, losses]) if before else losses
         ended = self.recent[before // length * length : len(self.recent) // length * length]
         means = ended.reshape(-1, length, self.lanes.width).mean(1, dtype=float)

@@ -1,6 +1,7 @@
 """A sweep as work for a crew: prepared once in each process, then trained in shares."""
 
 import copy
+from functools import partial
 
 import numpy as np
 
@@ -73,12 +74,15 @@ def _trained(job: "Job", executor: object) -> Ledger:
 
         def receive(position: int, result: tuple[Ledger, ExecutionMode]) -> None:
             rows, recipe.mode = result
-            ledger.put(shares[position], rows)
+            if executor is not None:
+                ledger.put(shares[position], rows)
 
         def report(done: float) -> None:
             progress.update(min(size, int(done * length)))
 
-        crew.each(Job.train, shares, receive, report)
+        # Threads write straight into their own rows. Other workers send theirs back.
+        train = partial(Job.train, whole=ledger if executor is None else None)
+        crew.each(train, shares, receive, report)
     ledger.seal()
     return ledger
 
@@ -123,10 +127,10 @@ class Job:
         self._reused = {s for s in self.differing - swept if is_repeated and s.name == MATRIX}
         self._draws: dict[int, Values] = {}
 
-    def train(self, share: slice) -> tuple[Ledger, ExecutionMode]:
-        """The rows of some members, and the mode in which they were trained."""
+    def train(self, share: slice, whole: Ledger | None) -> tuple[Ledger, ExecutionMode]:
+        """The rows of some members, in a ledger if given one, and the mode that trained them."""
         kernel, count = self._kernel.get(self._compile), share.stop - share.start
-        ledger = Ledger(count, self.layout)
+        ledger = Ledger(count, self.layout) if whole is None else whole.part(share)
         for first in range(0, count, self.width):
             rows = range(first, min(first + self.width, count))
             starts = [self._start(share.start + row, kernel) for row in rows]

@@ -1,5 +1,6 @@
 """What a sweep keeps of its members: arrays with a row for each."""
 
+import copy
 import math
 from enum import IntEnum
 from typing import NamedTuple
@@ -55,6 +56,13 @@ class Ledger:
 
     def _arrays(self) -> list[Array]:
         return [self.status, self.steps, self.losses, self.means, self.finals, *self.writes]
+
+    def part(self, members: slice) -> "Ledger":
+        """A view of the rows of some members."""
+        part = copy.copy(self)
+        views = (array[members] for array in self._arrays())
+        part.status, part.steps, part.losses, part.means, part.finals, *part.writes = views
+        return part
 
     def put(self, members: slice, part: "Ledger") -> None:
         """Take over the rows of some members."""
