@@ -35,12 +35,11 @@ class Grid:
             link.matrix = rv.XavierMatrix()
         return net, data, links
 
-    def sweep(self, threads=1, epochs=None):
+    def sweep(self, threads=1, epochs=None, **options):
         harness.use_cores(threads)
         set_num_threads(threads)
-        return self.net.sweep(
-            **self.data, epochs=epochs or self.epochs, learning_rate=RATES, seeds=self.seeds
-        )
+        grid = {"learning_rate": RATES, "seeds": self.seeds}
+        return self.net.sweep(**self.data, **grid, epochs=epochs or self.epochs, **options)
 
     def starting_weights(self):
         """Each matrix, with a first axis over members."""
@@ -87,6 +86,7 @@ def speed(grid, rounds, unrolls):
     best = min(trials, key=lambda name: trials[name].seconds)
     contenders = {
         "ranvier": (grid.sweep, grid.units),
+        "keeping a loss an epoch": (partial(grid.sweep, retain_torch_losses=rv.EPOCH), grid.units),
         best: (partial(peers[best], grid.epochs), grid.units),
     }
     title = f"{len(runs)} networks of {grid.work}, {runs.steps[0] * grid.epochs} steps"
