@@ -134,8 +134,13 @@ def one_of(what: str, value: object, choices: Collection[T]) -> T:
 
 
 def are_none(values: Iterable[object]) -> bool:
-    """Whether nothing was given. It compares by identity, so an array among them does no harm."""
-    return not any(map(operator.is_not, values, itertools.repeat(None)))
+    """Whether nothing was given."""
+    return are_all(values, None)
+
+
+def are_all(values: Iterable[object], default: object) -> bool:
+    """Whether each is one object. It compares by identity, so an array among them does no harm."""
+    return not any(map(operator.is_not, values, itertools.repeat(default)))
 
 
 def callback(what: str, value: T) -> T:

@@ -1,5 +1,7 @@
 """What every back end offers: a program turned into a function of NumPy arrays."""
 
+import itertools
+import operator
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -23,6 +25,9 @@ class Passes(NamedTuple):
 
 ALL_PASSES = Passes()
 
+# A single trial costs mostly Python, so loops over the arguments are left to map.
+_shape_of, _ROW_MAJOR = operator.attrgetter("shape"), itertools.repeat("C")
+
 
 class Executable(ABC):
     """A compiled program. A call never changes its arguments, and returns arrays of its own."""
@@ -38,10 +43,8 @@ class Executable(ABC):
         """Run the program. Arguments of another dtype or layout are converted."""
         if len(args) != len(self._shapes):
             raise ProgramError(f"the program takes {len(self._shapes)} arrays, but got {len(args)}")
-        arrays = [
-            np.asarray(arg, dtype, "C") for arg, dtype in zip(args, self._dtypes, strict=True)
-        ]
-        if (shapes := [array.shape for array in arrays]) != self._fitting:
+        arrays = [*map(np.asarray, args, self._dtypes, _ROW_MAJOR)]
+        if (shapes := [*map(_shape_of, arrays)]) != self._fitting:
             self._require_shapes(shapes)
             self._fitting = shapes
         return self._run(arrays)

@@ -326,6 +326,8 @@ class Composition(Stored, Drawn, Bridged, Swept):
 
     def _scales(self, *given: object) -> Scales:
         scales = self.scales
+        if checks.are_all(given, AS_CONSTRUCTED):
+            return scales
         for name, value in zip(Scales._fields, given, strict=True):
             if value is not AS_CONSTRUCTED:
                 scales = scales._replace(**{name: as_scale(name, value)})

@@ -129,7 +129,7 @@ class NativeExecutable(Executable):
             space = Workspace(self, self.allocate((self.layout.size + LINE,), _BYTE))
         for position, array in space.inputs:
             array[...] = args[position]
-        arrays = [args[position] for position in self._given]
+        arrays = [*map(args.__getitem__, self._given)]
         for sequences, row, dtype in self._stacks:
             length = len(arrays[sequences[0]])
             if len(sequences) > 1:
@@ -137,7 +137,7 @@ class NativeExecutable(Executable):
             arrays.append(self.allocate((length, *row), dtype))
         self._write_table(space.table, 0, *_addresses(arrays), *map(len, arrays))
         self._code.run(space.address)
-        outputs = [array.copy() for array in space.outputs]
+        outputs = [*map(np.ndarray.copy, space.outputs)]
         for at, position in self._returned:
             is_given = position < len(self._given)
             outputs.insert(at, arrays[position].copy() if is_given else arrays[position])
@@ -161,6 +161,6 @@ def _sequences(result: Node, positions: dict[Node, int]) -> list[int]:
 
 def _addresses(arrays: Sequence[Any]) -> list[int]:
     try:
-        return [ctypes.addressof(ctypes.c_char.from_buffer(array)) for array in arrays]
+        return [*map(ctypes.addressof, map(ctypes.c_char.from_buffer, arrays))]
     except TypeError:  # One is read-only. This way takes several times longer.
         return [array.ctypes.data for array in arrays]
