@@ -263,3 +263,20 @@ class TestPhaseChangeMemory:
 
     def test_zeros_stay_finite(self):
         assert analog.PhaseChangeMemory(YEAR)(torch.zeros(3, 3)).isfinite().all()
+
+
+@pytest.mark.parametrize("size", [7, 70_000])  # Small tensors take another way through autograd.
+def test_rounding_keeps_its_bits_and_passes_gradients_of_any_order(size):
+    layer = analog.ReducePrecision(precision=4)
+    x = torch.linspace(-2, 2, size, dtype=torch.float64)
+    x[0] = torch.inf
+    with torch.no_grad():
+        wanted = layer(x)
+    y = layer(x.requires_grad_())
+    assert torch.equal(y, wanted)
+    (first,) = torch.autograd.grad(y[1:].square().sum(), x, create_graph=True)
+    assert torch.equal(first[1:], 2 * wanted[1:])
+    (second,) = torch.autograd.grad(first.sum(), x)
+    assert second[1:].unique().tolist() == [2]
+    by_func = torch.func.vmap(torch.func.grad(lambda row: layer(row).square().sum()))
+    assert torch.equal(by_func(x.detach()[1:].reshape(3, -1)).ravel(), 2 * wanted[1:])
