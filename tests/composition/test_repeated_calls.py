@@ -143,3 +143,10 @@ def test_repeating_changes_nothing_that_can_be_seen(name, seed, repeated, monkey
     assert any(repeated) or name == "controlled"  # Its trials have no fixed length.
     monkeypatch.setattr(routine, "remember", lambda *_: None)
     assert found == live(twin, seed)
+
+
+def test_a_bad_option_is_named_after_a_remembered_call():
+    built = chain()
+    built.learn(X[0], T[0])
+    with pytest.raises(rv.SettingError, match="report_progress"):
+        built.learn(X[0], T[0], report_progress=np.ones(2))

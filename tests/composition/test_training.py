@@ -1,5 +1,7 @@
 """Training agrees with a torch loop, also where PsyNeuLink's modes do not."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
@@ -262,3 +264,14 @@ def test_a_fixed_schedule_is_trained_through_and_an_open_one_is_refused(mode):
     built.net.scheduler.add_condition(built.last, settled)
     with pytest.raises(rv.GradientError, match="depends on the data"):
         built.learn(execution_mode=mode)
+
+
+def test_a_copy_takes_rates_by_the_projections_of_its_original():
+    built = chain()
+    twin = copy.deepcopy(built.net)
+    data = {built.first: X}, {built.last: T}
+    runs = twin.sweep(*data, learning_rate={built.links[0]: [0.1, 0.7]})
+    twin.learn(*data, learning_rate={built.links[0]: 0.7})
+    for net in (twin, runs[1]):
+        close([link.matrix.base for link in net.projections], by_torch(rates=(0.7, 0.3)).weights)
+    close(built.weights(), START)

@@ -3,8 +3,8 @@
 import itertools
 import operator
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -26,7 +26,8 @@ class Passes(NamedTuple):
 ALL_PASSES = Passes()
 
 # A single trial costs mostly Python, so loops over the arguments are left to map.
-_shape_of, _ROW_MAJOR = operator.attrgetter("shape"), itertools.repeat("C")
+_shape_of = operator.attrgetter("shape")
+_ROW_MAJOR: Iterator[Any] = itertools.repeat("C")
 
 
 class Executable(ABC):

@@ -15,7 +15,6 @@ from ranvier.composition.sweeping import Swept
 from ranvier.errors import DataError, SettingError
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
-from ranvier.graph.learning import as_rates
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import sending_port
 from ranvier.ir import Array
@@ -24,6 +23,7 @@ from ranvier.training.columns import SEQUENCE_LENGTH, SEQUENCE_STARTS
 from ranvier.training.hooks import Callback, Hooks, ReportOutput, ReportParams
 from ranvier.training.learning import Regime
 from ranvier.training.options import Options, read_options
+from ranvier.training.rates import call_rates
 from ranvier.training.retention import Scale, Scales, as_scale
 
 Ending = Mapping[TimeScale, Condition] | None
@@ -314,7 +314,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
             shuffles=checks.flag("randomize_minibatches", randomize_minibatches),
             patience=None if patience is None else checks.whole("patience", patience, 0),
             min_delta=float(min_delta),
-            rates={} if learning_rate is None else as_rates("learning_rate", learning_rate),
+            rates=call_rates(self.network, learning_rate),
             scales=scales,
             reward=sending_port(rewards) if isinstance(rewards, Component) else None,
         )

@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier.component import Scope, Slot, State
 from ranvier.errors import CompositionError, DataError
-from ranvier.graph.learning import SEED, as_rates
+from ranvier.graph.learning import SEED
 from ranvier.ir import ANY, Array, Kind, Node, Type
 from ranvier.keywords import TRAINING_SET
 from ranvier.lowering.loop import lower
@@ -25,7 +25,7 @@ from ranvier.training.courses import Course
 from ranvier.training.data import Dataset
 from ranvier.training.options import as_mode, read_options
 from ranvier.training.plan import Plan
-from ranvier.training.rates import check_rates
+from ranvier.training.rates import call_rates, check_rates
 from ranvier.training.regime import Regime
 from ranvier.training.retention import Scales
 from ranvier.training.runner import Runner
@@ -251,6 +251,6 @@ class Problem:
             shuffles=False,
             patience=None,
             min_delta=0.0,
-            rates={} if learning_rate is None else as_rates("learning_rate", learning_rate),
+            rates=call_rates(self.ensemble.net.network, learning_rate),
             scales=Scales(synch_results_with_torch=None),
         )

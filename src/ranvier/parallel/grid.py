@@ -16,7 +16,7 @@ from ranvier.ir import Array
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
-from ranvier.training.rates import rate_of
+from ranvier.training.rates import own_keys, rate_of
 
 LEARNING_RATE, WEIGHT_DECAY = "learning_rate", "weight_decay"
 
@@ -92,10 +92,13 @@ class Grid(NamedTuple):
         return {axis.name: axis.values[position] for axis, position in pairs}
 
 
-def split_rates(learning_rate: object) -> tuple[Rates, dict[object, Sequence[Any]]]:
+def split_rates(
+    network: Network, learning_rate: object
+) -> tuple[Rates, dict[object, Sequence[Any]]]:
     """Rates that hold for all members, with 0 for those that are swept; and the latter's values."""
     is_dict = isinstance(learning_rate, Mapping)
     given: Any = learning_rate if is_dict else {DEFAULT_LEARNING_RATE: learning_rate}
+    given = own_keys(network, given)
     swept = {
         key: _values(LEARNING_RATE, rate)
         for key, rate in given.items()

@@ -133,7 +133,7 @@ class Call:
                     partial(setattr, history, "result_count", count),
                 ]
         # No Python code runs between these, so Ctrl-C cannot come between them either.
-        deque(map(operator.call, changes), maxlen=0)
+        deque(map(operator.call, changes), maxlen=0)  # type: ignore[arg-type]
         if plan.request.part in (None, Edge.CLOSING):
             self.trials += int((order >= 0).sum()) if is_short else order.size
 

@@ -13,6 +13,7 @@ from ranvier.graph.scheduler import trial_ending
 from ranvier.ir import Array
 from ranvier.lowering.request import RESET_TO, Request, Reset, override_slot
 from ranvier.training.hooks import NO_HOOKS, Hooks, ReportOutput, ReportParams, with_report
+from ranvier.training.progress import is_wanted
 from ranvier.training.runner import Runner
 
 
@@ -26,7 +27,7 @@ class Options(NamedTuple):
     starts: dict[Mechanism, list[Array]]
     """The mechanisms to reset before the first trial, each with where it starts."""
     hooks: Hooks
-    progress: object
+    progress: bool | None
     values: Mapping[Mechanism, list[Array]] | None = None
     """The values that some mechanisms have before the first trial."""
     starts_logs: bool = False
@@ -62,7 +63,7 @@ def read_options(
     hooks = hooks.bound()
     if report_output is not ReportOutput.OFF or report_params is not ReportParams.OFF:
         hooks = with_report(hooks, runner, lambda: runner.network, report_output, report_params)
-    options = Options(as_mode(execution_mode), _PLAIN, {}, {}, hooks, report_progress)
+    options = Options(as_mode(execution_mode), _PLAIN, {}, {}, hooks, is_wanted(report_progress))
     if runtime_params is not None:
         options = _with_parameters(options, runner, runtime_params)
     if reset_stateful_functions_to is not None or reset_stateful_functions_when is not None:

@@ -18,6 +18,14 @@ class ReportProgress(Enum):
     ON = 1
 
 
+def is_wanted(report_progress: object) -> bool | None:
+    """Whether a bar was asked for, or None if that was left open."""
+    if report_progress is None:
+        return None
+    choice = checks.one_of("report_progress", report_progress, (*ReportProgress, True, False))
+    return choice in (True, ReportProgress.ON)
+
+
 def _is_watched() -> bool:
     is_terminal = sys.stderr is not None and hasattr(sys.stderr, "isatty") and sys.stderr.isatty()
     return is_terminal or "ipykernel" in sys.modules
@@ -28,10 +36,7 @@ class Progress:
 
     def __init__(self, title: str, total: int | None, wanted: object = None) -> None:
         self.title, self.total = title, total
-        self._wanted = None
-        if wanted is not None:
-            choice = checks.one_of("report_progress", wanted, (*ReportProgress, True, False))
-            self._wanted = choice in (True, ReportProgress.ON)
+        self._wanted = is_wanted(wanted)
         self._due = time.monotonic() + (0 if self._wanted else QUIET_SECONDS)
         self._bar: Any = None
 

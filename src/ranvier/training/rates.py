@@ -1,15 +1,30 @@
 """Which learning rate each projection gets."""
 
+from collections.abc import Mapping
+from typing import TypeVar
+
 from ranvier import checks
 from ranvier.errors import AutodiffCompositionError
-from ranvier.graph.learning import Rates
+from ranvier.graph.learning import Rates, as_rates
 from ranvier.graph.projections import MappingProjection, Rate
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.network import Network
 from ranvier.updates import Rule
 
+T = TypeVar("T")
+
 LOCAL_RATE = 0.05
 """The rate of a local rule when nothing sets one, which is PsyNeuLink's for Hebbian learning."""
+
+
+def call_rates(network: Network, given: object) -> Rates:
+    """The rates that one call gives."""
+    return {} if given is None else own_keys(network, as_rates("learning_rate", given))
+
+
+def own_keys(network: Network, given: Mapping[object, T]) -> dict[object, T]:
+    """A dict by projection, with a network's own in the place of those that it has copied."""
+    return {network.own(k) if isinstance(k, MappingProjection) else k: v for k, v in given.items()}
 
 
 def check_rates(network: Network, given: Rates) -> None:

@@ -12,7 +12,6 @@ from ranvier.training.forms import Form
 from ranvier.training.hooks import NO_HOOKS
 from ranvier.training.options import Options
 from ranvier.training.plan import Outcome
-from ranvier.training.progress import ReportProgress
 from ranvier.training.regime import Regime
 from ranvier.training.retention import Keeper
 from ranvier.training.runner import Runner
@@ -86,7 +85,7 @@ def _is_plain(options: Options, steps: Slice) -> bool:
         steps.order.size <= _MOST_TRIALS
         and not (steps.plan.may_overrun or steps.plan.request.short_batch)
         and options.hooks is NO_HOOKS
-        and options.progress in (None, False, ReportProgress.OFF)
+        and not options.progress
         and not (options.given or options.starts or options.values or options.starts_logs)
     )
 
