@@ -86,3 +86,36 @@ def test_a_refused_conversion_changes_nothing(make, options, message):
     with pytest.raises(rv.RanvierError, match=message):
         analog.convert(model, inplace=True, **options)
     assert repr(model) == before
+
+
+def test_skip_may_be_a_generator():
+    model = analog.convert(convolutional(), precision=8, skip=(name for name in ["0"]))
+    x = random(2, 1, 4, 4)
+    assert torch.equal(model[0](x), convolutional()[0](x))
+
+
+def test_resetting_a_layer_draws_its_stored_weights_anew():
+    plain, model = convolutional(), analog.convert(convolutional(), precision=8)
+    for layer in (plain[2], model[2]):
+        torch.manual_seed(5)
+        layer.reset_parameters()
+    assert_close(model.state_dict(), plain.state_dict())
+
+
+def test_a_seeded_model_takes_plain_weights_and_other_types():
+    def seeded():
+        return analog.convert(convolutional(), precision=8, leakage=0.5, seed=2**40 + 1)
+
+    model, x = seeded(), random(2, 1, 4, 4)
+    model.load_state_dict(convolutional().state_dict())
+    assert torch.equal(model.type(torch.float64)(x), seeded()(x))
+    assert model.to("meta")(x.to("meta")).shape == (2, 3)
+
+
+def test_an_encoder_with_padding_infers_as_it_trains():
+    layer = nn.TransformerEncoderLayer(4, 2, 8, dropout=0, batch_first=True)
+    model = analog.convert(nn.TransformerEncoder(layer, 2).double(), precision=16)
+    x, padding = random(2, 3, 4), torch.tensor([[0, 0, 1], [0, 0, 0]]).bool()
+    wanted = model(x, src_key_padding_mask=padding)
+    with torch.no_grad():
+        assert_close(model.eval()(x, src_key_padding_mask=padding), wanted)

@@ -265,10 +265,9 @@ class TestPhaseChangeMemory:
         assert analog.PhaseChangeMemory(YEAR)(torch.zeros(3, 3)).isfinite().all()
 
 
-@pytest.mark.parametrize("size", [7, 70_000])  # Small tensors take another way through autograd.
-def test_rounding_keeps_its_bits_and_passes_gradients_of_any_order(size):
+def test_rounding_keeps_its_bits_and_passes_gradients_of_any_order():
     layer = analog.ReducePrecision(precision=4)
-    x = torch.linspace(-2, 2, size, dtype=torch.float64)
+    x = torch.linspace(-2, 2, 7, dtype=torch.float64)
     x[0] = torch.inf
     with torch.no_grad():
         wanted = layer(x)
@@ -280,3 +279,23 @@ def test_rounding_keeps_its_bits_and_passes_gradients_of_any_order(size):
     assert second[1:].unique().tolist() == [2]
     by_func = torch.func.vmap(torch.func.grad(lambda row: layer(row).square().sum()))
     assert torch.equal(by_func(x.detach()[1:].reshape(3, -1)).ravel(), 2 * wanted[1:])
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")  # Forward mode calls torch.jit.
+def test_forward_mode_is_refused_without_gradients_too():
+    with torch.no_grad(), pytest.raises(NotImplementedError, match="jvp"):
+        torch.func.jacfwd(analog.ReducePrecision(4))(random(3))
+
+
+def test_an_effect_that_gives_a_plain_number_is_named():
+    class Mute(analog.RandomEffect):
+        draws = (analog.Draw("normal"),)
+
+        def formula(self, x, normal):
+            return x + normal
+
+        def when_off(self, x):
+            return 0.0
+
+    with pytest.raises(rv.SettingError, match="computed from its input"):
+        analog.RandomLayer(Mute())

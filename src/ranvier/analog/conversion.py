@@ -69,8 +69,10 @@ def convert(
     if not any(places.values()):
         raise ArgumentError("convert needs effects: give precision, weights, inputs or outputs")
     fresh = _Copier(checks.seed("seed of convert", seed))
+    skip = [skip] if isinstance(skip, str) else list(skip)
     _targets(model, skip)
-    model = model if inplace else copy.deepcopy(model)
+    if not inplace:
+        _set_apart(model := copy.deepcopy(model))
     arrays: dict[int, nn.Module] = {}
     for layer in _targets(model, skip):
         for name, place in _weights_of(layer).items():
@@ -82,7 +84,19 @@ def convert(
                 PseudoParameter.parameterize(layer, name, arrays[key])
         if isinstance(layer, _LAYERS):
             _surround(layer, fresh, places[INPUT_EFFECTS], places[OUTPUT_EFFECTS])
+    for part in model.modules():
+        if isinstance(part, nn.TransformerEncoder):
+            part.use_nested_tensor = False  # Few operations take those.
     return model
+
+
+def _set_apart(module: nn.Module) -> None:
+    """The copy of a particle is its relative, which would pass the conversion on to the others."""
+    if hasattr(type(module), "_secede"):
+        module._secede()  # type: ignore[operator]
+    else:
+        for child in module.children():
+            _set_apart(child)
 
 
 def _usual_effects(
@@ -108,7 +122,6 @@ def _listed(place: str, effects: Effects, usual: list[nn.Module]) -> list[nn.Mod
 def _targets(model: nn.Module, skip: Sequence[str]) -> list[nn.Module]:
     """The layers to convert, once it is sure that each can be."""
     named = dict(model.named_modules(remove_duplicate=False))
-    skip = [skip] if isinstance(skip, str) else skip
     for name in skip:
         if name not in named:
             raise SettingError(

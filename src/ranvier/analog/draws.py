@@ -25,7 +25,7 @@ def drawn(
     draws: tuple[Draw, ...], like: Tensor, stream: Tensor | None, is_learning: bool
 ) -> list[Tensor]:
     """A tensor for each draw. The stream, if there is one, moves on by one call."""
-    if stream is None:
+    if stream is None or like.is_meta:
         return [_sample(draw.distribution, like, None) for draw in draws]
     counter = TRAINING_CALLS if is_learning else EVALUATION_CALLS
     # torch.compile cannot see into a generator, but can call an operator that hides one.

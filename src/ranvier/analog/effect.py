@@ -220,6 +220,20 @@ class RandomLayer(EffectLayer):
                 seed = int(torch.randint(2**62, ()))
             self.register_buffer("stream", None if seed is None else draws.new_stream(seed))
 
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        stream = self.stream
+        super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+        # Module.type() casts integers too, and a float cannot hold a seed.
+        if stream is not None and self.stream is not None and self.stream.dtype != stream.dtype:
+            self.stream = stream.to(self.stream.device)
+        return self
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
+        # The weights of a model with no noise, or no seed, leave the stream where it is.
+        if self.stream is not None:
+            state = {prefix + "stream": self.stream, **state}
+        super()._load_from_state_dict(state, prefix, *args)
+
     def train(self, mode: bool = True) -> Self:
         """Enter or leave training, each of which has draws of its own."""
         self.is_learning = mode
@@ -239,7 +253,7 @@ class RandomLayer(EffectLayer):
 
         def kernel(formula: Callable[..., Node], arity: int) -> Kernel:
             def passed_through(x: Node, *drawn: Node) -> Node:
-                if _adds_to(value := formula(x, *drawn, **parameters), x):
+                if _adds_to(value := ir.as_node(formula(x, *drawn, **parameters)), x):
                     return value  # Its own slope is already 1.
                 return straight_through(formula(ir.stop_gradient(x), *drawn, **parameters), x)
 

@@ -5,12 +5,18 @@ from collections.abc import Callable
 
 import torch
 from torch import Tensor
+from torch.autograd import forward_ad
 
 from ranvier import ir
 from ranvier.backends.torch import TorchFunction
 from ranvier.errors import TraceError
 from ranvier.ir import Node, Op, Program, Shape
 from ranvier.ir.simplify import erase_marks
+
+
+def is_differentiated(x: Tensor) -> bool:
+    """Whether a derivative may be asked for. One in forward mode is not stopped by ``no_grad``."""
+    return torch.is_grad_enabled() or forward_ad.unpack_dual(x).tangent is not None  # type: ignore[no-untyped-call]
 
 
 class Kernel:
@@ -34,7 +40,7 @@ class Kernel:
 
     def __call__(self, x: Tensor, *draws: Tensor) -> Tensor:
         """The result for a tensor, and for draws of its shape."""
-        run = self._with_gradient if torch.is_grad_enabled() else self._without
+        run = self._with_gradient if is_differentiated(x) else self._without
         if not self._reduces:
             return run(x, *draws)[0]
         if not x.numel():

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from ranvier import checks, ir
+from ranvier.analog.kernel import is_differentiated
 from ranvier.analog.tracing import function_of, transpose
 from ranvier.backends.torch import TorchFunction
 from ranvier.errors import NotFoundError, SettingError
@@ -18,6 +19,7 @@ from ranvier.functions.effects.base import straight_through
 Transformation = Callable[[Tensor], Tensor]
 
 _SUFFIX = "_pseudo"
+_RESETS = ("reset_parameters", "_reset_parameters")
 _straight_through = TorchFunction(ir.trace(straight_through, ir.Type(), ir.Type()))
 
 
@@ -110,7 +112,7 @@ class PseudoParameter(nn.Module):
                 f"the transformation of {self._label} must give a tensor of shape "
                 f"{tuple(original.shape)}, but it gives {got}"
             )
-        return _straight_through(value, original)[0] if torch.is_grad_enabled() else value
+        return _straight_through(value, original)[0] if is_differentiated(original) else value
 
     @classmethod
     def parameterize(
@@ -228,8 +230,23 @@ def _subclass(plain: type, names: tuple[str, ...]) -> type[nn.Module]:
     members: dict[str, Any] = {name: _reader(name + _SUFFIX) for name in names}
     if issubclass(plain, nn.Linear):
         members["transformation_of"] = transformation_of
+    members |= {
+        name: _on_originals(getattr(plain, name)) for name in _RESETS if hasattr(plain, name)
+    }
     members.update(plain_class=plain, intercepted=names, __doc__=plain.__doc__)
     return type(plain.__name__, (_Intercepting, plain), members)
+
+
+def _on_originals(method: Callable[..., Any]) -> Callable[..., Any]:
+    """A method that edits parameters in place, and so must be shown the stored ones."""
+
+    @functools.wraps(method)
+    def unveiled(module: Any, *args: Any, **kwargs: Any) -> Any:
+        pseudos = (getattr(module, name + _SUFFIX) for name in module.intercepted)
+        with pinned({pseudo: pseudo.original for pseudo in pseudos}):
+            return method(module, *args, **kwargs)
+
+    return unveiled
 
 
 def _reader(child: str) -> property:

@@ -14,9 +14,6 @@ from ranvier.backends.base import common_length
 
 Body = Callable[..., Sequence[Tensor]]
 
-# Two more passes over a tensor of this size take about as long as a call of an autograd.Function.
-_MOST_COPIED = 1 << 16
-
 
 def leading(x: Tensor, rank: int) -> tuple[int, ...]:
     """The extents of the leading axes."""
@@ -136,13 +133,3 @@ def fit_gradient(part: Tensor, rank: int, lead: Sequence[int], shape: Sequence[i
     """A gradient in the shape of its input, summed over the leading axes that the input lacks."""
     whole = (*lead, *part.shape[part.ndim - rank :])
     return part if part.shape == whole == shape else part.expand(whole).sum_to_size(tuple(shape))
-
-
-def straight_through(value: Tensor, x: Tensor, function: Callable[..., Tensor]) -> Tensor:
-    """A detached value whose gradient goes to ``x`` unchanged, as ``function`` would give it."""
-    if torch.compiler.is_compiling() or value.numel() > _MOST_COPIED or value.dtype != x.dtype:
-        return function(value, x)
-    # A sum has the right gradient and saves nothing, so its numbers can be replaced.
-    result = torch.add(x, value)
-    result.detach().copy_(value)
-    return result

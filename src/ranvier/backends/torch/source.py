@@ -264,11 +264,7 @@ class _Function:
             else f"{{{at}}}"
             for at, arg in enumerate(node.args)
         ]
-        function, args = f"{self.writer.custom_gradient(node, mapped)}.apply", ", ".join(fields)
-        (body,) = node.bodies
-        if len(node.args) == 2 and count == 1 and body.outputs[0] is body.inputs[0]:
-            return f"runtime.straight_through({args}, {function})"
-        return f"{function}({args})"
+        return f"{self.writer.custom_gradient(node, mapped)}.apply({', '.join(fields)})"
 
     def _cond(self, node: Node, mapped: Positions) -> str:
         flag, *operands = node.args

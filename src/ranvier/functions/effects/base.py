@@ -14,6 +14,8 @@ SWITCH = (True, False, TRAINING, EVALUATION)
 
 def straight_through(value: Node, x: Node) -> Node:
     """The value, whose gradient goes to ``x`` unchanged."""
+    if not isinstance(value, Node):
+        raise checks.refuse("the result of an effect", "computed from its input", value)
     return ir.custom_gradient(value, [x], lambda gradient, *_: [gradient])
 
 
