@@ -9,7 +9,7 @@ from support.particles import XOR_INPUTS, XOR_TARGETS, Holder, flat, seeded, xor
 from torch import nn
 
 from ranvier import analog
-from ranvier.particles import Population
+from ranvier.particles import NytoModule, ParticleModule, Population
 
 X, Y = torch.tensor(XOR_INPUTS).float(), torch.tensor(XOR_TARGETS).float()
 
@@ -106,3 +106,41 @@ def test_weights_that_are_made_analog_later_are_so_in_relatives():
     analog.PseudoParameter.parameterize(a.body, "weight", analog.ReducePrecision(precision=8))
     a.touch()
     torch.testing.assert_close(b.touch()(X), scaled_by_hand(rounding_weights, 2)(X))
+
+
+class Small(NytoModule):
+    def __init__(self):
+        super().__init__()
+        self.body = nn.Sequential(nn.Linear(2, 4), nn.Tanh(), nn.Linear(4, 1))
+        self.kept = nn.Parameter(torch.ones(1))
+
+    def forward(self, x):
+        return self.body(x)
+
+
+@pytest.mark.parametrize("wrap", [lambda net: net, nn.Sequential, ParticleModule])
+def test_a_converted_particle_leaves_its_species_plain(wrap):
+    original = Small()
+    original.set_param_config(operational=False, name="kept")
+    wanted = original(X)
+    chip = analog.convert(wrap(original.clone()), precision=2)
+    chip = chip[0] if isinstance(chip, nn.Sequential) else chip
+    twin = chip * 2 - chip
+    assert torch.equal(twin(X), chip(X))
+    assert [p.item() for name, p in (chip * 2).named_parameters() if "kept" in name] == [1]
+    assert torch.equal(original.touch()(X), wanted)
+    assert not torch.equal(chip(X), wanted)
+
+
+def test_members_meet_the_seeded_devices_that_they_have_alone():
+    devices = analog.PhaseChangeMemory(read_noise=0)
+    chip = analog.convert(Small().body, weights=devices, seed=0).eval()
+    population = Population(chip, 5, seed=0)
+    alone = [nn.functional.mse_loss(member(X), Y).item() for member in population]
+    np.testing.assert_allclose(population.losses(X, Y), alone, rtol=1e-5)
+
+
+def test_gradient_steps_are_refused_in_inference_mode():
+    population = Population(nn.Linear(2, 1), 3)
+    with torch.inference_mode(), pytest.raises(ValueError, match="inference_mode"):
+        population.learn(X, Y, steps=2, learning_rate=0.1)

@@ -189,3 +189,16 @@ def test_sparse_gradients():
 def test_what_would_be_ignored_or_cannot_work_is_refused(rule, group, message):
     with pytest.raises(SettingError, match=message):
         rule.optimizer([{"params": [with_gradient(2)], **group}])
+
+
+def test_half_precision_keeps_small_moments_also_across_saving():
+    weight, saved = torch.zeros(1, dtype=torch.half, requires_grad=True), None
+    weight.grad = torch.full_like(weight, 1e-3)
+    for _ in range(20):
+        optimizer = rules.adam(1e-3).optimizer([weight])
+        if saved:
+            optimizer.load_state_dict(saved)
+        optimizer.step()
+        saved = optimizer.state_dict()
+    # Under a steady gradient, each step of Adam is as long as its rate.
+    assert weight.item() == pytest.approx(-0.02, rel=0.01)

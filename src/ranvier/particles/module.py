@@ -182,6 +182,22 @@ class NytoModule(Arithmetic, nn.Module):
         with self._unwatched():
             super()._load_from_state_dict(*args, **kwargs)
 
+    def _secede(self) -> None:
+        """Found a new species in place, with equal settings. ``analog.convert`` asks for this."""
+        old = list(links_of(self))
+        settings = [pair for link in old for pair in link.settings()]
+        for module in self.modules():
+            links_of(module).clear()
+        link = Link.founded(self)
+        link.update()
+        link.is_sealed = any(former.is_sealed for former in old)
+        keys = {id(member): key for key, member in link.members().items()}
+        link.species.configs |= {
+            keys[id(tensor)]: copy.deepcopy(config)
+            for tensor, config in settings
+            if id(tensor) in keys
+        }
+
     def _has_member(self, name: str) -> bool:
         return any(name in vars(self).get(table, ()) for table in TABLES)
 

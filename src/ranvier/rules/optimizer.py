@@ -135,19 +135,20 @@ class RuleOptimizer(torch.optim.Optimizer):
     def _move(self, parameter: Tensor, rule: Rule, signals: dict[str, float]) -> None:
         state, grad = self.state[parameter], parameter.grad
         assert grad is not None
+        working = _working_dtype(parameter)
         if not state:
-            state.update({name: torch.zeros_like(parameter) for name in rule.state}, step=0)
+            state.update(
+                {name: torch.zeros_like(parameter, dtype=working) for name in rule.state}, step=0
+            )
         known = {"prev_loss": signals.get("loss"), **state, **signals, "step": state["step"] + 1.0}
         known |= {"param": parameter, "grad": grad.to_dense()}
-        # Half precision could not even count the steps.
-        working = torch.promote_types(parameter.dtype, torch.float32)
         names, update = _update(rule, tuple(parameter.shape))
         given = (known[name] for name in names)
         new, *kept = update(*(x.to(working) if isinstance(x, Tensor) else x for x in given))
         borrowed = (parameter.data_ptr(), known["grad"].data_ptr())
         for name, value in zip(rule.state, kept, strict=True):
             must_copy = value.data_ptr() in borrowed
-            state[name] = value.to(parameter.dtype, copy=must_copy).contiguous()
+            state[name] = value.to(working, copy=must_copy).contiguous()
         parameter.copy_(new)
         state["step"] += 1
 
@@ -159,17 +160,28 @@ class RuleOptimizer(torch.optim.Optimizer):
         sizes = [[len(g["params"]) for g in groups] for groups in (self.param_groups, saved_groups)]
         if sizes[0] != sizes[1]:
             raise checks.refuse("the sizes of the saved groups", str(sizes[0]), sizes[1])
+        exact = []
         for saved, group, rule in zip(saved_groups, self.param_groups, self._rules, strict=True):
             if ("lr" in saved) != ("lr" in group):
                 raise SettingError(f"only one of {rule!r} and the state_dict has a learning rate")
             for key, parameter in zip(saved["params"], group["params"], strict=True):
                 if state := state_dict["state"].get(key):
                     _check_state(f"the saved state of parameter {key}", state, rule, parameter)
+                    if _working_dtype(parameter) != parameter.dtype:
+                        exact += [(parameter, name, state[name]) for name in rule.state]
         super().load_state_dict(state_dict)
+        for parameter, name, tensor in exact:  # torch has rounded these to the parameter's type.
+            working = _working_dtype(parameter)
+            self.state[parameter][name] = tensor.to(parameter.device, working, copy=True)
 
     def __getstate__(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("rule", "_rules", "_given_rate")}
         return super().__getstate__() | own
+
+
+def _working_dtype(parameter: Tensor) -> torch.dtype:
+    """Half precision could hold neither a squared gradient nor the count of steps."""
+    return torch.promote_types(parameter.dtype, torch.float32)
 
 
 def _no_rate_error(rule: Rule) -> SettingError:

@@ -69,6 +69,10 @@ class ModuleJob:
             () if targets is None else as_arguments("targets", targets, template.example)
         )
         self._loss = loss or _mean_squared_error
+        with template.borrowed() as (module, _):
+            # A seeded analog layer gives each member alone the same draws, and so the same devices.
+            is_seeded = any(name.split(".")[-1] == "stream" for name, _ in module.named_buffers())
+        self._randomness = "same" if is_seeded else "different"
         elements = self._try_one()
         self._can_vmap = {False: self._try_vmap(with_gradient=False)}
         """Without gradients and, once they are needed, with them."""
@@ -99,6 +103,8 @@ class ModuleJob:
         """Plain gradient descent, on minibatches in order. Frozen parameters stay."""
         if descent.learning_rate is None:
             raise SettingError("gradient steps on torch modules need a learning_rate")
+        if torch.is_inference_mode_enabled():
+            raise SettingError("gradient steps cannot be taken in torch.inference_mode(); leave it")
         if True not in self._can_vmap:
             self._can_vmap[True] = self._try_vmap(with_gradient=True)
         trainable, patterns = self._template.trainable(), len(self._inputs[0])
@@ -126,7 +132,7 @@ class ModuleJob:
 
     def _mapped(self, function: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
         if self._can_vmap[torch.is_grad_enabled()]:
-            return torch.vmap(function, randomness="different")
+            return torch.vmap(function, randomness=self._randomness)
         return lambda *rows: torch.stack([function(*own) for own in zip(*rows, strict=True)])
 
     def _loss_of(
@@ -179,7 +185,7 @@ class ModuleJob:
             run = self._loss_of(forward, slice(None)) if self._targets else None
             try:
                 run = run or (lambda row: forward(row, *self._inputs))
-                _gradient(torch.vmap(run, randomness="different")(rows), rows)
+                _gradient(torch.vmap(run, randomness=self._randomness)(rows), rows)
             except (RuntimeError, ValueError, TypeError, UserWarning):
                 return False
         return True
