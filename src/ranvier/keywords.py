@@ -24,6 +24,10 @@ PRODUCT = "product"
 PROJECTIONS = "projections"
 SUM = "sum"
 
+# The step of a minibatch after which an episodic memory stores it, beside ALL
+FIRST = "first"
+LAST = "last"
+
 # Standard output ports, and the outputs of a SoftMax
 ALL = "all"
 ARG_MAX = "arg_max"

@@ -1,6 +1,7 @@
 """Ports, names, starting weights, parameters, logs and reports, beyond what PsyNeuLink can run."""
 
 import csv
+import inspect
 import io
 
 import numpy as np
@@ -223,3 +224,47 @@ def test_a_controlled_or_monitored_node_that_is_missing_is_reported():
     for present in (a, b):
         with pytest.raises(rv.CompositionError, match="needs TransferMechanism"):
             rv.Composition(nodes=[present, control]).run()
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        rv.AutodiffComposition,
+        rv.EMComposition,
+        rv.GRUComposition,
+        rv.MappingProjection,
+        rv.RecurrentTransferMechanism,
+        lambda: rv.ControlMechanism(control_signals=[("slope", layer())]),
+    ],
+)
+def test_no_argument_can_be_assigned_to_no_effect(make):
+    component = make()
+    for name, argument in inspect.signature(type(component)).parameters.items():
+        if argument.kind is not argument.VAR_KEYWORD and not hasattr(component, name):
+            with pytest.raises(rv.SettingError, match=f"{name} of .* cannot be changed"):
+                setattr(component, name, 1)
+
+
+def test_effects_and_backward_weights_can_be_assigned_after_training(mode):
+    weights = np.ones((4, 3))
+    assigned = chain()
+    assigned.learn(learning_rate=0.0, execution_mode=mode)
+    assigned.links[1].transformation, assigned.links[1].backward_matrix = [rv.Tanh()], weights
+    link = rv.MappingProjection(matrix=START[1], transformation=rv.Tanh, backward_matrix=weights)
+    given = rv.AutodiffComposition(
+        [layer(2), START[0], layer(4, rv.Tanh), link, layer(3, rv.Logistic)], learning_rate=0.3
+    )
+    given.learn(X, T)
+    assigned.learn(execution_mode=mode)
+    close(assigned.weights(), [projection.matrix.base for projection in given.projections])
+    with pytest.raises(rv.RanvierError, match="backward_matrix"):
+        link.backward_matrix = weights.T
+
+
+@pytest.mark.parametrize(("name", "value"), [("learning_rate", 0), ("learning_enabled", False)])
+def test_a_recurrent_layer_stops_learning_when_told(name, value):
+    units = rv.RecurrentTransferMechanism(input_shapes=2, enable_learning=True)
+    net = rv.AutodiffComposition([layer(2), units])
+    setattr(units, name, value)
+    net.learn(X, X)
+    assert units.matrix.base.tolist() == [[0, 1], [1, 0]]

@@ -122,3 +122,11 @@ def test_training_that_is_not_read_takes_far_less_memory_than_its_outputs():
     assert net.results.shape == (2001 * 64, 1, 50)
     # Who has read results once will do so again, and should not wait for each replay.
     assert held_after(2000) > size
+
+
+def test_a_sweep_and_its_members_replay_nothing_until_they_are_read(small):
+    built = chain()
+    built.learn(epochs=12)
+    member = built.net.sweep(X, T, learning_rate=[0.1, 0.2])[1]
+    assert not history(built).is_read
+    close(member.results[:, 0], by_torch(epochs=12).outputs)

@@ -182,3 +182,66 @@ def test_models_can_be_swept():
 def test_impossible_settings_are_named(make, message):
     with pytest.raises(rv.RanvierError, match=message):
         make()
+
+
+def keeping(**options):
+    options = {"memory_decay_rate": 0, "softmax_threshold": None, "memory_fill": 0.01, **options}
+    return rv.EMComposition([[0, 0], [0, 0], [0, 0]], 8, learning_rate=0.1, seed=0, **options)
+
+
+def lesson(memory, trials=2):
+    fields = [field[:trials, :2] for field in QUERIES]
+    return [
+        dict(zip(nodes, fields, strict=True))
+        for nodes in (memory.input_nodes, memory.retrieved_nodes)
+    ]
+
+
+def stored(memory):
+    return int((memory.memory != 0.01).any((1, 2)).sum())
+
+
+@pytest.mark.parametrize(
+    ("when", "counts"),
+    [(rv.FIRST, [1, 1, 1, 2, 2, 2]), (rv.LAST, [0, 0, 1, 1, 1, 2]), (rv.ALL, [1, 2, 3, 4, 5, 6])],
+)
+def test_a_trial_is_stored_after_the_chosen_optimization(when, counts, mode):
+    stepwise, whole = keeping(store_on_optimization=when), keeping(store_on_optimization=when)
+    options = {"optimizations_per_minibatch": 3, "execution_mode": mode}
+    whole.learn(*lesson(whole), **options)
+    for step, count in enumerate(counts):
+        if step == 1:
+            rest = stepwise.sweep(*lesson(stepwise), seeds=[0, 1], **options)
+        stepwise.learn(*lesson(stepwise), steps=1, **options)
+        assert stored(stepwise) == count
+    for other in (stepwise, rest[0]):
+        np.testing.assert_allclose(other.memory, whole.memory, atol=1e-12)
+        np.testing.assert_allclose(other.torch_losses, whole.torch_losses, atol=1e-12)
+
+
+def test_entries_last_through_nesting_and_are_kept_by_context():
+    memory = keeping()
+    memory.run(lesson(memory)[0])
+    outer = rv.Composition([memory])
+    outer.run(lesson(memory, 1)[0])
+    assert stored(memory) == 3
+    memory.clear_memory()
+    assert stored(memory) == 0
+    assert (memory.parameters.memory.get(memory) != 0.01).any((1, 2)).sum() == 2
+
+
+def test_a_memory_follows_settings_that_are_assigned():
+    settings = {"normalize_memories": False, "softmax_threshold": 0.3, "softmax_choice": rv.ARG_MAX}
+    for name, value in settings.items():
+        given, assigned, default = keeping(**{name: value}), keeping(), keeping()
+        setattr(assigned, name, value)
+        for memory in (given, assigned, default):
+            memory.run(lesson(memory, 5)[0])
+        assert assigned.results.tolist() == given.results.tolist() != default.results.tolist()
+
+
+def test_bad_arguments_of_a_memory_are_named():
+    with pytest.raises(rv.SettingError, match="memory_decay_rate"):
+        keeping(memory_decay_rate=np.array([0.1, 0.2]))
+    with pytest.raises(TypeError, match="softmax_gain"):
+        keeping(softmax_gian=2)

@@ -234,3 +234,43 @@ def test_a_last_minibatch_too_short_for_the_loss_to_reach_some_weights(mode):
     net = rv.AutodiffComposition(pathway, targets=[(c, rv.TARGET)], learning_rate=RATE)
     net.learn({a: X}, {c: T}, epochs=2, minibatch_size=13, execution_mode=mode)
     assert_learned(net, links, reference(trial, WEIGHTS[::2], [np.zeros(5)], 13))
+
+
+def one_by_one(number):
+    return {"inputs": X[number], "targets": T[number], "sequence_length": 7}
+
+
+@pytest.mark.parametrize("given", [one_by_one, lambda: map(one_by_one, range(14))])
+def test_sequences_of_single_trials_are_counted_over_the_call(given):
+    (net, links), (whole, wanted) = elman(), elman()
+    inputs = given if given is one_by_one else given()
+    net.learn(inputs, num_trials=14, minibatch_size=7)
+    whole.learn(X, T, sequence_length=7, minibatch_size=7)
+    for ours, theirs in zip(links, wanted, strict=True):
+        np.testing.assert_allclose(ours.matrix.base, theirs.matrix.base, atol=1e-12)
+
+
+def test_one_pattern_makes_sequences_over_num_trials():
+    nets = [elman()[0] for _ in range(3)]
+    nets[0].run(np.tile(X[0], (6, 1)), sequence_length=3)
+    nets[1].run(X[0], num_trials=6, sequence_length=3)
+    nets[2].run(lambda _: {"inputs": X[0], "sequence_length": 3}, num_trials=6)
+    assert nets[0].results.tolist() == nets[1].results.tolist() == nets[2].results.tolist()
+
+
+def test_sequences_from_a_function_are_not_shuffled_apart():
+    with pytest.raises(rv.DataError, match="cannot be shuffled"):
+        elman()[0].learn(one_by_one, num_trials=14, randomize_minibatches=True)
+
+
+@pytest.mark.parametrize("is_beside", [False, True])
+def test_the_run_after_a_nested_training_set_keeps_its_sequences(is_beside):
+    inner, alone, length = elman()[0], elman()[0], {"sequence_length": 7}
+    outer, lesson = rv.Composition([inner]), {"inputs": X, "targets": T}
+    if is_beside:
+        outer.learn({inner: lesson}, **length)
+    else:
+        outer.learn({inner: lesson | length})
+    alone.learn(lesson | length)
+    alone.run(X, **length)
+    np.testing.assert_allclose(outer.results, alone.results[-14:], atol=1e-12)

@@ -1,7 +1,7 @@
 """What functions, mechanisms and projections share: parameters, and a place for their state."""
 
 from ranvier.component.base import Component, Host
-from ranvier.component.parameter import Handle, Parameter, Setting
+from ranvier.component.parameter import Fixed, Handle, Parameter, Setting
 from ranvier.component.rows import Later, Rows
 from ranvier.component.scope import Scope, evaluate, fresh_seed
 from ranvier.component.state import EDITS, SETTINGS, Context, Slot, State
@@ -11,6 +11,7 @@ __all__ = [
     "SETTINGS",
     "Component",
     "Context",
+    "Fixed",
     "Handle",
     "Host",
     "Later",

@@ -42,6 +42,8 @@ class Component:
     specs: dict[str, Parameter] = {}  # noqa: RUF012 - replaced for each class, never changed
     observables: ClassVar[tuple[str, ...]] = ()
     """What running produces, and ``parameters`` also offers by context."""
+    inherited: ClassVar[tuple[str, ...]] = ()
+    """The slots that keep what a composition has learned when it is nested in another."""
 
     name: str
 

@@ -111,6 +111,27 @@ class Setting(Generic[T]):
         self._clock.tick()
 
 
+class Fixed:
+    """An argument of a constructor that is no attribute. Assigning it would change nothing."""
+
+    def __init__(self, remedy: str = "give it to the constructor") -> None:
+        self._remedy = remedy
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, component: object, owner: type) -> Any:
+        if component is not None and self._name not in vars(component):
+            raise AttributeError(f"{self._name} of {component!r} is an argument, and is not kept")
+        return self if component is None else vars(component)[self._name]
+
+    def __set__(self, component: object, value: object) -> None:
+        # A user's subclass may keep something of its own under the name.
+        if type(component).__module__.startswith("ranvier."):
+            raise SettingError(f"{self._name} of {component!r} cannot be changed; {self._remedy}")
+        vars(component)[self._name] = value
+
+
 class Handle:
     """One parameter of one component, or one thing that it computes."""
 

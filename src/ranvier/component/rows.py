@@ -1,8 +1,9 @@
 """Rows that pile up over calls, at a cost that does not grow with how many there are."""
 
+import copy
 import itertools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -10,7 +11,7 @@ from ranvier.ir import Array, Shape
 
 
 class Later:
-    """An array that is worked out when someone wants it. It is pickled and copied as that array."""
+    """An array that is worked out when someone wants it. It never changes, so copies share it."""
 
     def __init__(self, shape: Shape, make: Callable[[], Array]) -> None:
         self.shape, self.array = shape, make
@@ -21,8 +22,8 @@ class Later:
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.array(), dtype)
 
-    def __reduce__(self) -> tuple[Any, ...]:
-        return np.asarray, (self.array(),)
+    def __deepcopy__(self, memo: object) -> Self:
+        return self
 
 
 class Rows:
@@ -37,14 +38,19 @@ class Rows:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(Rows()), "pending": [self.array()] if len(self) else []}
 
+    def __deepcopy__(self, memo: dict[int, object]) -> "Rows":
+        twin = Rows()
+        twin._buffer, twin._count = self._buffer[: self._count].copy(), self._count
+        twin.pending = copy.deepcopy(self.pending, memo)
+        return twin
+
     def __len__(self) -> int:
         return self._count + sum(map(len, self.pending))
 
     def array(self) -> Array:
         """All rows so far."""
-        if len(self.pending) == 1 and not self._count:
-            self._buffer = np.asarray(self.pending[0])
-            self._count, self.pending[:] = len(self._buffer), []
+        if len(self.pending) == 1 and not self._count and isinstance(self.pending[0], np.ndarray):
+            self._buffer, self._count, self.pending[:] = self.pending[0], len(self.pending[0]), []
         elif self.pending:
             total, sample = len(self), np.asarray(self.pending[0])
             if total > len(self._buffer):

@@ -25,6 +25,9 @@ class Scope:
         self.is_learning = is_learning
         self.seed = self.position = self.place = ir.constant(0)
         """The position selects a stream for each place and trial; the place, one for all trials."""
+        self.repeat: int | Node = 0
+        self.repeats = 1
+        """After a step of learning: how many its minibatch had before, and how many it gets."""
         self.inputs: dict[Slot, Node] = {}
         self.written: dict[Slot, Node] = {}
         self.modulators: Mapping[Slot, Sequence[Modulator]] = {}

@@ -8,16 +8,14 @@ from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import Alias, cuda_device, ported
-from ranvier.component import Setting
+from ranvier.component import Fixed, Setting
 from ranvier.composition.composition import Composition, Ending
 from ranvier.errors import AutodiffCompositionError
 from ranvier.functions.losses import Loss
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Objective, TargetNode
 from ranvier.graph.projections import sending_port
-from ranvier.ir import Array
-from ranvier.training.learning import Regime
-from ranvier.training.options import Options, as_mode
+from ranvier.training.options import as_mode
 from ranvier.training.retention import Scale, Scales, as_scale
 from ranvier.updates import Rule
 
@@ -38,6 +36,7 @@ class AutodiffComposition(Composition):
     trains_everything = True
     default_rate = 0.001
 
+    targets, disable_cuda, cuda_index = Fixed(), Fixed("set device"), Fixed("set device")
     refresh_losses = Setting(checks.flag, is_code=False)
     force_no_retain_graph = Setting(checks.flag, is_code=False)
     synch_projection_matrices_with_torch = Setting(as_scale, is_code=False)
@@ -178,9 +177,6 @@ class AutodiffComposition(Composition):
         self.lists_targets = True
         return self.target_nodes
 
-    def _learn(
-        self, inputs: Any, targets: object, context: object, options: Options, regime: Regime
-    ) -> Array:
-        if self.refresh_losses:
-            regime = regime._replace(refreshes=True)
-        return super()._learn(inputs, targets, context, options, regime)
+    @property
+    def _refreshes_losses(self) -> bool:
+        return self.refresh_losses

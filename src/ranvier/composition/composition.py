@@ -8,6 +8,7 @@ from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import Alias, ported
 from ranvier.component import Component, Setting
+from ranvier.composition import lessons
 from ranvier.composition.files import Stored
 from ranvier.composition.pictures import Drawn
 from ranvier.composition.pytorch import Bridged
@@ -22,7 +23,7 @@ from ranvier.training import columns, data, learning, running
 from ranvier.training.columns import SEQUENCE_LENGTH, SEQUENCE_STARTS
 from ranvier.training.hooks import Callback, Hooks, ReportOutput, ReportParams
 from ranvier.training.learning import Regime
-from ranvier.training.options import Options, read_options
+from ranvier.training.options import read_options
 from ranvier.training.rates import call_rates
 from ranvier.training.retention import Scale, Scales, as_scale
 
@@ -258,28 +259,45 @@ class Composition(Stored, Drawn, Bridged, Swept):
             report_params=report_params,
             report_progress=report_progress,
         )
-        scales = self._scales(
+        scales = (
             synch_projection_matrices_with_torch, synch_node_variables_with_torch,
             synch_node_values_with_torch, synch_results_with_torch,
             retain_torch_sample_values, retain_torch_targets, retain_torch_losses,
         )  # fmt: skip
-        regime = self._regime(
-            scales,
-            epochs=epochs,
-            steps=steps,
-            num_trials=num_trials,
-            minibatch_size=minibatch_size,
-            optimizations_per_minibatch=optimizations_per_minibatch,
-            randomize_minibatches=randomize_minibatches,
-            patience=patience,
-            min_delta=min_delta,
-            learning_rate=learning_rate,
-            rewards=rewards,
-        )
-        beside = (target_mask, None if regime.reward else rewards, sequence_starts, sequence_length)
-        if not checks.are_none(beside):
-            inputs = data.packed(inputs, dict(zip(columns.NAMES, beside, strict=True)))
-        return self._learn(inputs, targets, context, options, regime)
+
+        def regime_of(net: Composition) -> Regime:
+            batch, repeats = minibatch_size, optimizations_per_minibatch
+            # A nested composition's own settings hold, and this one's where it has none.
+            if net is not self and batch is None and net.minibatch_size == 1:
+                batch = self.minibatch_size
+            if net is not self and repeats is None and net.optimizations_per_minibatch == 1:
+                repeats = self.optimizations_per_minibatch
+            return net._regime(
+                net._scales(*scales),
+                epochs=epochs,
+                steps=steps,
+                num_trials=num_trials,
+                minibatch_size=batch,
+                optimizations_per_minibatch=repeats,
+                randomize_minibatches=randomize_minibatches,
+                patience=patience,
+                min_delta=min_delta,
+                learning_rate=learning_rate,
+                rewards=rewards,
+            )
+
+        regime = regime_of(self)
+        given = (target_mask, None if regime.reward else rewards, sequence_starts, sequence_length)
+        beside = {} if checks.are_none(given) else dict(zip(columns.NAMES, given, strict=True))
+        if not lessons.has_lessons(inputs):
+            inputs = data.packed(inputs, beside) if beside else inputs
+            return learning.learn(self, inputs, targets, context, options, regime)
+        if targets is not None:
+            raise DataError(
+                "with a training set for a nested composition, its targets go in that set"
+            )
+        assert isinstance(inputs, dict)
+        return lessons.teach(self, inputs, beside, context, options, regime_of)
 
     def _regime(
         self,
@@ -316,6 +334,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
             min_delta=float(min_delta),
             rates=call_rates(self.network, learning_rate),
             scales=scales,
+            refreshes=self._refreshes_losses,
             reward=sending_port(rewards) if isinstance(rewards, Component) else None,
         )
 
@@ -323,6 +342,10 @@ class Composition(Stored, Drawn, Bridged, Swept):
     def scales(self) -> Scales:
         """The ``synch_*`` and ``retain_*`` options that ``learn`` uses by default."""
         return Scales()
+
+    @property
+    def _refreshes_losses(self) -> bool:
+        return False
 
     def _scales(self, *given: object) -> Scales:
         scales = self.scales
@@ -332,31 +355,6 @@ class Composition(Stored, Drawn, Bridged, Swept):
             if value is not AS_CONSTRUCTED:
                 scales = scales._replace(**{name: as_scale(name, value)})
         return scales
-
-    def _learn(
-        self, inputs: Any, targets: object, context: object, options: Options, regime: Regime
-    ) -> Array:
-        """Train this composition, or each nested one that is given its own training set."""
-        lessons = {
-            key: value
-            for key, value in (inputs.items() if isinstance(inputs, dict) else ())
-            if data.is_packed(value) and isinstance(key, Composition)
-        }
-        if not lessons:
-            return learning.learn(self, inputs, targets, context, options, regime)
-        if targets is not None:
-            raise DataError(
-                "with a training set for a nested composition, its targets go in that set"
-            )
-        plain = {**inputs, **{nested: lesson["inputs"] for nested, lesson in lessons.items()}}
-        data.parse(self.network, plain)
-        for nested, lesson in lessons.items():
-            data.parse(nested.network, lesson, is_learning=True)
-        state = self.select(context)
-        for nested, lesson in lessons.items():
-            own = regime._replace(scales=nested.scales) if regime.scales == self.scales else regime
-            learning.learn(nested, lesson, None, state, options, own)
-        return self.run(plain, execution_mode=options.mode, context=state)
 
     @ported
     def reset(

@@ -85,7 +85,6 @@ class Swept(Built):
             scales = scales._replace(retain_torch_losses=as_scale(_LOSSES, options[_LOSSES]))
         rates, swept = split_rates(self.network, options.get("learning_rate"))
         regime = learner._regime(scales, learning_rate=rates, **chosen(_REGIME))
-        regime = regime._replace(refreshes=getattr(self, "refresh_losses", False))
         beside = chosen(columns.NAMES) | ({"rewards": None} if regime.reward else {})
         (course,) = regime.courses(self, data.packed(inputs, beside), targets)
         grid = read_grid(self.network, rates, swept, weight_decay, parameters, seeds)

@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Handle, Scope, Slot
+from ranvier.component import Fixed, Handle, Scope, Slot
 from ranvier.errors import SettingError
 from ranvier.functions.transfer import Identity
 from ranvier.graph.mechanisms import Mechanism
@@ -99,6 +99,8 @@ class ControlMechanism(Mechanism):
 
     Each signal carries its own item of the value, or all carry the same if there is only one.
     """
+
+    monitor_for_control, modulation, default_allocation = Fixed(), Fixed(), Fixed()
 
     @ported
     def __init__(

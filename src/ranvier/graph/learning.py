@@ -21,8 +21,11 @@ from ranvier.updates import Rule, as_rule
 
 SEED = "seed"
 
-COUNTERS = RUN_TRIALS, LEARNED_TRIALS, TRIAL_NUMBER = "trials run", "trials learned", "trial number"
+RUN_TRIALS, LEARNED_TRIALS, TRIAL_NUMBER = "trials run", "trials learned", "trial number"
 """Running and learning count trials apart, so an evaluation leaves training's noise alone."""
+REPEAT = "optimization"
+"""How many steps the present minibatch has had."""
+COUNTERS = RUN_TRIALS, LEARNED_TRIALS, TRIAL_NUMBER, REPEAT
 
 _FLOATS = (float, np.float32, np.float64)
 

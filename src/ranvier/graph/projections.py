@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.compatibility import ported
-from ranvier.component import Component, Parameter, Scope, Setting, Slot, State, fresh_seed
+from ranvier.component import EDITS, Component, Parameter, Scope, Setting, Slot, State, fresh_seed
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
@@ -92,6 +92,8 @@ class MappingProjection(Member):
     ``learning_rule``, such as ``rules.oja()``, it learns by that, in any composition.
     """
 
+    inherited = (MATRIX,)
+
     matrix = _Weights(0.0)
     learnable = Setting(checks.flag)
     learning_rule = Setting(_own_rule)
@@ -122,19 +124,36 @@ class MappingProjection(Member):
             )
         self.spec = matrices.as_spec(f"matrix of {self!r}", matrix)
         self._built: dict[tuple[int, ...], Array] = {}
-        self.transformation: Function | None = None
-        if transformation is not None:
-            function = as_function(f"transformation of {self!r}", transformation)
-            self.transformation = function.owned_by(self)
-        self.backward_matrix: Array | None = None
-        if backward_matrix is not None:
-            self.backward_matrix = checks.finite_array(
-                f"backward_matrix of {self!r}", backward_matrix
-            )
+        self.transformation, self.backward_matrix = transformation, backward_matrix
         self.connect(sender, receiver)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_built": {}}
+
+    @property
+    def transformation(self) -> Function | None:
+        """The function through which the forward pass sees the matrix."""
+        return self._transformation
+
+    @transformation.setter
+    def transformation(self, spec: object) -> None:
+        what = f"transformation of {self!r}"
+        self._transformation = None if spec is None else as_function(what, spec).owned_by(self)
+        EDITS.tick()
+
+    @property
+    def backward_matrix(self) -> Array | None:
+        """What takes the place of the matrix when the gradient goes back to the sender."""
+        return self._backward_matrix
+
+    @backward_matrix.setter
+    def backward_matrix(self, value: object) -> None:
+        what = f"backward_matrix of {self!r}"
+        array = None if value is None else checks.finite_array(what, value)
+        if array is not None and None not in self.ends:
+            matrices.check_fit(what, array, self.shape)
+        self._backward_matrix = array
+        EDITS.tick()
 
     @property
     def sender(self) -> OutputPort:

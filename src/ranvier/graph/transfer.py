@@ -8,7 +8,17 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import EDITS, Component, Handle, Parameter, Scope, Setting, Slot, State
+from ranvier.component import (
+    EDITS,
+    Component,
+    Fixed,
+    Handle,
+    Parameter,
+    Scope,
+    Setting,
+    Slot,
+    State,
+)
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import unbound
@@ -16,7 +26,7 @@ from ranvier.functions.distributions import Distribution
 from ranvier.graph import matrices
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import Mechanism, result_names
-from ranvier.graph.projections import MappingProjection
+from ranvier.graph.projections import MappingProjection, Rate
 from ranvier.ir import Array, Node, Operand
 from ranvier.updates import Rule
 from ranvier.updates.local import hebbian
@@ -275,6 +285,31 @@ class RecurrentTransferMechanism(TransferMechanism):
     def matrix(self) -> Handle:
         """The weights of the recurrent projection."""
         return self.recurrent_projection.matrix
+
+    @property
+    def learning_rate(self) -> Rate:
+        """That of the recurrent projection."""
+        return self.recurrent_projection.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Rate) -> None:
+        self.recurrent_projection.learning_rate = rate
+
+    @property
+    def learning_enabled(self) -> bool:
+        """Whether the recurrent weights learn by their own rule. False freezes them."""
+        link = self.recurrent_projection
+        return link.learnable and link.learning_rule is not None
+
+    @learning_enabled.setter
+    def learning_enabled(self, value: bool) -> None:
+        link, learns = self.recurrent_projection, checks.flag("learning_enabled", value)
+        if learns and link.learning_rule is None:
+            link.learning_rule = hebbian(hollow=True)
+        link.learnable = learns
+
+    enable_learning = learning_enabled
+    learning_function = Fixed("set the learning_rule of its recurrent_projection")
 
     @property
     def auto(self) -> Array:

@@ -43,6 +43,8 @@ class Request(NamedTuple):
     batch: int = 1
     short_batch: int = 0
     """The size of an epoch's last minibatch, if that is smaller."""
+    repeats: int = 1
+    """How many steps each minibatch gets."""
     records: frozenset[str] = frozenset({RESULTS})
     frozen: frozenset[MappingProjection] = frozenset()
     untrained: frozenset[Component] = frozenset()

@@ -7,7 +7,7 @@ import numpy as np
 from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.functions.losses import Criterion, Loss
-from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, SEED, TRIAL_NUMBER, Objective
+from ranvier.graph.learning import LEARNED_TRIALS, REPEAT, RUN_TRIALS, SEED, TRIAL_NUMBER, Objective
 from ranvier.graph.mechanisms import LOGITS
 from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import IN_USE
@@ -78,6 +78,8 @@ class Steps:
 
     def _trace(self, run: Callable[[Trial, Scope], Values], ports: list[OutputPort]) -> Lowered:
         scope = trial_scope(self.network, is_learning=self.request.is_learning)
+        if run is Trial.run_late and self.request.repeats > 1:
+            scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
         records = run(Trial(self.network, self.request), scope)
         sent = {Slot(port, SENT): port.send(scope) for port in ports}
         return close(scope, records | sent, tidy=True)
@@ -98,6 +100,9 @@ class Steps:
             read_weights(self.network, scope)
             stacks |= over_trials(self.late, scope, rows | stacks, size)
             records |= {slot: stacks[slot] for slot in self.late.records if slot.name != SENT}
+            if (repeat := Slot(root, REPEAT)) in self.late.reads:
+                done = scope.read(repeat) + 1
+                scope.write(repeat, ir.where(done < self.request.repeats, done, 0))
         if self.request.part in (None, Edge.CLOSING):
             scope.write(self.counter, count + size)
             if not self.request.is_learning:

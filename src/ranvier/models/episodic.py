@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks
-from ranvier.compatibility import current_arguments
-from ranvier.component import Handle
+from ranvier.component import Fixed, Handle, State
 from ranvier.component.rows import split_ports
 from ranvier.composition import AutodiffComposition
 from ranvier.errors import SettingError
@@ -16,11 +15,11 @@ from ranvier.graph.mechanisms import ProcessingMechanism
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array
-from ranvier.keywords import AFTER, ALL
+from ranvier.keywords import AFTER, ALL, FIRST
 from ranvier.models import fields as field_specs
 from ranvier.models.fields import Field
-from ranvier.models.memory import MemoryRetrieval, MemoryStorage
-from ranvier.models.options import AUTODIFF_OPTIONS
+from ranvier.models.memory import MEMORY, MemoryRetrieval, MemoryStorage
+from ranvier.models.options import passed_on
 
 AUTO = "auto"
 WEIGHTED_AVG = ALL
@@ -32,6 +31,14 @@ def _parameter_of(node: str, name: str) -> Any:
         return handle
 
     return property(get, lambda memory, value: get(memory).set(value), doc=f"Of the {node}.")
+
+
+def _setting_of(node: str, name: str) -> Any:
+    return property(
+        lambda memory: getattr(getattr(memory, node), name),
+        lambda memory, value: setattr(getattr(memory, node), name, value),
+        doc=f"Of the {node}.",
+    )
 
 
 class EMComposition(AutodiffComposition):
@@ -49,6 +56,7 @@ class EMComposition(AutodiffComposition):
         "field_names", "input_nodes", "retrieved_nodes", "retrieval_node", "storage_node",
         "weight_projections", "normalize_field_weights",
     )  # fmt: skip
+    observables = (*AutodiffComposition.observables, MEMORY)  # type: ignore[assignment]
 
     def __init__(
         self,
@@ -69,11 +77,12 @@ class EMComposition(AutodiffComposition):
         softmax_threshold: float | None = 0.001,
         storage_prob: float = 1.0,
         memory_decay_rate: float | str | None = AUTO,
+        store_on_optimization: str = FIRST,
         target_fields: Sequence[bool] | None = None,
         name: str | None = None,
         **options: Any,
     ) -> None:
-        options = current_arguments(type(self).__name__, options, AUTODIFF_OPTIONS)
+        options = passed_on(type(self), options)
         super().__init__(learning_rate=learning_rate, name=name, **options)
         if name is None:
             self.name = self.default_name = "EM_Composition"
@@ -97,9 +106,12 @@ class EMComposition(AutodiffComposition):
         retrieval, storage = self.retrieval_node, self.storage_node
         retrieval.normalize_memories, retrieval.softmax_choice = normalize_memories, softmax_choice
         retrieval.softmax_gain, retrieval.softmax_threshold = softmax_gain, softmax_threshold
-        storage.storage_prob = storage_prob
+        storage.storage_prob, storage.store_on_optimization = storage_prob, store_on_optimization
         is_auto = isinstance(memory_decay_rate, str) and memory_decay_rate == AUTO
-        storage.memory_decay_rate = 1 / self.memory_capacity if is_auto else memory_decay_rate or 0
+        rate = 0 if memory_decay_rate is None else memory_decay_rate
+        storage.memory_decay_rate = (
+            1 / self.memory_capacity if is_auto else checks.number("memory_decay_rate", rate)
+        )
         if not all(field.is_target for field in specs):
             self.trains_outputs = False
             for field, node in zip(specs, self.retrieved_nodes, strict=True):
@@ -184,13 +196,20 @@ class EMComposition(AutodiffComposition):
     @property
     def memory(self) -> Array:
         """A copy of the entries, as (capacity, fields, width), in the most recent context."""
-        fields = [self.state_in().read(slot) for slot in self.retrieval_node.memory_slots()]
+        entries: Array = self.observe(MEMORY, self.state_in())
+        return entries
+
+    def observe(self, name: str, state: State) -> Any:
+        """The entries, or whatever any composition has."""
+        if name != MEMORY:
+            return super().observe(name, state)
+        fields = [state.read(slot) for slot in self.retrieval_node.memory_slots()]
         return split_ports(np.hstack(fields), [field.shape[1] for field in fields])
 
     def clear_memory(self, context: object = None) -> None:
         """Go back to the entries that the memory started with. ``reset()`` leaves them alone."""
         for slot in self.retrieval_node.memory_slots():
-            self.state_in(context).write(slot, None)
+            self.state_in(context).write(slot, self.retrieval_node.initial(slot))
 
     @property
     def field_weights(self) -> list[float | None]:
@@ -214,3 +233,10 @@ class EMComposition(AutodiffComposition):
     softmax_gain = _parameter_of("retrieval_node", "softmax_gain")
     storage_prob = _parameter_of("storage_node", "storage_prob")
     memory_decay_rate = _parameter_of("storage_node", "memory_decay_rate")
+    normalize_memories = _setting_of("retrieval_node", "normalize_memories")
+    softmax_choice = _setting_of("retrieval_node", "softmax_choice")
+    softmax_threshold = _setting_of("retrieval_node", "softmax_threshold")
+    store_on_optimization = _setting_of("storage_node", "store_on_optimization")
+    memory_template, memory_fill, fields = Fixed(), Fixed(), Fixed()
+    concatenate_queries, target_fields = Fixed(), Fixed()
+    learn_field_weights = Fixed("set the learning_rate of its weight_projections")

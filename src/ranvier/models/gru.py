@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from typing import Any
 
 from ranvier import checks, ir
-from ranvier.compatibility import current_arguments
 from ranvier.component import Scope
 from ranvier.composition import AutodiffComposition
 from ranvier.errors import SettingError
@@ -14,7 +13,7 @@ from ranvier.graph.mechanisms import ProcessingMechanism
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array, Node, Op
-from ranvier.models.options import AUTODIFF_OPTIONS
+from ranvier.models.options import passed_on
 
 _PORTS = ("reset", "update", "new from input", "new from hidden", "previous")
 _GATES = ("RESET", "UPDATE", "NEW")
@@ -62,7 +61,7 @@ class GRUComposition(AutodiffComposition):
         name: str | None = None,
         **options: Any,
     ) -> None:
-        options = current_arguments(type(self).__name__, options, AUTODIFF_OPTIONS)
+        options = passed_on(type(self), options)
         super().__init__(
             enable_learning=enable_learning, learning_rate=learning_rate, name=name, **options
         )

@@ -13,7 +13,7 @@ from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
 from ranvier.graph.ports import OutputPort
 from ranvier.ir import Array, Node
-from ranvier.keywords import ALL, ARG_MAX
+from ranvier.keywords import ALL, ARG_MAX, FIRST, LAST
 
 MEMORY = "memory"
 
@@ -35,6 +35,7 @@ class MemoryRetrieval(Mechanism):
     """
 
     checkpointed = ("contents", "keys")
+    inherited = (MEMORY,)
 
     softmax_gain = Parameter(1.0)
     softmax_threshold = Setting(_threshold)
@@ -95,6 +96,8 @@ class MemoryStorage(Mechanism):
     storage_prob = Parameter(1.0, low=0, high=1)
     memory_decay_rate = Parameter(0.0, low=0, high=1)
 
+    store_on_optimization = choice(FIRST, LAST, ALL)
+
     memory: MemoryRetrieval
 
     def _output_ports(self, specs: object) -> Named[OutputPort]:
@@ -107,6 +110,8 @@ class MemoryStorage(Mechanism):
         fields: list[Any] = [scope.read(slot) for slot in slots]
         weakest = ir.stack(np.linalg.norm(field, axis=1) for field in fields).sum(0).argmin()
         stores = ir.random.uniform(scope.key(), ()) < scope.parameter(self, "storage_prob")
+        if (when := self.store_on_optimization) != ALL:
+            stores &= scope.repeat == (0 if when == FIRST else scope.repeats - 1)
         kept = 1 - ir.where(stores, scope.parameter(self, "memory_decay_rate"), 0.0)
         for slot, field, entry in zip(slots, fields, variable, strict=True):
             row = ir.where(stores, entry, ir.gather(field, weakest))

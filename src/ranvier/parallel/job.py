@@ -7,7 +7,7 @@ import numpy as np
 
 from ranvier.backends import ExecutionMode
 from ranvier.component import Slot
-from ranvier.graph.learning import SEED
+from ranvier.graph.learning import REPEAT, SEED
 from ranvier.ir import Type
 from ranvier.keywords import MATRIX
 from ranvier.lowering.lowered import Lowered
@@ -112,6 +112,7 @@ class Job:
         network, pace = recipe.net.network, recipe.regime.pace(course, 0)
         request, self.given = recipe.regime.request(network, recipe.options, pace, course.source)
         self.request = request._replace(records=frozenset())
+        self.given[Slot(recipe.net, REPEAT)] = np.asarray(recipe.span.start % pace.repeats)
         self._single: Local[Lowered] = Local()
         self._kernel: Local[Kernel] = Local()
         single = self._lowered()

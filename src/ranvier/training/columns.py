@@ -30,14 +30,19 @@ def flags(what: str, data: object, dtype: str) -> Array:
     return table
 
 
-def sequence_starts(given: Mapping[str, Any], trials: int, dtype: str) -> Array | None:
+def sequence_starts(
+    given: Mapping[str, Any], trials: int, stands_for: range | None, dtype: str
+) -> Array | None:
     """The trials before which all state is reset, if the data comes in sequences."""
     starts, length = given.get(SEQUENCE_STARTS), given.get(SEQUENCE_LENGTH)
     if length is None:
         return None if starts is None else flags(SEQUENCE_STARTS, starts, dtype)
     if starts is not None:
         raise DataError(f"{SEQUENCE_STARTS} and {SEQUENCE_LENGTH} say the same; give one of them")
-    if trials % checks.whole(SEQUENCE_LENGTH, length):
+    length = checks.whole(SEQUENCE_LENGTH, length)
+    if trials == 1 and stands_for is not None:
+        return np.asarray(np.array(stands_for[:length])[:, None] % length == 0, dtype)
+    if trials % length:
         raise DataError(
             f"{trials} trials are no whole number of sequences of {length}; for sequences of "
             f"unequal length, give {SEQUENCE_STARTS}"

@@ -46,8 +46,8 @@ def courses(
 ) -> Iterator[Course]:
     """The courses in a dict, a function of the trial number, or a generator of dicts."""
 
-    def read(item: Any, targets: Any) -> tuple[Dataset, int | None]:
-        dataset = data.parse(runner.network, item, targets, is_learning=True)
+    def read(item: Any, targets: Any, numbers: range | None) -> tuple[Dataset, int | None]:
+        dataset = data.parse(runner.network, item, targets, is_learning=True, numbers=numbers)
         epochs = item.get("epochs") if data.is_packed(item) else None
         return dataset, None if epochs is None else checks.whole("epochs", epochs)
 
@@ -56,7 +56,7 @@ def courses(
 
     stream = data.as_stream(inputs)
     if stream is None and not callable(inputs):
-        yield course(*read(inputs, targets))
+        yield course(*read(inputs, targets, None if num_trials is None else range(num_trials)))
         return
     if targets is not None:
         raise DataError(
@@ -69,7 +69,7 @@ def courses(
             )
 
         def one_trial(number: int) -> Dataset:
-            dataset, epochs = read(inputs(number), None)
+            dataset, epochs = read(inputs(number), None, range(number, number + 1))
             if dataset.size != 1 or epochs is not None:
                 raise DataError(
                     "a function of inputs must give one trial and no epochs, but gives "
@@ -84,9 +84,10 @@ def courses(
         return
     # Items smaller than a minibatch are pooled until they fill one.
     pool: list[Dataset] = []
-    pooled, pool_epochs, left = 0, None, num_trials
+    done, pooled, pool_epochs, left = 0, 0, None, num_trials
     for item in stream:
-        dataset, epochs = read(item, None)
+        dataset, epochs = read(item, None, range(done, done + 1))
+        done += dataset.size
         if pool and epochs != pool_epochs:
             yield Course(data.joined(pool), pooled, pooled, pool_epochs, True)
             pool, pooled = [], 0

@@ -35,6 +35,11 @@ class Dataset(NamedTuple):
     columns: tuple[Slot, ...] = ()
     """The tables that hold one number a trial, and that a data set need not have."""
 
+    @property
+    def starts(self) -> Array | None:
+        """Whether each trial starts a sequence, if the data comes in sequences."""
+        return next((self.tables[slot] for slot in self.columns if slot.name == STARTS), None)
+
     def digest(self) -> int:
         """A checksum, which tells whether a later call has the same data."""
         checksum = 0
@@ -107,9 +112,17 @@ def unpacked(inputs: Any, targets: Any) -> tuple[Any, Any, Any]:
 
 
 def parse(
-    network: Network, inputs: Any, targets: Any = None, *, is_learning: bool = False
+    network: Network,
+    inputs: Any,
+    targets: Any = None,
+    *,
+    is_learning: bool = False,
+    numbers: range | None = None,
 ) -> Dataset:
-    """The tables for a call. An input that is left out is its port's default variable."""
+    """The tables for a call. An input that is left out is its port's default variable.
+
+    ``numbers`` are the trials that the data stands for, should it hold just one.
+    """
     beside: Mapping[str, Any] = {}
     if is_packed(inputs):
         if not is_learning and (extra := {"targets", "epochs", *columns.NAMES[:2]} & {*inputs}):
@@ -129,7 +142,7 @@ def parse(
     if is_learning:
         reader.require_targets(has_some=bool(entries[TARGET]))
     if beside:
-        reader.read_columns(beside)
+        reader.read_columns(beside, numbers)
     return reader.dataset()
 
 
@@ -138,6 +151,23 @@ def slots_for(network: Network, data: Any, kind: str, *, is_learning: bool) -> l
     entries: dict[str, list[Entry]] = {INPUT: [], TARGET: []}
     _Reader(network, is_learning).collect(data, kind, entries)
     return [Slot(port, name) for name in entries for _, ports, _ in entries[name] for port in ports]
+
+
+def member_for(network: Network, key: object, kind: str = INPUT) -> Component:
+    """What a key of the data stands for: itself, its copy, or the node that has it as its name."""
+    if isinstance(key, Component):
+        return network.own(key)
+    if not isinstance(key, str):
+        raise DataError(
+            f"each key of the {kind}s must be a node or a port, but one is {checks.shown(key)}"
+        )
+    named = [member for member in network.lineage if member.name == key]
+    if len(named) != 1:
+        hint = checks.suggestion(key, (member.name for member in network.mechanisms))
+        raise DataError(
+            f"the {kind}s name {key!r}, as {len(named)} nodes of {network.root!r} are called.{hint}"
+        )
+    return named[0]
 
 
 class _Described:
@@ -169,7 +199,8 @@ class _Reader:
                     if self.taught or port not in self.network.taught:
                         entries[TARGET].append((key, self._ports(port, TARGET), value))
                     continue
-                member = key if key in self.network.lineage else self._member(key, kind)
+                is_own = key in self.network.lineage
+                member = key if is_own else member_for(self.network, key, kind)
                 if isinstance(member, Graph):
                     self.collect(value, kind, entries, member)
                 else:
@@ -177,22 +208,6 @@ class _Reader:
         elif data is not None:
             key = holder or self.root
             entries[kind].append((key, self._ports(key, kind), data))
-
-    def _member(self, key: object, kind: str) -> Component:
-        if isinstance(key, Component):
-            return self.network.own(key)
-        if not isinstance(key, str):
-            raise DataError(
-                f"each key of the {kind}s must be a node or a port, but one is {checks.shown(key)}"
-            )
-        named = [member for member in self.network.lineage if member.name == key]
-        if len(named) != 1:
-            hint = checks.suggestion(key, (member.name for member in self.network.mechanisms))
-            raise DataError(
-                f"the {kind}s name {key!r}, as {len(named)} nodes of {self.root!r} are "
-                f"called.{hint}"
-            )
-        return named[0]
 
     def _ports(self, key: Component, kind: str) -> Sequence[Port]:
         network = self.network
@@ -244,12 +259,12 @@ class _Reader:
             table = columns.flags(f"the target_mask for {key!r}", data, self.root.dtype)
             self.columns |= {Slot(port, MASK): table for port in ports}
 
-    def read_columns(self, beside: Mapping[str, Any]) -> None:
+    def read_columns(self, beside: Mapping[str, Any], numbers: range | None) -> None:
         root, trials = self.root, max(map(len, self.tables.values()), default=1)
         if beside.get(columns.REWARDS) is not None:
             rewards = columns.numbers(columns.REWARDS, beside[columns.REWARDS], root.dtype)
             self.columns[Slot(root, REWARD)] = rewards
-        if (starts := columns.sequence_starts(beside, trials, root.dtype)) is not None:
+        if (starts := columns.sequence_starts(beside, trials, numbers, root.dtype)) is not None:
             self.columns[Slot(root, STARTS)] = starts
 
     def dataset(self) -> Dataset:

@@ -76,10 +76,15 @@ class History:
     def learning_results(self) -> Any:
         """The results of the latest epoch."""
         start, stop = self.last_epoch
-        if len(self.segments) != 1 or self.visible_results is not None:
+        if self.visible_results is not None:
             return self.results()[start:stop]
-        ((widths, rows),) = self.segments
-        return split_ports(rows.last(self.result_count - start)[: stop - start], widths)
+        end = self.result_count
+        for widths, rows in reversed(self.segments):
+            first = 0 if rows is self.segments[0][1] else end - len(rows)
+            if first <= start < stop <= end:
+                return split_ports(rows.last(end - start)[: stop - start], widths)
+            end = first
+        return self.results()[start:stop]
 
 
 def by_step(blocks: list[Kept]) -> list[Any]:

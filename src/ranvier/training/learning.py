@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Rows, Slot
 from ranvier.errors import DivergenceError
-from ranvier.graph.learning import SEED
+from ranvier.graph.learning import REPEAT, SEED
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH
 from ranvier.lowering.request import Request
@@ -166,6 +166,8 @@ class Training:
     ) -> None:
         """Run some steps. If one of them must be the last, run again up to it, and keep that."""
         call = self.call
+        if (repeats := self.regime.repeats) > 1:
+            given = given | {Slot(call.runner, REPEAT): np.asarray(self.position % repeats)}
 
         def first(count: int) -> Outcome:
             return plan.execute(call.state, given, order[:count])
@@ -181,7 +183,10 @@ class Training:
         if count:
             kept = outcome if count == len(order) else first(count)
             taken = order[:count]
-            replay = replays.of(plan, call.state, given, self.position, taken) if replays else None
+            replay = None
+            # Steps that end the training hold its last epoch.
+            if replays is not None and error is None and not self.is_over:
+                replay = replays.of(plan, call.state, given, self.position, taken)
             self._commit(plan, kept, given, taken, losses[:count], means[:epochs], replay)
         if error is not None:
             self.history.cursor = None

@@ -14,7 +14,7 @@ from ranvier.graph.ports import OutputPort
 from ranvier.ir import Array
 from ranvier.keywords import TRAINING_SET
 from ranvier.lowering.network import Network
-from ranvier.lowering.request import REWARD, STARTS, TARGET, Request, rate_slot
+from ranvier.lowering.request import REWARD, TARGET, Request, rate_slot
 from ranvier.training.courses import Course, courses
 from ranvier.training.data import Dataset
 from ranvier.training.history import History
@@ -89,11 +89,8 @@ class Regime(NamedTuple):
         if not self.shuffles:
             return Pace(course.patterns, course.trials, batch, self.repeats, None)
         starts = None
-        if isinstance(dataset := course.source, Dataset):
-            for slot in dataset.columns:
-                if slot.name == STARTS:
-                    is_start = np.resize(dataset.tables[slot], course.trials)
-                    starts = np.union1d([0], np.flatnonzero(is_start))
+        if isinstance(course.source, Dataset) and (flags := course.source.starts) is not None:
+            starts = np.union1d([0], np.flatnonzero(np.resize(flags, course.trials)))
         return Pace(course.patterns, course.trials, batch, self.repeats, seed, starts)
 
     def span(self, history: History, course: Course, pace: Pace, done: int = 0) -> range:
@@ -114,6 +111,11 @@ class Regime(NamedTuple):
         self, network: Network, options: Options, pace: Pace, dataset: Dataset
     ) -> tuple[Request, dict[Slot, Array]]:
         """What to compile, and all that the call gives to it: data, rates and parameters."""
+        if self.shuffles and pace.starts is None and dataset.starts is not None:
+            raise DataError(
+                "sequences from a function cannot be shuffled, as their starts are not known "
+                "beforehand; give the data as arrays, or drop randomize_minibatches"
+            )
         given, frozen = options.given | dataset.tables, []
         for projection in network.trainers:
             rate = rate_of(network, projection, self.rates)
@@ -132,6 +134,7 @@ class Regime(NamedTuple):
             trains=True,
             is_learning=True,
             batch=pace.batch,
+            repeats=self.repeats,
             short_batch=pace.trials % pace.batch,
             records=self.scales.records,
             frozen=frozenset(frozen),

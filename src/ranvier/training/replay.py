@@ -6,7 +6,10 @@ is pure, so running it again gives the very same bits.
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
 
 from ranvier.backends import ExecutionMode
 from ranvier.component import Later, Slot, State
@@ -19,6 +22,11 @@ from ranvier.training.plan import Plan
 # Fewer outputs than this in a slice are cheaper to keep than to risk computing twice.
 _FEWEST_BYTES = 512 << 10
 _LEAST_SAVING = 4
+
+
+class _Replayed(Later):
+    def __reduce__(self) -> tuple[Any, ...]:
+        return np.asarray, (self.array(),)  # Machine code cannot go into a pickle.
 
 
 class Replay:
@@ -34,7 +42,7 @@ class Replay:
 
     def later(self, slot: Slot, record: Array) -> Later:
         """What stands in for one of the slice's records."""
-        return Later(record.shape, lambda: self._run()[slot])
+        return _Replayed(record.shape, lambda: self._run()[slot])
 
 
 class Replays:
@@ -61,7 +69,7 @@ class Replays:
         if self._tables is None:
             self._tables = {slot: table.copy() for slot, table in self._dataset.tables.items()}
         history, pace, count = self._history, replace(self._pace, _built=None), len(order)
-        later = Later(order.shape, lambda: replace(pace).order(position, count))
+        later = Later(order.shape, partial(_order, pace, position, count))
         again = plan.frozen(state, given, self._tables)
 
         def run() -> Mapping[Slot, Array]:
@@ -77,3 +85,7 @@ class Replays:
         data = sum(table.nbytes for table in self._dataset.tables.values())
         is_native = plan.mode is ExecutionMode.LLVMRun
         return is_native and self._steps * plan.output_bytes >= _LEAST_SAVING * data
+
+
+def _order(pace: Pace, position: int, count: int) -> Array:
+    return replace(pace).order(position, count)  # The copy takes the rows that a pace remembers.

@@ -12,7 +12,7 @@ from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED, Learner
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array, Node
-from ranvier.keywords import CPU, MATRIX
+from ranvier.keywords import CPU
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
 from ranvier.training.history import History
@@ -143,25 +143,22 @@ class Runner(Learner):
 
     def starting_value(self, slot: Slot, state: State) -> Array:
         """What an empty slot holds. A nested network starts from the weights that it has itself."""
-        projection, network = slot.owner, self.network
-        if (
-            slot.name != MATRIX
-            or not isinstance(projection, MappingProjection)
-            or projection not in network.lineage
-        ):
+        owner, network = slot.owner, self.network
+        if slot.name not in owner.inherited or owner not in network.lineage:
             return super().starting_value(slot, state)
-        for graph in network.lineage[projection][1:]:
+        for graph in network.lineage[owner][1:]:
             assert isinstance(graph, Runner)
             namesake = None if state is self.default_state else graph.states.get(state.execution_id)
             for source in (namesake, graph.default_state):
                 if source is not None and source.holds(slot):
-                    return self._in_precision(projection, source.read(slot))
+                    return self._in_precision(slot, source.read(slot))
+        if not isinstance(owner, MappingProjection):
+            return super().starting_value(slot, state)
         own_seed = state.values.get(Slot(self, SEED))
         seed = self.seed if own_seed is None else int(own_seed)
-        weights = projection.starting_weights(network.entropy(projection, seed))
-        return self._in_precision(projection, weights)
+        return self._in_precision(slot, owner.starting_weights(network.entropy(owner, seed)))
 
-    def _in_precision(self, projection: MappingProjection, weights: Array) -> Array:
+    def _in_precision(self, slot: Slot, weights: Array) -> Array:
         if weights.dtype == self.dtype:
             return weights
         try:
@@ -169,5 +166,6 @@ class Runner(Learner):
                 return weights.astype(self.dtype)
         except FloatingPointError:
             raise SettingError(
-                f"the matrix of {projection!r} has weights too large for {self.dtype}; scale them"
+                f"the {slot.name} of {slot.owner!r} has weights too large for {self.dtype}; "
+                "scale them"
             ) from None

@@ -32,7 +32,7 @@ def run(
     if stream is None and callable(inputs):
         stream = map(inputs, range(total or 1))
     # A stream is read as the trials go by, so that it can answer what the network did.
-    datasets: Iterator[Dataset] = (data.parse(runner.network, item) for item in stream or [inputs])
+    datasets = _parsed(runner, inputs, total) if stream is None else _streamed(runner, stream)
     first = next(datasets, None)
     if first is None:
         raise DataError(
@@ -56,6 +56,18 @@ def run(
                 break
         routine.remember(call, inputs, None, asked)
         return call.output()
+
+
+def _parsed(runner: Runner, inputs: Any, total: int | None) -> Iterator[Dataset]:
+    yield data.parse(runner.network, inputs, numbers=None if total is None else range(total))
+
+
+def _streamed(runner: Runner, stream: Iterator[Any]) -> Iterator[Dataset]:
+    done = 0
+    for item in stream:
+        dataset = data.parse(runner.network, item, numbers=range(done, done + 1))
+        done += dataset.size
+        yield dataset
 
 
 def _run_dataset(call: Call, dataset: Dataset, count: int, progress: Progress) -> None:
