@@ -232,7 +232,7 @@ def test_a_controlled_or_monitored_node_that_is_missing_is_reported():
         rv.AutodiffComposition,
         rv.EMComposition,
         rv.GRUComposition,
-        rv.MappingProjection,
+        lambda: rv.MappingProjection(layer(), layer()),
         rv.RecurrentTransferMechanism,
         lambda: rv.ControlMechanism(control_signals=[("slope", layer())]),
     ],
@@ -243,6 +243,12 @@ def test_no_argument_can_be_assigned_to_no_effect(make):
         if argument.kind is not argument.VAR_KEYWORD and not hasattr(component, name):
             with pytest.raises(rv.SettingError, match=f"{name} of .* cannot be changed"):
                 setattr(component, name, 1)
+
+
+@pytest.mark.parametrize("end", ["sender", "receiver"])
+def test_a_loose_projection_says_which_end_it_lacks(end):
+    with pytest.raises(rv.SettingError, match=f"'loose'.* has no {end} yet"):
+        getattr(rv.MappingProjection(name="loose"), end)
 
 
 def test_effects_and_backward_weights_can_be_assigned_after_training(mode):

@@ -158,12 +158,17 @@ class MappingProjection(Member):
     @property
     def sender(self) -> OutputPort:
         """The port that it reads."""
-        return sending_port(self.ends[0])
+        return sending_port(self._connected("sender", self.ends[0]))
 
     @property
     def receiver(self) -> InputPort:
         """The port that it feeds."""
-        return receiving_port(self.ends[1])
+        return receiving_port(self._connected("receiver", self.ends[1]))
+
+    def _connected(self, role: str, port: object) -> object:
+        if port is None:
+            raise SettingError(f"{self!r} has no {role} yet; give it one, or put it in a pathway")
+        return port
 
     @property
     def shape(self) -> tuple[int, int]:
