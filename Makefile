@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-BENCHMARKS := training architectures startup modes sequences analog sweeps populations discovery
+BENCHMARKS := training fading architectures startup modes sequences analog sweeps populations discovery
 
 .PHONY: demo test check docs bench
 

@@ -39,8 +39,13 @@ def compile_program(
     precision: str = "float64",
     device: str = "cpu",
     passes: Passes = ALL_PASSES,
+    *,
+    flushes: bool = False,
 ) -> Executable:
-    """A function that runs the program. Equal programs compile once."""
+    """A function that runs the program. Equal programs compile once.
+
+    ``flushes`` lets native code round subnormal results to zero.
+    """
     program = optimize(program, passes)
     if mode is ExecutionMode.Python:
         return NumPyExecutable(program, precision)
@@ -50,4 +55,5 @@ def compile_program(
         return TorchExecutable(program, precision, device)
     from ranvier.backends.llvm import NativeExecutable
 
-    return NativeExecutable(defer_updates(program) if passes.defer else program, precision, passes)
+    program = defer_updates(program) if passes.defer else program
+    return NativeExecutable(program, precision, passes, flushes=flushes)

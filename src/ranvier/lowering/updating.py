@@ -14,6 +14,7 @@ from ranvier.lowering.lowered import close, over_trials
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
 from ranvier.updates import Rule
+from ranvier.updates.underflow import ignores_underflow
 
 UPDATES = "updates"
 
@@ -26,6 +27,12 @@ class OpenRule(Rule, ABC):
     @abstractmethod
     def interpret(self, scope: Scope, projection: MappingProjection, known: Signals) -> Node:
         """The new weights. Whatever state the rule has is left in the scope."""
+
+
+def may_flush(network: Network) -> bool:
+    """Whether no rule would notice if training rounded subnormal results to zero."""
+    rules = dict.fromkeys(map(network.rule_of, network.trainers))
+    return all(not isinstance(rule, OpenRule) and ignores_underflow(rule.formula) for rule in rules)
 
 
 def optimizer_slot(projection: MappingProjection, name: str) -> Slot:

@@ -27,6 +27,7 @@ from ranvier.lowering.request import (
     TARGETS,
     Request,
 )
+from ranvier.lowering.updating import may_flush
 
 SLICE_SECONDS = 0.1
 """How long a back end runs before Python gets to see Ctrl-C and draw progress."""
@@ -59,7 +60,10 @@ class Plan:
         self.network, self.request = network, request
         self.lowered = lowered = lowered or lower(network, request)
         self.mode = self._choose(mode, device)
-        self._executable = compile_program(lowered.program, self.mode, network.root.dtype, device)
+        flushes = self.mode is ExecutionMode.LLVMRun and request.trains and may_flush(network)
+        self._executable = compile_program(
+            lowered.program, self.mode, network.root.dtype, device, flushes=flushes
+        )
         self._order, self.loss, self.results, self.samples, self.targets = (
             Slot(network.root, name) for name in (ORDER, LOSS, RESULTS, SAMPLES, TARGETS)
         )

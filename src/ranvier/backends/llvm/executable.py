@@ -14,6 +14,7 @@ import numpy as np
 from ranvier.backends.base import ALL_PASSES, Executable, Passes, common_length
 from ranvier.backends.llvm.blocks import Block, Unit
 from ranvier.backends.llvm.code import Code, Module
+from ranvier.backends.llvm.flushing import flushing
 from ranvier.backends.llvm.jit import MachineCode, Target, host
 from ranvier.backends.llvm.memory import LINE, Arena, View, outside
 from ranvier.ir import ANY, Array, Kind, Node, Op, Program, Shape, Type
@@ -37,7 +38,12 @@ class Translation(NamedTuple):
 
 
 def translate(
-    program: Program, precision: str, target: Target, passes: Passes = ALL_PASSES
+    program: Program,
+    precision: str,
+    target: Target,
+    passes: Passes = ALL_PASSES,
+    *,
+    flushes: bool = False,
 ) -> Translation:
     """Write a program for a processor."""
     module = Module(target, precision)
@@ -63,7 +69,7 @@ def translate(
         view if view.pointer == table.pointer or ANY in view.shape else block.duplicate(view)
         for view in block.write()
     ]
-    module.define(code, "run")
+    module.define(flushing(code) if flushes else code, "run")
     return Translation(
         str(module), unit.arena.size, table, open_ended, views, unit.constants, outputs
     )
@@ -99,10 +105,12 @@ class NativeExecutable(Executable):
         precision: str,
         passes: Passes = ALL_PASSES,
         target: Target | None = None,
+        *,
+        flushes: bool = False,
     ) -> None:
         super().__init__(program, precision)
         target = target or host()
-        layout = translate(program, precision, target, passes)
+        layout = translate(program, precision, target, passes, flushes=flushes)
         self._code = MachineCode(layout.text, target)
         self.layout = layout._replace(text="")
         self._idle: list[Workspace] = []
