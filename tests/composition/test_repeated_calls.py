@@ -14,7 +14,7 @@ from ranvier.training import routine
 
 @pytest.fixture
 def repeated(monkeypatch):
-    """Whether each call so far took the short path."""
+    """Whether each call that had the arguments of the one before took the short path."""
     taken, repeat = [], routine.repeat
 
     def watched(*args):
@@ -30,7 +30,7 @@ def test_trials_learned_one_call_each_give_the_weights_of_torch(repeated, mode):
     built, wanted, x, t = chain(), by_torch(), np.empty(2), np.empty(3)
     for x[:], t[:] in zip(X, T, strict=True):  # The same arrays, with other numbers.
         output = built.learn(x, t, execution_mode=mode)
-    assert repeated == [False, True, True, True, True]
+    assert repeated == [True] * 4
     close(built.weights(), wanted.weights)
     close(output, wanted.outputs[-1:])
     close(np.reshape(built.net.torch_targets, T.shape), T)
@@ -51,7 +51,7 @@ def test_each_plain_spelling_is_repeated(spelling, repeated):
     built = chain()
     for x, t in zip(X, T, strict=True):
         built.net.learn(*spellings(built, x, t)[spelling])
-    assert all(repeated[1:])
+    assert repeated == [True] * 4
     close(built.weights(), by_torch().weights)
 
 
@@ -60,7 +60,7 @@ def test_labels_are_repeated(repeated):
     labels = [0, 2, 1, 1, 0]
     for x, label in zip(X, labels, strict=True):
         one.learn(x, [label])
-    assert all(repeated[1:])
+    assert repeated == [True] * 4
     all_at_once.learn(X, labels)
     close(one.weights(), all_at_once.weights())
 
@@ -80,7 +80,7 @@ def test_a_bad_call_among_good_ones_gets_its_error_and_changes_nothing(x, error,
     before = stored.snapshot(built.net)
     with pytest.raises(error, match=message):
         built.learn(x, T[0])
-    assert repeated == [False, True, False]
+    assert repeated == [True, False]
     assert stored.snapshot(built.net) == before
 
 
@@ -150,3 +150,42 @@ def test_a_bad_option_is_named_after_a_remembered_call():
     built.learn(X[0], T[0])
     with pytest.raises(rv.SettingError, match="report_progress"):
         built.learn(X[0], T[0], report_progress=np.ones(2))
+
+
+def test_a_dict_of_rates_may_be_edited_between_calls(repeated):
+    built, twin, rates = chain(), chain(), {}
+    for x, t, rate in zip(X, T, [0.1, 0.1, 0.5, 0.5, 0.2], strict=True):
+        rates[built.links[0]] = rate
+        built.learn(x, t, learning_rate=rates)
+        twin.learn(x, t, learning_rate={twin.links[0].name: rate})
+    assert repeated == [True] * 2
+    close(built.weights(), twin.weights())
+
+
+def test_a_rate_in_an_array_may_be_edited_between_calls():
+    built, twin, rate = chain(), chain(), np.zeros(())
+    for x, t, rate[()] in zip(X, T, [0.1, 0.1, 0.5, 0.5, 0.2], strict=True):
+        built.learn(x, t, learning_rate=rate)
+        twin.learn(x, t, learning_rate=float(rate))
+    close(built.weights(), twin.weights())
+
+
+def test_a_call_within_a_call_lends_it_nothing():
+    def trials():
+        built.learn(X[0], T[0], learning_rate=np.array(0.0))
+        built.learn(X[0], T[0], learning_rate=0.0)
+        yield {"inputs": X[0], "targets": T[0]}
+
+    built = chain()
+    built.net.learn(trials())
+    for x, t in zip(X[1:], T[1:], strict=True):
+        built.learn(x, t)
+    close(built.weights(), by_torch().weights)
+
+
+def test_an_equal_argument_of_another_type_is_checked():
+    built = chain()
+    for _ in range(2):
+        built.learn(X[0], T[0], epochs=1)
+    with pytest.raises(rv.SettingError, match="epochs"):
+        built.learn(X[0], T[0], epochs=True)

@@ -26,7 +26,7 @@ class Passes(NamedTuple):
 ALL_PASSES = Passes()
 
 # A single trial costs mostly Python, so loops over the arguments are left to map.
-_shape_of = operator.attrgetter("shape")
+shape_of = operator.attrgetter("shape")
 _ROW_MAJOR: Iterator[Any] = itertools.repeat("C")
 
 
@@ -45,7 +45,7 @@ class Executable(ABC):
         if len(args) != len(self._shapes):
             raise ProgramError(f"the program takes {len(self._shapes)} arrays, but got {len(args)}")
         arrays = [*map(np.asarray, args, self._dtypes, _ROW_MAJOR)]
-        if (shapes := [*map(_shape_of, arrays)]) != self._fitting:
+        if (shapes := [*map(shape_of, arrays)]) != self._fitting:
             self._require_shapes(shapes)
             self._fitting = shapes
         return self._run(arrays)

@@ -26,6 +26,7 @@ from ranvier.training.learning import Regime
 from ranvier.training.options import read_options
 from ranvier.training.rates import call_rates
 from ranvier.training.retention import Scale, Scales, as_scale
+from ranvier.training.routine import repeatable
 
 Ending = Mapping[TimeScale, Condition] | None
 
@@ -91,6 +92,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
     def termination_processing(self, value: Ending) -> None:
         self.scheduler.termination_conds = value
 
+    @repeatable
     @ported
     def run(
         self,
@@ -186,6 +188,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
         )
         return running.execute(self, inputs, context, options)
 
+    @repeatable
     @ported
     def learn(
         self,

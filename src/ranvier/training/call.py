@@ -72,9 +72,9 @@ class Call:
             for mechanism, value in self.options.values.items():
                 mechanism.initialize(value, self.state)
 
-    def note(self, plan: Plan, given: dict[Slot, Array], order: Array) -> None:
+    def note(self, steps: Slice) -> None:
         """Say which steps were just committed."""
-        self.only_slice = Slice(plan, given, order) if self.trials == order.size else None
+        self.only_slice = steps if self.trials == steps.order.size else None
 
     def notify(self, hook: Callback) -> None:
         """Call back. The callback may have run the network in some other context."""

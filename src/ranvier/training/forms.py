@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ranvier import checks
 from ranvier.component import Component, Slot
 from ranvier.errors import DataError
-from ranvier.graph.shapes import trials_by_port
-from ranvier.ir import Array
+from ranvier.ir import Array, Shape
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import INPUT, TARGET
 from ranvier.training import data
@@ -21,15 +21,23 @@ _PLAIN = frozenset((np.ndarray, list, tuple, float, int))
 class _Route(NamedTuple):
     """The table that one item of the data becomes."""
 
-    shape: tuple[int, ...]
+    slot: Slot
+    shape: Shape
     takes_labels: bool
+    spelling: Shape = ()
+    """The shape in which its numbers came, which may lack axes of length one."""
+
+    def numbers(self, item: Any, trials: int, dtype: str) -> Array:
+        if self.takes_labels:
+            return data.one_hot(self.slot.owner, item, self.shape[1], trials, dtype)
+        return checks.real_array("data", item, dtype, DataError)
 
 
 class Form(NamedTuple):
     """The keys of some data, and the table that each stands for."""
 
     keys: list[object]
-    routes: dict[Slot, _Route]
+    routes: list[_Route]
     trials: int
     dtype: str
 
@@ -48,7 +56,7 @@ class Form(NamedTuple):
         if not _PLAIN.issuperset(map(type, items)):
             return None
         inputs, targets, _ = data.unpacked(inputs, targets)
-        routes = {}
+        routes = []
         for kind, part in (*_parts(INPUT, inputs), *_parts(TARGET, targets)):
             # A name may come to stand for another node.
             if type(part) is dict and not all(isinstance(key, Component) for key in part):
@@ -58,9 +66,17 @@ class Form(NamedTuple):
                 return None
             (slot,) = slots
             takes_labels = slot.name == TARGET and network.taught[slot.owner].criterion.takes_labels
-            routes[slot] = _Route(tables[slot].shape, takes_labels)
-        trials = max((r.shape[0] for slot, r in routes.items() if slot.name == INPUT), default=1)
-        return cls(keys, routes, trials, network.root.dtype) if len(routes) == len(items) else None
+            routes.append(_Route(slot, tables[slot].shape, takes_labels))
+        if len({route.slot for route in routes}) != len(items):
+            return None
+        trials = max((r.shape[0] for r in routes if r.slot.name == INPUT), default=1)
+        dtype, spelled = network.root.dtype, []
+        for route, item in zip(routes, items, strict=True):
+            numbers = route.numbers(item, trials, dtype)
+            if numbers.size != tables[route.slot].size:
+                return None
+            spelled.append(route._replace(spelling=numbers.shape))
+        return cls(keys, spelled, trials, dtype)
 
     def read(self, inputs: Any, targets: Any) -> dict[Slot, Array] | None:
         """The tables of more data, or None if it has another form or anything wrong with it."""
@@ -69,12 +85,11 @@ class Form(NamedTuple):
             return None
         tables = {}
         try:
-            for (slot, (shape, takes_labels)), item in zip(self.routes.items(), items, strict=True):
-                if takes_labels:
-                    item = data.one_hot(slot.owner, item, shape[1], self.trials, self.dtype)
-                (tables[slot],) = trials_by_port("data", item, shape[1:], self.dtype)
-                if tables[slot].shape != shape:
+            for route, item in zip(self.routes, items, strict=True):
+                numbers = route.numbers(item, self.trials, self.dtype)
+                if numbers.shape != route.spelling or not checks.is_finite(numbers):
                     return None
+                tables[route.slot] = numbers.reshape(route.shape)
         except DataError:
             return None  # Parsing it in full gives the better message.
         return tables

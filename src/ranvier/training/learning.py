@@ -15,7 +15,7 @@ from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH
 from ranvier.lowering.request import Request
 from ranvier.training import routine
-from ranvier.training.call import Call
+from ranvier.training.call import Call, Slice
 from ranvier.training.courses import Course
 from ranvier.training.data import Dataset
 from ranvier.training.history import Cursor
@@ -25,7 +25,7 @@ from ranvier.training.plan import Outcome, Plan
 from ranvier.training.progress import Progress
 from ranvier.training.regime import Patience, Regime
 from ranvier.training.replay import Replay, Replays
-from ranvier.training.retention import Keeper, synchronise
+from ranvier.training.retention import Keeper, keep_steps, synchronise
 from ranvier.training.runner import Runner
 
 __all__ = ["Regime", "Training", "learn"]
@@ -35,8 +35,6 @@ def learn(
     runner: Runner, inputs: Any, targets: Any, context: object, options: Options, regime: Regime
 ) -> Array:
     """Train, and give the output of the last trial."""
-    if (output := routine.repeat(runner, inputs, targets, context, options, regime)) is not None:
-        return output
     series = regime.courses(runner, inputs, targets)
     with (
         Progress(runner.name, None, options.progress) as progress,
@@ -187,7 +185,7 @@ class Training:
             # Steps that end the training hold its last epoch.
             if replays is not None and error is None and not self.is_over:
                 replay = replays.of(plan, call.state, given, self.position, taken)
-            self._commit(plan, kept, given, taken, losses[:count], means[:epochs], replay)
+            self._commit(Slice(plan, given, taken), kept, means[:epochs], replay)
         if error is not None:
             self.history.cursor = None
             raise error
@@ -230,22 +228,15 @@ class Training:
         means: Array = since[:whole].reshape(-1, length).mean(axis=1, dtype=float)
         return means
 
-    def _commit(
-        self,
-        plan: Plan,
-        outcome: Outcome,
-        given: dict[Slot, Array],
-        order: Array,
-        losses: Array,
-        means: Array,
-        replay: Replay | None,
-    ) -> None:
+    def _commit(self, steps: Slice, outcome: Outcome, means: Array, replay: Replay | None) -> None:
+        (plan, _, order), losses = steps, outcome.records[steps.plan.loss]
         history, length, count = self.history, self.pace.epoch_steps, len(order)
         if self.regime.refreshes and not self.steps:
             history.losses = Rows()
         within, (epochs, step) = self.position % length, divmod(self.position + count, length)
         ends = slice(length - within - 1, None, length)
-        effects = self.keeper.effects(plan, outcome, given, order, losses, ends, means, replay)
+        effects = keep_steps(history, self.regime.scales, steps, outcome, replay)
+        effects += self.keeper.effects(steps, outcome, ends, means)
         latest = min(count, step or length)
         epoch_losses = history.epoch_losses if (step or length) > count else Rows()
         effects.append(partial(epoch_losses.pending.append, losses[-latest:].copy()))
@@ -265,7 +256,7 @@ class Training:
             )
         effects.append(partial(vars(history).update, changed))
         self.call.commit(plan, outcome, order, effects, replay)
-        self.call.note(plan, given, order)
+        self.call.note(steps)
         self.position, self.steps = self.position + count, self.steps + count
         self.progress.update(
             self.steps, lambda: float(losses[-max(latest, min(count, length)) :].mean())

@@ -10,6 +10,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode, compile_program
+from ranvier.backends.base import shape_of
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError, ModeError
 from ranvier.ir import ANY, Array, Op, Shape
@@ -64,15 +65,18 @@ class Plan:
         self._executable = compile_program(
             lowered.program, self.mode, network.root.dtype, device, flushes=flushes
         )
-        self._order, self.loss, self.results, self.samples, self.targets = (
+        self._order, self.loss, results, samples, self.targets = (
             Slot(network.root, name) for name in (ORDER, LOSS, RESULTS, SAMPLES, TARGETS)
         )
+        # Samples are recorded apart only where they are not the results.
+        self.samples = samples if samples in lowered.records else results
         self._shapes = [node.shape for node in lowered.program.inputs]
+        self._fitting: list[Shape] | None = None
         self._matrices = [slot for slot in lowered.writes if slot.name == MATRIX]
         itemsize = np.dtype(network.root.dtype).itemsize
         recorded = lowered.program.outputs[len(lowered.writes) :]
         sizes = {s: -x.size * itemsize for s, x in zip(lowered.records, recorded, strict=True)}
-        self.output_bytes = sizes.get(self.results, 0) + sizes.get(self.samples, 0)
+        self.output_bytes = sizes.get(results, 0) + sizes.get(samples, 0)
         """What one step gives as results and samples."""
         self.state_bytes = itemsize * sum(math.prod(s) for s in self._shapes if ANY not in s)
         room = max(_RECORDED_BYTES, _RECORDS_PER_STATE * self.state_bytes)
@@ -85,8 +89,7 @@ class Plan:
         trained = (o.port for o in network.objectives if o.port not in request.untrained)
         self.target_tables = [Slot(port, TARGET) for port in network.taught]
         self.trained_widths = tuple(port.width for port in trained)
-        self.batch_sizes = np.broadcast_to(request.batch, sys.maxsize // 8)
-        """The size of a full minibatch, for any number of steps. It takes no memory."""
+        self._full_sizes = np.broadcast_to(request.batch, sys.maxsize // 8)  # It takes no memory.
 
     def _choose(self, mode: ExecutionMode | None, device: str) -> ExecutionMode:
         needs_torch = f"device={device!r}" if device != "cpu" else None
@@ -104,10 +107,11 @@ class Plan:
 
     def arguments(self, state: State, given: Mapping[Slot, Array], order: Array) -> list[Array]:
         """The program's inputs: what the call gives, and otherwise what the state holds."""
-        args, given = [], {**given, self._order: order}
-        for slot, shape in zip(self.lowered.reads, self._shapes, strict=True):
-            array = given[slot] if slot in given else state.read(slot)
-            args.append(array if array.shape == shape else self._fitted(slot, array, shape))
+        reads, known = self.lowered.reads, {**given, self._order: order}
+        args = [known[slot] if slot in known else state.read(slot) for slot in reads]
+        if [*map(shape_of, args)] != self._fitting:
+            args = [*map(self._fitted, reads, args, self._shapes)]
+            self._fitting = [*map(shape_of, args)]
         return args
 
     def frozen(
@@ -128,13 +132,20 @@ class Plan:
     def _fitted(self, slot: Slot, array: Array, shape: Shape) -> Array:
         if ANY not in shape:
             # A context may hold one number for a parameter that has since been given one a unit.
-            return np.broadcast_to(array, shape)
+            return array if array.shape == shape else np.broadcast_to(array, shape)
         if array.ndim != len(shape):
             raise CompositionError(
                 f"{self.network.root!r} changed during the call, and now needs data for "
                 f"{slot.owner!r}; add such nodes between calls"
             )
         return array
+
+    def sizes(self, order: Array) -> Array:
+        """How many trials each step has."""
+        sizes: Array = (
+            (order >= 0).sum(1) if self.request.short_batch else self._full_sizes[: len(order)]
+        )
+        return sizes
 
     def spoiled(self, outcome: Outcome) -> list[Any]:
         """The projections whose weights are not all finite."""

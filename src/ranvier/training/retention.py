@@ -13,14 +13,14 @@ from ranvier.component import Later, Slot
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH, RUN, TRIAL, LearningScale
 from ranvier.lowering.request import RESULTS, SAMPLES, TARGETS
-from ranvier.training.call import Call, Effect
+from ranvier.training.call import Call, Effect, Slice
 from ranvier.training.history import History, Kept
 from ranvier.training.plan import Outcome, Plan
 from ranvier.training.replay import Replay
 
 Scale = LearningScale | None
 
-_ALL, _NO_MEANS = slice(None), np.empty(0)
+_EVERY_STEP = frozenset(LearningScale) - {EPOCH, RUN}
 _RANKS: dict[Scale, int] = {scale: rank for rank, scale in enumerate([*LearningScale, None])}
 
 
@@ -79,8 +79,37 @@ def synchronise(call: Call, scales: Scales, ended: LearningScale | None) -> None
         call.history.visible_results = call.history.result_count
 
 
+def keep_steps(
+    history: History,
+    scales: Scales,
+    steps: Slice,
+    outcome: Outcome,
+    replay: Replay | None = None,
+) -> list[Effect]:
+    """What retains the losses, samples and targets that are wanted of every step."""
+    (plan, given, order), records = steps, outcome.records
+    effects: list[Effect] = []
+    if not plan.trained_widths:
+        return effects  # Only local rules learn, and they have no loss.
+    if scales.retain_torch_losses in _EVERY_STEP:
+        effects.append(partial(history.losses.pending.append, records[plan.loss]))
+    sizes = plan.sizes(order)
+    values: Array | Later | None
+    if scales.retain_torch_sample_values in _EVERY_STEP:
+        values = records[plan.samples]
+        values = values if replay is None else replay.later(plan.samples, values)
+        effects.append(partial(history.samples.append, Kept(values, sizes, plan.trained_widths)))
+    if scales.retain_torch_targets in _EVERY_STEP:
+        if (values := records.get(plan.targets)) is None:
+            values = _targets(plan, given, order, replay)
+        elif replay is not None:
+            values = replay.later(plan.targets, values)
+        effects.append(partial(history.targets.append, Kept(values, sizes, plan.trained_widths)))
+    return effects
+
+
 class Keeper:
-    """Retains every step, or else a span's mean loss and its last samples and targets."""
+    """Retains the mean loss of an epoch or a call, and its last samples and targets."""
 
     def __init__(self, history: History, scales: Scales) -> None:
         self._history, self._scales = history, scales
@@ -88,56 +117,32 @@ class Keeper:
         self._last: dict[Slot, Effect] = {}
 
     def effects(
-        self,
-        plan: Plan,
-        outcome: Outcome,
-        given: Mapping[Slot, Array],
-        order: Array,
-        losses: Array,
-        epoch_ends: slice = slice(0),
-        means: Array = _NO_MEANS,
-        replay: Replay | None = None,
+        self, steps: Slice, outcome: Outcome, epoch_ends: slice, means: Array
     ) -> list[Effect]:
         """What to keep of some steps, given those that end an epoch and its mean loss."""
-        history, scales = self._history, self._scales
+        (plan, given, order), history, scales = steps, self._history, self._scales
         effects: list[Effect] = []
-        if len(plan.request.untrained) == len(plan.network.objectives):
-            return effects  # Only local rules learn, and they have no loss.
-        if scales.retain_torch_losses is RUN:
-            self._total += float(losses.sum(dtype=float))
-            self._steps += len(losses)
-        elif scales.retain_torch_losses is not None:
-            kept = means if scales.retain_torch_losses is EPOCH else losses
-            effects.append(partial(history.losses.pending.append, kept))
-        if not (scales.retain_torch_sample_values or scales.retain_torch_targets):
+        if not plan.trained_widths:
             return effects
-        widths = plan.trained_widths
-        sizes = (order >= 0).sum(1) if plan.request.short_batch else plan.batch_sizes[: len(order)]
+        if scales.retain_torch_losses is RUN:
+            self._total += float(outcome.records[plan.loss].sum(dtype=float))
+            self._steps += len(order)
+        elif scales.retain_torch_losses is EPOCH:
+            effects.append(partial(history.losses.pending.append, means))
         for slot, scale, blocks in (
             (plan.samples, scales.retain_torch_sample_values, history.samples),
             (plan.targets, scales.retain_torch_targets, history.targets),
         ):
-            if scale is None:
+            last = slice(-1, None) if scale is RUN else epoch_ends if scale is EPOCH else slice(0)
+            if not len(rows := order[last]):
                 continue
-            steps = slice(-1, None) if scale is RUN else epoch_ends if scale is EPOCH else _ALL
-            if steps is not _ALL and not len(sizes[steps]):
-                continue
-            values: Array | Later
-            if slot is plan.targets and slot not in outcome.records:
-                values = _targets(plan, given, order[steps], replay if steps is _ALL else None)
-            else:
-                # Samples are recorded apart only where they are not the results.
-                source = slot if slot in outcome.records else plan.results
-                values = every = outcome.records[source]
-                if steps is not _ALL:
-                    values = every[steps].copy()
-                elif replay is not None:
-                    values = replay.later(source, every)
-            kept_steps = Kept(values, sizes if steps is _ALL else sizes[steps].copy(), widths)
+            record = outcome.records.get(slot)
+            values = _targets(plan, given, rows, None) if record is None else record[last].copy()
+            keep = partial(blocks.append, Kept(values, plan.sizes(rows), plan.trained_widths))
             if scale is RUN:
-                self._last[slot] = partial(blocks.append, kept_steps)
+                self._last[slot] = keep
             else:
-                effects.append(partial(blocks.append, kept_steps))
+                effects.append(keep)
         return effects
 
     def finish(self) -> None:

@@ -14,7 +14,7 @@ from ranvier.ir import Array
 from ranvier.keywords import VALUE, VARIABLE
 from ranvier.lowering.request import Request
 from ranvier.training import data, routine
-from ranvier.training.call import Call
+from ranvier.training.call import Call, Slice
 from ranvier.training.data import Dataset
 from ranvier.training.options import Options
 from ranvier.training.progress import Progress
@@ -26,9 +26,7 @@ def run(
 ) -> Array:
     """Run a dict of inputs, a function of the trial number, or a generator."""
     total = None if num_trials is None else checks.whole("num_trials", num_trials)
-    if (output := routine.repeat(runner, inputs, None, context, options, total)) is not None:
-        return output
-    asked, stream = total, data.as_stream(inputs)
+    stream = data.as_stream(inputs)
     if stream is None and callable(inputs):
         stream = map(inputs, range(total or 1))
     # A stream is read as the trials go by, so that it can answer what the network did.
@@ -54,7 +52,7 @@ def run(
             )
             if call.trials == total:
                 break
-        routine.remember(call, inputs, None, asked)
+        routine.remember(call, inputs, None)
         return call.output()
 
 
@@ -97,7 +95,7 @@ def _run_dataset(call: Call, dataset: Dataset, count: int, progress: Progress) -
                     call.commit(plan, plan.execute(call.state, given, order[:sound]), order[:sound])
                 raise failure[1]
             call.commit(plan, outcome, order)
-            call.note(plan, given, order)
+            call.note(Slice(plan, given, order))
         done += steps
         call.notify(hooks.after_trial)
         progress.update(call.trials)
