@@ -2,10 +2,10 @@
 
 import numpy as np
 import pytest
-from support.networks import X, chain, close, layer
+from support.networks import T, X, chain, close, layer
 
 import ranvier as rv
-from ranvier import ir, rules
+from ranvier import ir, rules, search
 from ranvier.backends import ExecutionMode, compile_program
 from ranvier.backends.llvm.jit import host
 from ranvier.lowering.updating import optimizer_slot
@@ -69,11 +69,24 @@ def test_moments_do_not_stay_subnormal():
 def test_flushing_ends_with_the_call(precision):
     tiny = np.full(3, np.finfo(precision).smallest_normal)
     program = ir.trace(lambda x: x * 0.5, ir.Type((3,)))
-    assert not compile_program(program, ExecutionMode.LLVMRun, precision, flushes=True)(tiny)[
-        0
-    ].any()
+    halve = compile_program(program, ExecutionMode.LLVMRun, precision)
+    assert not halve.flushing()(tiny)[0].any()
     assert (tiny * 0.5).all()
-    assert compile_program(program, ExecutionMode.LLVMRun, precision)(tiny)[0].all()
+    assert halve(tiny)[0].all()
+
+
+def test_a_search_scores_each_rule_as_numpy_does():
+    built, x = chain(learning_rate=None), np.r_[X[:1], np.tile(X * [0, 1], (320, 1))]
+
+    def scores(mode):
+        def faded_weight(weights, _):
+            return weights[built.links[0].name][0, 0]
+
+        t = np.resize(T, (len(x), 3))
+        task = search.Task(built.net, x, t, steps=len(x), score=faded_weight, execution_mode=mode)
+        return search.evaluate([BLIND["adam"], KEEN["signum"]], task)
+
+    close(scores(None), scores(ExecutionMode.Python))
 
 
 def test_a_run_keeps_subnormal_numbers(mode):

@@ -39,13 +39,8 @@ def compile_program(
     precision: str = "float64",
     device: str = "cpu",
     passes: Passes = ALL_PASSES,
-    *,
-    flushes: bool = False,
 ) -> Executable:
-    """A function that runs the program. Equal programs compile once.
-
-    ``flushes`` lets native code round subnormal results to zero.
-    """
+    """A function that runs the program. Equal programs compile once."""
     program = optimize(program, passes)
     if mode is ExecutionMode.Python:
         return NumPyExecutable(program, precision)
@@ -55,5 +50,4 @@ def compile_program(
         return TorchExecutable(program, precision, device)
     from ranvier.backends.llvm import NativeExecutable
 
-    program = defer_updates(program) if passes.defer else program
-    return NativeExecutable(program, precision, passes, flushes=flushes)
+    return NativeExecutable(defer_updates(program) if passes.defer else program, precision, passes)

@@ -4,7 +4,7 @@ import itertools
 import operator
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -49,6 +49,10 @@ class Executable(ABC):
             self._require_shapes(shapes)
             self._fitting = shapes
         return self._run(arrays)
+
+    def flushing(self) -> Self:
+        """One that may round subnormal results to zero, if its back end gains by that."""
+        return self
 
     def _require_shapes(self, shapes: Sequence[Shape]) -> None:
         for at, (found, wanted) in enumerate(zip(shapes, self._shapes, strict=True)):

@@ -30,9 +30,9 @@ class OpenRule(Rule, ABC):
 
 
 def may_flush(network: Network) -> bool:
-    """Whether no rule would notice if training rounded subnormal results to zero."""
+    """Whether no rule would notice subnormal results rounded to zero, leaving aside open ones."""
     rules = dict.fromkeys(map(network.rule_of, network.trainers))
-    return all(not isinstance(rule, OpenRule) and ignores_underflow(rule.formula) for rule in rules)
+    return all(isinstance(rule, OpenRule) or ignores_underflow(rule.formula) for rule in rules)
 
 
 def optimizer_slot(projection: MappingProjection, name: str) -> Slot:

@@ -143,7 +143,7 @@ class _Assembler:
             return self._size(value)
         if op in REDUCTIONS:
             return self._reduction(op, operands[0], value)
-        if all(isinstance(operand, int) for operand in operands):
+        if _Tensor not in map(type, operands):
             return self._scalar(op, *operands)
         if op == "subtract":
             op, operands = "add", [operands[0], self._negated(operands[1])]
@@ -178,9 +178,14 @@ class _Assembler:
 
     def _negated(self, value: _Value) -> _Value:
         if isinstance(value, int):
-            return self._scalar("negative", value)
-        shift = value.shift if value.shift == _NOTHING else self._scalar("negative", value.shift)
-        return _Tensor(value.register, self._scalar("negative", value.scale), shift)
+            return self._opposite(value)
+        shift = value.shift if value.shift == _NOTHING else self._opposite(value.shift)
+        return _Tensor(value.register, self._opposite(value.scale), shift)
+
+    def _opposite(self, scalar: int) -> int:
+        # Signals and results stand in the table as zeros, so any other number is a constant.
+        known = self.scalars[scalar]
+        return self._constant(-known) if known else self._scalar("negative", scalar)
 
     def _deferred(self, op: str, *operands: _Value) -> _Value | None:
         """The result as a scale or a shift, if that does the arithmetic in the same order."""

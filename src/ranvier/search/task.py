@@ -33,6 +33,7 @@ from ranvier.training.plan import Plan
 from ranvier.training.rates import rate_of
 from ranvier.updates import Rule
 from ranvier.updates.operations import POSITIONS
+from ranvier.updates.underflow import ignores_underflow
 
 # Training is looked at after this share of its steps, and then dropped if it is hopeless.
 _EARLY_SHARE = 0.25
@@ -192,6 +193,7 @@ class Task:
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
         """Train by a rule and score it, unless the early loss is above a bar."""
         plan, judge = self._compiled(rule.is_local, bytecode.capacity)
+        plan = plan if ignores_underflow(rule.formula) else plan.exact
         network, state = plan.network, self._fresh_state()
         assert isinstance(network, OpenNetwork)
         rates = as_rates("learning_rate", rule.learning_rate)

@@ -1,9 +1,11 @@
 """A request, lowered and compiled for one mode."""
 
+import copy
 import math
 import sys
 import time
 from collections.abc import Callable, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -61,10 +63,9 @@ class Plan:
         self.network, self.request = network, request
         self.lowered = lowered = lowered or lower(network, request)
         self.mode = self._choose(mode, device)
-        flushes = self.mode is ExecutionMode.LLVMRun and request.trains and may_flush(network)
-        self._executable = compile_program(
-            lowered.program, self.mode, network.root.dtype, device, flushes=flushes
-        )
+        self._exact = compile_program(lowered.program, self.mode, network.root.dtype, device)
+        flushes = request.trains and may_flush(network)
+        self._executable = self._exact.flushing() if flushes else self._exact
         self._order, self.loss, results, samples, self.targets = (
             Slot(network.root, name) for name in (ORDER, LOSS, RESULTS, SAMPLES, TARGETS)
         )
@@ -90,6 +91,13 @@ class Plan:
         self.target_tables = [Slot(port, TARGET) for port in network.taught]
         self.trained_widths = tuple(port.width for port in trained)
         self._full_sizes = np.broadcast_to(request.batch, sys.maxsize // 8)  # It takes no memory.
+
+    @cached_property
+    def exact(self) -> "Plan":
+        """The same plan with no flushing, for an open rule that turns out to need that."""
+        twin = copy.copy(self)
+        twin._executable = self._exact
+        return twin
 
     def _choose(self, mode: ExecutionMode | None, device: str) -> ExecutionMode:
         needs_torch = f"device={device!r}" if device != "cpu" else None

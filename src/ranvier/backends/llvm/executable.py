@@ -4,17 +4,18 @@ Tensors of a fixed shape are copied into and out of the arena. Those of a run-ti
 where they lie: the arena starts with a table of their addresses and lengths.
 """
 
+import copy
 import ctypes
 import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from ranvier.backends.base import ALL_PASSES, Executable, Passes, common_length
 from ranvier.backends.llvm.blocks import Block, Unit
 from ranvier.backends.llvm.code import Code, Module
-from ranvier.backends.llvm.flushing import flushing
+from ranvier.backends.llvm.flushing import FLUSH_TO_ZERO, with_mode
 from ranvier.backends.llvm.jit import MachineCode, Target, host
 from ranvier.backends.llvm.memory import LINE, Arena, View, outside
 from ranvier.ir import ANY, Array, Kind, Node, Op, Program, Shape, Type
@@ -38,12 +39,7 @@ class Translation(NamedTuple):
 
 
 def translate(
-    program: Program,
-    precision: str,
-    target: Target,
-    passes: Passes = ALL_PASSES,
-    *,
-    flushes: bool = False,
+    program: Program, precision: str, target: Target, passes: Passes = ALL_PASSES
 ) -> Translation:
     """Write a program for a processor."""
     module = Module(target, precision)
@@ -69,7 +65,7 @@ def translate(
         view if view.pointer == table.pointer or ANY in view.shape else block.duplicate(view)
         for view in block.write()
     ]
-    module.define(flushing(code) if flushes else code, "run")
+    module.define(with_mode(code), "run")
     return Translation(
         str(module), unit.arena.size, table, open_ended, views, unit.constants, outputs
     )
@@ -105,13 +101,12 @@ class NativeExecutable(Executable):
         precision: str,
         passes: Passes = ALL_PASSES,
         target: Target | None = None,
-        *,
-        flushes: bool = False,
     ) -> None:
         super().__init__(program, precision)
         target = target or host()
-        layout = translate(program, precision, target, passes, flushes=flushes)
+        layout = translate(program, precision, target, passes)
         self._code = MachineCode(layout.text, target)
+        self._mode = 0
         self.layout = layout._replace(text="")
         self._idle: list[Workspace] = []
         positions = {node: position for position, node in enumerate(layout.open_ended)}
@@ -124,6 +119,12 @@ class NativeExecutable(Executable):
             (at, positions[node]) for at, node in enumerate(program.outputs) if node in positions
         ]
         self._write_table = struct.Struct(f"{2 * len(positions)}q").pack_into
+
+    def flushing(self) -> Self:
+        """The same code, run with subnormal results rounded to zero."""
+        twin = copy.copy(self)
+        twin._mode = FLUSH_TO_ZERO
+        return twin
 
     def allocate(self, shape: Sequence[int], dtype: np.dtype) -> Array:
         """Memory for native code to write in."""
@@ -144,7 +145,7 @@ class NativeExecutable(Executable):
                 length = common_length([len(arrays[position]) for position in sequences])
             arrays.append(self.allocate((length, *row), dtype))
         self._write_table(space.table, 0, *_addresses(arrays), *map(len, arrays))
-        self._code.run(space.address)
+        self._code.run(space.address, self._mode)
         outputs = [*map(np.ndarray.copy, space.outputs)]
         for at, position in self._returned:
             is_given = position < len(self._given)

@@ -86,7 +86,7 @@ def assembly(text: str, target: Target) -> str:
 
 
 class MachineCode:
-    """The function ``run(pointer)`` of a module. A call releases the GIL."""
+    """The function ``run(pointer, mode)`` of a module. A call releases the GIL."""
 
     def __init__(self, text: str, target: Target) -> None:
         # An engine for each module: a shared one never frees code. It owns module and machine.
@@ -94,4 +94,4 @@ class MachineCode:
             self._engine = _binding().create_mcjit_compiler(*_prepare(text, target))
             self._engine.finalize_object()
             address = self._engine.get_function_address("run")
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(address)
+        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(address)
