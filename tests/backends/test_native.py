@@ -158,3 +158,17 @@ def test_arrays_that_do_not_fit_never_reach_native_code():
     for bad in (np.ones((5, 3)), np.ones((4, 2)), np.ones((0, 3)), np.ones(12), np.ones(())):
         with pytest.raises(ProgramError):
             run(good, bad)
+
+
+def test_a_long_program_is_split_into_short_functions():
+    def deep(x, w):
+        for _ in range(300):
+            x = np.tanh(x @ w)
+        return x
+
+    program = ir.trace(deep, ir.Type((3, 5)), ir.Type((5, 5)))
+    functions = translate(program, "float64", host()).text.split("define ")
+    assert max(function.count("call void") for function in functions) < 64
+    x, w = np.random.default_rng(0).normal(size=(3, 5)), 1.1 * np.roll(np.eye(5), 1, 0)
+    (found,) = compile_program(program, rv.ExecutionMode.LLVMRun)(x, w)
+    np.testing.assert_allclose(found, deep(x, w), atol=1e-12)

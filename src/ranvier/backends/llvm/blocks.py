@@ -92,8 +92,7 @@ class Block:
         ]
         moved = zip(views, starts, strict=True)
         write(inner, *(replace(view, pointer=start, offset=0) for view, start in moved))
-        arguments = ", ".join(f"ptr {view.pointer}, i64 {view.offset}" for view in views)
-        self.code.do(f"call void @{self.code.module.define(inner)}({arguments})")
+        self.code.call(inner, [(view.pointer, view.offset) for view in views])
 
     def duplicate(self, view: View) -> View:
         """A copy in new memory."""

@@ -15,6 +15,9 @@ from ranvier.backends.llvm.jit import Target
 Index: TypeAlias = int | str
 """A 64-bit integer: known now, or the name of a register."""
 
+# LLVM's time grows with the square of the calls in one function.
+_BUNDLED_CALLS = 32
+
 
 class Value(NamedTuple):
     """A register or a literal, with its LLVM type."""
@@ -56,6 +59,7 @@ class Code:
         self.parameters = [f"%p{position}" for position in range(len(types))]
         self._lines = ["b0:"]
         self._block = "b0"
+        self._run_of_calls = 0, 0
         self._numbers = itertools.count(1)
         self._known: ChainMap[str, str] = ChainMap()
 
@@ -80,6 +84,26 @@ class Code:
         if name is None:
             name = self._known[instruction] = self.get(instruction)
         return name
+
+    def call(self, callee: "Code", places: Sequence[tuple[str, int]]) -> None:
+        """Call a function with some pointers, each followed by an offset."""
+        arguments = ", ".join(f"ptr {pointer}, i64 {offset}" for pointer, offset in places)
+        self.do(f"call void @{self.module.define(callee)}({arguments})")
+        if all(pointer == self.parameters[0] for pointer, _ in places):
+            self._bundle()
+
+    def _bundle(self) -> None:
+        """Count a call that needs only the first parameter. A run of those becomes a function."""
+        start, end = self._run_of_calls
+        if end != len(self._lines) - 1:
+            start = len(self._lines) - 1
+        end = len(self._lines)
+        if end - start == _BUNDLED_CALLS:
+            bundle = Code(self.module, ["ptr"])
+            bundle._lines += self._lines[start:]
+            self._lines[start:] = [f"call void @{self.module.define(bundle)}(ptr %p0)"]
+            start = end = len(self._lines)
+        self._run_of_calls = start, end
 
     def intrinsic(self, name: str, *args: Value) -> Value:
         """Call one of LLVM's own functions, whose result has the type of its first argument."""
