@@ -245,3 +245,35 @@ def test_bad_arguments_of_a_memory_are_named():
         keeping(memory_decay_rate=np.array([0.1, 0.2]))
     with pytest.raises(TypeError, match="softmax_gain"):
         keeping(softmax_gian=2)
+
+
+def filled(seed):
+    """A memory with one given entry and random others, nested in a network with a seed."""
+    memory = rv.EMComposition([[[1, 2], [3, 4]]], 3, memory_fill=(0.2, 0.4), field_weights=[1, 1])
+    return rv.AutodiffComposition(nodes=[memory], seed=seed, learning_rate=0.1), memory
+
+
+def test_the_seed_of_an_outer_network_fixes_the_filling():
+    (net, memory), (_twin, same), (_other, different) = filled(1), filled(1), filled(2)
+    start = memory.memory
+    assert start[0].tolist() == [[1, 2], [3, 4]]
+    assert ((start[1:] >= 0.2) & (start[1:] <= 0.4)).all()
+    assert (start == same.memory).all()
+    assert (start[1:] != different.memory[1:]).all()
+    net.run({node: [[5, 6]] for node in memory.input_nodes})
+    memory.clear_memory()
+    assert (memory.memory == start).all()
+
+
+def test_a_swept_seed_fills_the_memory_as_it_would_alone():
+    def data(memory):
+        rows = [[0.5, -1.0], [1.0, 0.3]]
+        ends = {"inputs": memory.input_nodes, "targets": memory.retrieved_nodes}
+        return {kind: dict.fromkeys(nodes, rows) for kind, nodes in ends.items()}
+
+    net, memory = filled(None)
+    runs = net.sweep(**data(memory), seeds=[3, 4])
+    for losses, seed in zip(runs.losses, [3, 4], strict=True):
+        alone, memory = filled(seed)
+        alone.learn(**data(memory))
+        np.testing.assert_allclose(losses, np.ravel(alone.torch_losses), rtol=1e-9)

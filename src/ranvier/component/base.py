@@ -149,6 +149,10 @@ class Component:
         """What one of this component's slots starts as, given the parameters in a state."""
         return self.initial(slot)
 
+    def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
+        """What an inherited slot starts as, where a composition's seed gives some entropy."""
+        return self.initial(slot)
+
     def initial(self, slot: Slot) -> Array:
         """What one of this component's slots holds before anything has run."""
         if slot.name in self.declared:

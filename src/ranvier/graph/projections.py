@@ -242,6 +242,10 @@ class MappingProjection(Member):
             return self.spec if None in self.ends else self.starting_weights()
         return super().observe(name, state)
 
+    def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
+        """The starting weights."""
+        return self.starting_weights(entropy)
+
     def initial(self, slot: Slot) -> Array:
         """The starting weights. What learning keeps beside them starts at zero."""
         if slot.name == MATRIX:

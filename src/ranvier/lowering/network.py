@@ -83,12 +83,12 @@ class Network:
         """A member's name, after those of the nested compositions around it."""
         return "/".join([*(graph.name for graph in self.lineage[member][1:]), member.name])
 
-    def entropy(self, projection: MappingProjection, seed: int | None) -> tuple[int, ...] | None:
-        """What fixes random starting weights, if the root has this seed: the innermost seed."""
-        seeds = [seed, *(graph.seed for graph in self.lineage[projection][1:])]
+    def entropy(self, member: Component, seed: int | None) -> tuple[int, ...] | None:
+        """What fixes a member's random start, if the root has this seed: the innermost seed."""
+        seeds = [seed, *(graph.seed for graph in self.lineage[member][1:])]
         for depth, chosen in reversed(list(enumerate(seeds))):
             if chosen is not None:
-                return (chosen, *self.paths[projection][depth:])
+                return (chosen, *self.paths[member][depth:])
         return None
 
     def own(self, key: Component) -> Component:

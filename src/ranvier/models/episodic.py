@@ -17,9 +17,10 @@ from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array
 from ranvier.keywords import AFTER, ALL, FIRST
 from ranvier.models import fields as field_specs
-from ranvier.models.fields import Field
+from ranvier.models.fields import Contents, Field
 from ranvier.models.memory import MEMORY, MemoryRetrieval, MemoryStorage
 from ranvier.models.options import passed_on
+from ranvier.training.runner import Runner
 
 AUTO = "auto"
 WEIGHTED_AVG = ALL
@@ -86,9 +87,7 @@ class EMComposition(AutodiffComposition):
         super().__init__(learning_rate=learning_rate, name=name, **options)
         if name is None:
             self.name = self.default_name = "EM_Composition"
-        contents = field_specs.starting_contents(
-            memory_template, memory_capacity, memory_fill, self.seed
-        )
+        contents = field_specs.starting_contents(memory_template, memory_capacity, memory_fill)
         given: tuple[Any, ...] = (field_names, field_weights, learn_field_weights, target_fields)
         if fields is not None:
             if any(argument is not None for argument in given):
@@ -96,7 +95,7 @@ class EMComposition(AutodiffComposition):
                     f"fields of {self!r} says all about them; drop field_names and the like"
                 )
             given = field_specs.from_dict(fields)
-        specs = field_specs.read_fields(len(contents), *given)
+        specs = field_specs.read_fields(len(contents.fields), *given)
         self.field_names = [field.name for field in specs]
         self.normalize_field_weights = checks.flag(
             "normalize_field_weights", normalize_field_weights
@@ -118,8 +117,8 @@ class EMComposition(AutodiffComposition):
                 if field.is_target:
                     self.add_objective(Objective(node.output_port, self.criterion))
 
-    def _add_memory(self, specs: list[Field], contents: list[Array], is_joined: bool) -> None:
-        widths = [matrix.shape[1] for matrix in contents]
+    def _add_memory(self, specs: list[Field], contents: Contents, is_joined: bool) -> None:
+        widths = [matrix.shape[1] for matrix in contents.fields]
         keys = [position for position, field in enumerate(specs) if field.weight is not None]
         if is_joined and len({specs[key].weight for key in keys}) > 1:
             raise SettingError(f"concatenate_queries of {self!r} needs equal field_weights")
@@ -138,11 +137,8 @@ class EMComposition(AutodiffComposition):
         self.retrieval_node = retrieval = MemoryRetrieval(
             input_shapes=widths + [1] * len(weighted), name="RETRIEVE"
         )
-        retrieval.contents, retrieval.keys, retrieval.concatenate_queries = (
-            contents,
-            keys,
-            is_joined,
-        )
+        retrieval.contents, retrieval.given_entries, retrieval.fill = contents
+        retrieval.keys, retrieval.concatenate_queries = keys, is_joined
         self.storage_node = storage = MemoryStorage(
             input_shapes=widths, name="STORE", exclude_from_gradient_calc=AFTER
         )
@@ -196,8 +192,16 @@ class EMComposition(AutodiffComposition):
     @property
     def memory(self) -> Array:
         """A copy of the entries, as (capacity, fields, width), in the most recent context."""
-        entries: Array = self.observe(MEMORY, self.state_in())
+        entries: Array = self.observe(MEMORY, self._state_of_memory())
         return entries
+
+    def _state_of_memory(self, context: object = None) -> State:
+        """Until it has run, that of the outermost network, whose seed may fill the entries."""
+        if context is None and self.recent is None:
+            for host in self.all_hosts():
+                if isinstance(host, Runner) and not any(host.all_hosts()):
+                    return host.select(None)
+        return self.state_in(context)
 
     def observe(self, name: str, state: State) -> Any:
         """The entries, or whatever any composition has."""
@@ -208,8 +212,10 @@ class EMComposition(AutodiffComposition):
 
     def clear_memory(self, context: object = None) -> None:
         """Go back to the entries that the memory started with. ``reset()`` leaves them alone."""
+        state = self._state_of_memory(context)
+        assert isinstance(state.origin, Runner)
         for slot in self.retrieval_node.memory_slots():
-            self.state_in(context).write(slot, self.retrieval_node.initial(slot))
+            state.write(slot, state.origin._drawn(slot, state))
 
     @property
     def field_weights(self) -> list[float | None]:

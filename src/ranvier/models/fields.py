@@ -28,10 +28,17 @@ class Field(NamedTuple):
     is_target: bool
 
 
-def starting_contents(
-    template: Any, capacity: int | None, fill: Any, seed: int | None
-) -> list[Array]:
-    """A matrix of (capacity, width) for each field."""
+class Contents(NamedTuple):
+    """A matrix of (capacity, width) for each field. Entries after the given ones are filling."""
+
+    fields: list[Array]
+    given: int
+    fill: list[float]
+    """The lowest and the highest number of the filling."""
+
+
+def starting_contents(template: Any, capacity: int | None, fill: Any) -> Contents:
+    """What a memory starts with where no seed applies."""
     entries, widths, count = _read_template(template)
     if capacity is None:
         capacity = count or DEFAULT_CAPACITY
@@ -47,12 +54,13 @@ def starting_contents(
     bounds = checks.finite_array("memory_fill", fill).ravel()
     if len(bounds) > 2 or bounds[0] > bounds[-1]:
         raise checks.refuse("memory_fill", "a number, or a pair of (lowest, highest)", fill)
-    generator = np.random.default_rng(seed)
-    contents = [generator.uniform(bounds[0], bounds[-1], (capacity, width)) for width in widths]
+    generator, given = np.random.default_rng(), 0
+    fields = [generator.uniform(bounds[0], bounds[-1], (capacity, width)) for width in widths]
     if any(vector.any() for entry in entries for vector in entry):
-        for field, vectors in zip(contents, zip(*entries, strict=True), strict=True):
-            field[: count or capacity] = vectors
-    return contents
+        given = count or capacity
+        for field, vectors in zip(fields, zip(*entries, strict=True), strict=True):
+            field[:given] = vectors
+    return Contents(fields, given, bounds[[0, -1]].tolist())
 
 
 def _read_template(template: Any) -> tuple[list[list[Array]], list[int], int | None]:

@@ -34,7 +34,7 @@ class MemoryRetrieval(Mechanism):
     It has a port for each field, and then one for the weight of each key if there are several.
     """
 
-    checkpointed = ("contents", "keys")
+    checkpointed = ("contents", "given_entries", "fill", "keys")
     inherited = (MEMORY,)
 
     softmax_gain = Parameter(1.0)
@@ -45,6 +45,9 @@ class MemoryRetrieval(Mechanism):
 
     contents: list[Array]
     """What each field starts with, as (capacity, width)."""
+    given_entries: int
+    fill: list[float]
+    """The range of the entries after the given ones, which a seed draws anew."""
     keys: list[int]
     """Which fields are keys."""
 
@@ -55,6 +58,16 @@ class MemoryRetrieval(Mechanism):
     def initial(self, slot: Slot) -> Array:
         """The memory starts with its contents."""
         return self.contents[slot.item] if slot.name == MEMORY else super().initial(slot)
+
+    def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
+        """A field's contents, with the filling that some entropy gives."""
+        contents, (lowest, highest) = self.contents[slot.item], self.fill
+        if entropy is None or lowest == highest:
+            return contents
+        generator = np.random.default_rng((*entropy, slot.item))
+        drawn = generator.uniform(lowest, highest, contents.shape)
+        drawn[: self.given_entries] = contents[: self.given_entries]
+        return drawn
 
     def type_of(self, slot: Slot) -> ir.Type:
         """The memory of a field is a matrix."""

@@ -10,7 +10,6 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import EDITS, Context, Scope, Slot, State, evaluate
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED, Learner
-from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array, Node
 from ranvier.keywords import CPU
 from ranvier.lowering.network import Network
@@ -152,11 +151,14 @@ class Runner(Learner):
             for source in (namesake, graph.default_state):
                 if source is not None and source.holds(slot):
                     return self._in_precision(slot, source.read(slot))
-        if not isinstance(owner, MappingProjection):
-            return super().starting_value(slot, state)
+        return self._drawn(slot, state)
+
+    def _drawn(self, slot: Slot, state: State) -> Array:
+        """What an inherited slot holds before any learning, by the seed of a state."""
         own_seed = state.values.get(Slot(self, SEED))
         seed = self.seed if own_seed is None else int(own_seed)
-        return self._in_precision(slot, owner.starting_weights(network.entropy(owner, seed)))
+        entropy = self.network.entropy(slot.owner, seed)
+        return self._in_precision(slot, slot.owner.initial_by(slot, entropy))
 
     def _in_precision(self, slot: Slot, weights: Array) -> Array:
         if weights.dtype == self.dtype:
