@@ -8,10 +8,14 @@ import numpy as np
 from training import timed, tuned_jax
 from workloads import Workload, ranvier_trainer
 
-# JAX records nothing. By default ranvier keeps every output, which takes fresh memory.
-KEEP_ONLY_LOSSES = dict.fromkeys(
-    ("synch_results_with_torch", "retain_torch_sample_values", "retain_torch_targets")
-)
+# JAX records nothing. ranvier works out earlier epochs' outputs only if they are read.
+SETTINGS = {
+    "ranvier": {},
+    "reading every result": {"reads_results": True},
+    "keeping only losses": dict.fromkeys(
+        ("synch_results_with_torch", "retain_torch_sample_values", "retain_torch_targets")
+    ),
+}
 
 
 def random_workload(seed):
@@ -35,10 +39,10 @@ def random_workload(seed):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", nargs="*", type=int, default=range(20))
-    ratios = {"ranvier": [], "keeping only losses": []}
+    ratios = {name: [] for name in SETTINGS}
     for work in map(random_workload, parser.parse_args().seeds):
-        trainers = [ranvier_trainer(work), ranvier_trainer(work, **KEEP_ONLY_LOSSES)]
-        contenders = {name: timed(t, work) for name, t in zip(ratios, trainers, strict=True)}
+        trainers = {name: ranvier_trainer(work, **given) for name, given in SETTINGS.items()}
+        contenders = {name: timed(train, work) for name, train in trainers.items()}
         *ours, theirs = harness.race(contenders | tuned_jax(work, (1, 2, 4)), rounds=3).values()
         for found, timing in zip(ratios.values(), ours, strict=True):
             found.append(theirs.seconds / timing.seconds)

@@ -76,6 +76,7 @@ def main():
     options = parser.parse_args()
     for work in (WORKLOADS[number] for number in options.workloads):
         contenders = {"ranvier": timed(ranvier_trainer(work), work)}
+        contenders["reading every result"] = timed(ranvier_trainer(work, reads_results=True), work)
         if "jax" in options.peers:
             contenders |= tuned_jax(work)
         for fused in (False, True) if "torch" in options.peers else ():

@@ -64,11 +64,13 @@ def composition(work, lib=rv, **options):
     return net, {"inputs": {nodes[0]: work.inputs}, "targets": {nodes[-1]: work.targets}}, links
 
 
-def ranvier_trainer(work, mode=None, **options):
+def ranvier_trainer(work, mode=None, reads_results=False, **options):
     net, data, links = composition(work, dtype=work.dtype, **options)
 
     def train(epochs):
         net.learn(**data, epochs=epochs, minibatch_size=work.batch, execution_mode=mode)
+        if reads_results and len(net.results):
+            net.reset(clear_results=True)
         return [link.matrix.base for link in links]
 
     return train
