@@ -92,3 +92,12 @@ def test_a_search_scores_each_rule_as_numpy_does():
 def test_a_run_keeps_subnormal_numbers(mode):
     node = layer(1, rv.Linear(slope=0.5))
     assert rv.Composition(node).run({node: [[2e-310]]}, execution_mode=mode).item() == 2e-310 / 2
+
+
+@pytest.mark.parametrize(("dtype", "gap"), [("float32", 92.0), ("float64", 720.0)])
+def test_the_logarithm_of_a_subnormal_probability_is_no_divergence(dtype, gap, mode):
+    last = layer(3, [rv.SoftMax(), lambda x: np.log(x)])
+    pathway = [layer(1), np.array([[-1.0, 0, 0]]), last]
+    net = rv.AutodiffComposition(pathway, loss_spec=rv.Loss.NLL, dtype=dtype)
+    net.learn([[gap]], [[0, 1, 0]], execution_mode=mode)
+    close(net.torch_losses, [[np.log(2)]], 1e-6)

@@ -1,7 +1,7 @@
 """What functions, mechanisms and projections share: parameters, and a place for their state."""
 
 from ranvier.component.base import Component, Host
-from ranvier.component.parameter import Fixed, Handle, Parameter, Setting
+from ranvier.component.parameter import Fixed, Handle, Once, Parameter, Setting
 from ranvier.component.rows import Later, Rows
 from ranvier.component.scope import Scope, evaluate, fresh_seed
 from ranvier.component.state import EDITS, SETTINGS, Context, Slot, State
@@ -15,6 +15,7 @@ __all__ = [
     "Handle",
     "Host",
     "Later",
+    "Once",
     "Parameter",
     "Rows",
     "Scope",

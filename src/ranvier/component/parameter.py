@@ -132,6 +132,24 @@ class Fixed:
         vars(component)[self._name] = value
 
 
+class Once(Generic[T]):
+    """An attribute that the constructor sets for good, since other things were made from it."""
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    if TYPE_CHECKING:
+
+        def __get__(self, component: object, owner: type) -> T: ...
+
+    def __set__(self, component: object, value: T) -> None:
+        if self._name in vars(component):
+            raise SettingError(
+                f"{self._name} of {component!r} cannot be changed; give it to the constructor"
+            )
+        vars(component)[self._name] = value
+
+
 class Handle:
     """One parameter of one component, or one thing that it computes."""
 

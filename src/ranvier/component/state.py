@@ -75,6 +75,10 @@ class State(Context):
         """Older arrays that users see until the next synchronisation."""
         self._loans: dict[Slot, _Loan] = {}
 
+    def __getstate__(self) -> dict[str, Any]:
+        # A copy that a callback makes is in no call, so nothing is held back from it.
+        return {**vars(self), "unsynched": {}}
+
     def read(self, slot: Slot) -> Array:
         """The present array, not to be changed."""
         if slot in self._loans:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute
-from ranvier.component import EDITS, Parameter, Scope
+from ranvier.component import EDITS, Fixed, Parameter, Scope
 from ranvier.errors import ArgumentError, SettingError, TraceError
 from ranvier.functions.base import Function
 from ranvier.functions.traced import Traced
@@ -22,6 +22,8 @@ class UserDefinedFunction(Function):
     arguments that have numbers as defaults.
     """
 
+    custom_function = Fixed()
+
     def __init__(
         self,
         custom_function: Callable[..., Any],
@@ -33,13 +35,22 @@ class UserDefinedFunction(Function):
         super().__init__(default_variable)
         if not callable(custom_function):
             raise checks.refuse(f"custom_function of {self!r}", "a function", custom_function)
-        if backward is not None and not callable(backward):
-            raise checks.refuse(f"backward of {self!r}", "a function of (grad, x)", backward)
-        self.forward = Traced(custom_function)
-        self.backward = None if backward is None else Traced(backward)
+        self.forward, self.backward = Traced(custom_function), backward
         self.specs = {}
         for name, value in parameters.items():
             self._adopt(name, value)
+
+    @property
+    def backward(self) -> Traced | None:
+        """What replaces the gradient. A function of (grad, x) can be assigned."""
+        return self._backward
+
+    @backward.setter
+    def backward(self, code: Callable[..., Any] | Traced | None) -> None:
+        if not (code is None or isinstance(code, Traced) or callable(code)):
+            raise checks.refuse(f"backward of {self!r}", "a function of (grad, x)", code)
+        self._backward = code if code is None or isinstance(code, Traced) else Traced(code)
+        EDITS.tick()
 
     def _adopt(self, name: str, value: object) -> None:
         if name in vars(self) or hasattr(type(self), name):

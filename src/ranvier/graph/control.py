@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Fixed, Handle, Scope, Slot
+from ranvier.component import EDITS, Fixed, Handle, Once, Scope, Slot
 from ranvier.errors import SettingError
 from ranvier.functions.transfer import Identity
 from ranvier.graph.mechanisms import Mechanism
@@ -37,6 +37,8 @@ class ControlSignal(OutputPort):
     Until its mechanism has run, the signal is ``default_allocation``.
     """
 
+    modulates, control_signals, default_allocation = Fixed(), Fixed(), Once[object]()
+
     @ported
     def __init__(
         self,
@@ -49,15 +51,24 @@ class ControlSignal(OutputPort):
         control_signals: object = None,
     ) -> None:
         super().__init__(name=name, function=function)
-        self.modulation = checks.one_of(
-            f"modulation of {self!r}", modulation, (None, *_MODULATIONS)
-        )
+        self.modulation = modulation
         self.default_allocation = default_allocation
         self.targets = [
             self._target(spec) for spec in (*_several(modulates), *_several(control_signals))
         ]
         if not self.targets:
             raise SettingError(f"{self!r} acts on nothing; give it modulates=(name, mechanism)")
+
+    @property
+    def modulation(self) -> str | None:
+        """How it acts. None leaves that to the mechanism that it is about to be given to."""
+        return self._modulation
+
+    @modulation.setter
+    def modulation(self, value: object) -> None:
+        allowed = (None, *_MODULATIONS) if self.parent is None else _MODULATIONS
+        self._modulation: str | None = checks.one_of(f"modulation of {self!r}", value, allowed)
+        EDITS.tick()
 
     def _target(self, spec: Any) -> Slot:
         if isinstance(spec, Handle) and isinstance(spec.component.root, Mechanism):
@@ -101,6 +112,7 @@ class ControlMechanism(Mechanism):
     """
 
     monitor_for_control, modulation, default_allocation = Fixed(), Fixed(), Fixed()
+    control_signals = Once[Named[ControlSignal]]()
 
     @ported
     def __init__(
@@ -147,7 +159,7 @@ class ControlMechanism(Mechanism):
         for signal in signals:
             signal.modulation = signal.modulation or shared or kw.MULTIPLICATIVE
             self._check_signal(signal)
-        self.control_signals: Named[ControlSignal] = Named(signals, "control signal")
+        self.control_signals = Named(signals, "control signal")
 
     def _check_signal(self, signal: ControlSignal) -> None:
         item = signal.slot.item

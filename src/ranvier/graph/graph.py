@@ -46,7 +46,7 @@ class Graph(Member):
         self.required_roles: dict[Component, set[NodeRole]] = {}
         self.excluded_roles = {}
         self.feedback: set[MappingProjection] = set()
-        self.controller: ControlMechanism | None = None
+        self._controller: ControlMechanism | None = None
         self.enable_controller, self.controller_mode = True, kw.AFTER
         self.scheduler = Scheduler(self)
         self.waiting: list[MappingProjection] = []
@@ -223,6 +223,19 @@ class Graph(Member):
         before = self.excluded_roles
         self.excluded_roles = {**before, member: [*before.get(member, ()), *names]}
 
+    @property
+    def controller(self) -> ControlMechanism | None:
+        """The ControlMechanism that runs around each trial. Assigning one adds it."""
+        return self._controller
+
+    @controller.setter
+    def controller(self, controller: ControlMechanism | None) -> None:
+        if controller is self._controller:
+            return
+        if controller is None:
+            raise CompositionError(f"{self!r} keeps its controller; set enable_controller=False")
+        self.add_controller(controller)
+
     def add_controller(self, controller: ControlMechanism) -> None:
         """Run a ControlMechanism after each trial, or before it if ``controller_mode`` says so."""
         if not isinstance(controller, ControlMechanism):
@@ -231,8 +244,8 @@ class Graph(Member):
             raise CompositionError(f"{self!r} already has the controller {self.controller!r}")
         with self.editing() as on_failure:
             self._admit(controller)
-            self.controller = controller
-            on_failure(lambda: setattr(self, "controller", None))
+            self._controller = controller
+            on_failure(lambda: setattr(self, "_controller", None))
             self._add_own_projections(controller)
 
     @ported
@@ -305,8 +318,8 @@ class Graph(Member):
                 if link.sender.owner in gone or link.receiver.owner in gone:
                     graph.remove_projection(link)
         self.waiting = [link for link in self.waiting if link.receiver.owner not in gone]
+        self.scheduler.remove_condition(member)
         del self.members[member], self.required_roles[member]
-        self.scheduler.conditions.pop(member, None)
         self.excluded_roles.pop(member, None)
         member.leave(self)
         EDITS.tick()

@@ -9,6 +9,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
+from ranvier.component import Once
 from ranvier.errors import SettingError
 from ranvier.ir import Array
 
@@ -31,6 +32,8 @@ class Initializer(ABC):
 class RandomMatrix(Initializer):
     """Uniform weights over an interval of width ``range`` around ``center``."""
 
+    center, range = Once[float](), Once[float]()
+
     def __init__(self, center: float = 0.0, range: float = 1.0) -> None:
         self.center = checks.number("center of RandomMatrix", center)
         self.range = checks.number("range of RandomMatrix", range, 0)
@@ -41,6 +44,8 @@ class RandomMatrix(Initializer):
 
 
 class _ByVariance(Initializer):
+    distribution, gain = Once[str](), Once[float]()
+
     def __init__(self, distribution: str, gain: float) -> None:
         owner = type(self).__name__
         self.distribution = checks.one_of(
@@ -71,6 +76,8 @@ class XavierMatrix(_ByVariance):
 
 class KaimingMatrix(_ByVariance):
     """Weights of variance ``gain / fan`` (He et al., 2015). ``fan`` is "in", "out" or a number."""
+
+    fan = Once[str | float]()
 
     def __init__(
         self, distribution: str = "normal", fan: str | float = "in", gain: float = 2.0

@@ -12,7 +12,18 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import EDITS, Component, Fixed, Handle, Scope, Setting, Slot, State, evaluate
+from ranvier.component import (
+    EDITS,
+    Component,
+    Fixed,
+    Handle,
+    Once,
+    Scope,
+    Setting,
+    Slot,
+    State,
+    evaluate,
+)
 from ranvier.component.rows import by_port
 from ranvier.errors import DataError, NotFoundError, SettingError
 from ranvier.functions.base import Function
@@ -51,6 +62,7 @@ class Mechanism(Member):
     pairs_ports_with_items = True
     """Whether output ports that are only named read one item each, or all read the first."""
     default_variable = Fixed()
+    input_ports, output_ports = Once[Named[InputPort]](), Once[Named[OutputPort]]()
     exclude_from_gradient_calc = Setting(_timing)
     reset_stateful_function_when = Setting(_when)
 

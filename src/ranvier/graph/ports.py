@@ -10,9 +10,9 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Component, Scope, Setting, Slot, State, evaluate
+from ranvier.component import Component, Fixed, Once, Scope, Setting, Slot, State, evaluate
 from ranvier.errors import SettingError
-from ranvier.functions.base import choice
+from ranvier.functions.base import Function, choice
 from ranvier.functions.combination import Concatenate, LinearCombination
 from ranvier.functions.custom import UserDefinedFunction, as_function
 from ranvier.functions.transfer import first_peak
@@ -120,6 +120,7 @@ class InputPort(Port):
     combine = choice(kw.SUM, kw.PRODUCT)
     default_input = choice(None, kw.DEFAULT_VARIABLE)
     internal_only = Setting(checks.flag)
+    input_shapes, projections = Fixed(), Fixed("add or remove projections in the composition")
 
     @ported
     def __init__(
@@ -173,15 +174,16 @@ class InputPort(Port):
 class OutputPort(Port):
     """Sends an item of its owner's value, ``variable=(OWNER_VALUE, i)``, or a function of it."""
 
+    variable, function = Fixed(), Once[Function | None]()
+
     @ported
     def __init__(
         self, *, name: str | None = None, variable: object = None, function: object = None
     ) -> None:
         super().__init__(name)
         self.item: int | None = None if variable is None else self._item(variable)
-        self.function = None
-        if function is not None:
-            self.function = as_function(f"function of {self!r}", function).owned_by(self)
+        what = f"function of {self!r}"
+        self.function = None if function is None else as_function(what, function).owned_by(self)
         self.summary = name if name in _SUMMARIES | _MERGERS and function is None else None
 
     def _item(self, variable: object) -> int:

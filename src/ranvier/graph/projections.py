@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from typing import Any
 
 import numpy as np
@@ -25,6 +25,8 @@ from ranvier.updates.local import LOCAL_RULES
 IN_USE = "matrix in use"
 """The slot of the weights as a forward pass sees them, after any transformation."""
 TRACE = "eligibility trace"
+OPTIMIZER, UPDATES = "optimizer ", "updates"
+"""What the slots of a rule's state start with, and the slot that counts its steps."""
 
 NUMBER, COUNT, COLUMN = -1, -2, -3
 """The items of slots that hold one float, one int, and one float for each unit of the sender."""
@@ -66,6 +68,27 @@ def receiving_port(spec: Any) -> InputPort:
     return port
 
 
+class _OwnRule(Setting[Rule | None]):
+    """A rule of another formula starts afresh."""
+
+    def __set__(self, component: object, value: object) -> None:
+        assert isinstance(component, MappingProjection)
+        old = vars(component).get("learning_rule")
+        super().__set__(component, value)
+        new = component.learning_rule
+        if (old and old.formula) != (new and new.formula):
+            for host in component.all_hosts():
+                for state in host.all_states():
+                    forget_updates(state, {component})
+
+
+def forget_updates(state: State, projections: Container[Component]) -> None:
+    """Drop the moments and the count that a rule kept, which would mislead another rule."""
+    for slot in [slot for slot in state.values if slot.owner in projections]:
+        if slot.name == UPDATES or slot.name.startswith(OPTIMIZER):
+            state.write(slot, None)
+
+
 class _Weights(Parameter):
     """Weights differ from other parameters: once they have been used, they belong to a context."""
 
@@ -96,7 +119,7 @@ class MappingProjection(Member):
 
     matrix = _Weights(0.0)
     learnable = Setting(checks.flag)
-    learning_rule = Setting(_own_rule)
+    learning_rule = _OwnRule(_own_rule)
     learning_rate = Setting(as_rate, is_code=False)
 
     @ported
@@ -143,8 +166,11 @@ class MappingProjection(Member):
 
     @property
     def backward_matrix(self) -> Array | None:
-        """What takes the place of the matrix when the gradient goes back to the sender."""
-        return self._backward_matrix
+        """What takes the place of the matrix when the gradient goes back. It is read-only."""
+        if self._backward_matrix is None:
+            return None
+        # It is compiled in, so an edit of its elements would go unnoticed.
+        return np.broadcast_to(self._backward_matrix, self._backward_matrix.shape)
 
     @backward_matrix.setter
     def backward_matrix(self, value: object) -> None:

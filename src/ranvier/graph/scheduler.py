@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
-from typing import TYPE_CHECKING
+from collections import UserDict
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
+from functools import partial
+from typing import TYPE_CHECKING, TypeVar
 
 from ranvier import checks
 from ranvier.compatibility import GUIDE, absent_attribute
@@ -17,6 +19,8 @@ if TYPE_CHECKING:
     from ranvier.graph.graph import Graph
 
 MAX_PASSES = 10_000
+
+K = TypeVar("K")
 
 
 def trial_ending(what: str, value: object) -> Condition | None:
@@ -32,6 +36,29 @@ def trial_ending(what: str, value: object) -> Condition | None:
     return as_condition(what, value[TimeScale.TRIAL]) if value else None
 
 
+class _Editable(UserDict[K, Condition]):
+    """Conditions by key, whose owner checks and hears of each edit."""
+
+    def __init__(
+        self,
+        data: dict[K, Condition],
+        add: Callable[[dict[K, Condition]], object],
+        remove: Callable[[K], object],
+    ) -> None:
+        self.data, self._add, self._remove = data, add, remove
+
+    def __setitem__(self, key: K, condition: Condition) -> None:
+        self._add({key: condition})
+
+    def __delitem__(self, key: K) -> None:
+        if key not in self:
+            raise KeyError(key)
+        self._remove(key)
+
+    def copy(self) -> dict[K, Condition]:  # type: ignore[override]
+        return dict(self)
+
+
 class Scheduler:
     """The conditions of one composition.
 
@@ -43,7 +70,7 @@ class Scheduler:
 
     def __init__(self, graph: Graph) -> None:
         self._graph = graph
-        self.conditions: dict[Component, Condition] = {}
+        self._conditions: dict[Component, Condition] = {}
         self.ending: Condition = AllHaveRun()
         self.max_passes = MAX_PASSES
 
@@ -67,18 +94,24 @@ class Scheduler:
             self._graph.require_node(owner): as_condition(f"the condition of {owner!r}", condition)
             for owner, condition in conditions.items()
         }
-        self.conditions.update(checked)
+        self._conditions.update(checked)
         EDITS.tick()
 
     def remove_condition(self, owner: Component) -> None:
         """Give a node the default condition again."""
-        self.conditions.pop(self._graph.require_node(owner), None)
+        self._conditions.pop(self._graph.require_node(owner), None)
         EDITS.tick()
 
     @property
-    def termination_conds(self) -> dict[TimeScale, Condition]:
+    def conditions(self) -> MutableMapping[Component, Condition]:
+        """The condition of each node that was given one."""
+        return _Editable(self._conditions, self.add_condition_set, self.remove_condition)
+
+    @property
+    def termination_conds(self) -> MutableMapping[TimeScale, Condition]:
         """What ends a trial, unless a call says otherwise."""
-        return {TimeScale.TRIAL: self.ending}
+        assign = partial(setattr, self, "termination_conds")
+        return _Editable({TimeScale.TRIAL: self.ending}, assign, lambda _: assign(None))
 
     @termination_conds.setter
     def termination_conds(self, value: object) -> None:

@@ -7,7 +7,7 @@ from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.errors import GradientError, SettingError
 from ranvier.graph.learning import PREVIOUS_LOSS
-from ranvier.graph.projections import COUNT, MappingProjection
+from ranvier.graph.projections import COUNT, OPTIMIZER, UPDATES, MappingProjection
 from ranvier.ir import Kind, Node
 from ranvier.keywords import VALUE
 from ranvier.lowering.lowered import close, over_trials
@@ -15,8 +15,6 @@ from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
 from ranvier.updates import Rule
 from ranvier.updates.underflow import ignores_underflow
-
-UPDATES = "updates"
 
 Signals = Mapping[str, Node]
 
@@ -37,7 +35,7 @@ def may_flush(network: Network) -> bool:
 
 def optimizer_slot(projection: MappingProjection, name: str) -> Slot:
     """Where a context keeps one tensor of a rule's state."""
-    return Slot(projection, f"optimizer {name}")
+    return Slot(projection, OPTIMIZER + name)
 
 
 def gradients(

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Fixed, Handle, State
+from ranvier.component import Fixed, Handle, Once, State
 from ranvier.component.rows import split_ports
 from ranvier.composition import AutodiffComposition
 from ranvier.errors import SettingError
@@ -245,4 +245,5 @@ class EMComposition(AutodiffComposition):
     store_on_optimization = _setting_of("storage_node", "store_on_optimization")
     memory_template, memory_fill, fields = Fixed(), Fixed(), Fixed()
     concatenate_queries, target_fields = Fixed(), Fixed()
+    field_names = Once[list[str]]()
     learn_field_weights = Fixed("set the learning_rate of its weight_projections")

@@ -114,7 +114,7 @@ class Recipe:
             recent = ledger.losses[number, :latest]
         history.epoch_losses = Rows()
         history.epoch_losses.pending.append(recent.copy())
-        history.last_epoch = (history.result_count, history.result_count)
+        history.last_epoch = ()
         scale = self.regime.scales.retain_torch_losses
         if scale is RUN:
             total = kept.sum() * length + recent[:step].sum() - self.earlier_losses.sum()

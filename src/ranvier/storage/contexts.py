@@ -19,15 +19,21 @@ from ranvier.training.runner import Runner
 
 def write_contexts(writer: Writer, graph: Runner) -> list[Record]:
     """The contexts of one composition, the default one first. Call it after all other writing."""
-    states, recent = dict(graph.states), graph.recent
+    states, recent = list(graph.states.items()), graph.recent
     if graph is writer.network.root and recent is not None and recent.origin is not graph:
         # What users see of a nested network is in a context of the one around it.
-        recent = states[recent.execution_id] = _detached(writer, recent)
-    names = [_name(key, position) for position, key in enumerate(states, 1)]
+        recent = _detached(writer, recent)
+        states.append((recent.execution_id, recent))
+    named: dict[Hashable, State] = {None: graph.default_state}
+    for position, (key, state) in enumerate(states, 1):
+        name = _name(key, position)
+        while name in named or name == graph.name:
+            name = f"{name} {position}"
+        named[name] = state
     return [
         {"name": writer.value("a context", name), "is_recent": state is recent}
         | _write_state(writer, state)
-        for name, state in zip([None, *names], [graph.default_state, *states.values()], strict=True)
+        for name, state in named.items()
     ]
 
 
@@ -148,7 +154,7 @@ def _write_history(writer: Writer, history: History) -> Record:
             {"widths": list(widths), "rows": _write_rows(writer, rows)}
             for widths, rows in history.segments
         ],
-        "last_epoch": [*map(int, history.last_epoch)],
+        "last_epoch": [int(edge) for span in history.last_epoch for edge in span],
         "losses": _write_rows(writer, history.losses),
         "epoch_losses": _write_rows(writer, history.epoch_losses),
         "samples": _write_kept(writer, history.samples),
@@ -167,8 +173,8 @@ def _read_history(reader: Reader, record: Record) -> History:
         widths = _counts(segment["widths"])
         history.segments.append((widths, _read_rows(reader, segment["rows"], sum(widths))))
     history.result_count = sum(len(rows) for _, rows in history.segments)
-    first, last = _counts(record["last_epoch"])
-    history.last_epoch = (first, last)
+    edges = _counts(record["last_epoch"])
+    history.last_epoch = tuple(zip(edges[::2], edges[1::2], strict=True))
     history.losses = _read_rows(reader, record["losses"])
     history.epoch_losses = _read_rows(reader, record["epoch_losses"])
     history.samples = [_read_kept(reader, block) for block in record["samples"]]

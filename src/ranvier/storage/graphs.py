@@ -71,7 +71,7 @@ def read_graph(reader: Reader, record: Record) -> Runner:
         graph.required_roles[node] = {NodeRole[role] for role in entry["roles"]}
     if record["controller"] is not None:
         controller = reader.component(record["controller"], Member)
-        graph.controller = _adopt(graph, controller, ControlMechanism)
+        graph._controller = _adopt(graph, controller, ControlMechanism)
     for entry in record["projections"]:
         link = _adopt(graph, reader.component(entry["id"], Member), MappingProjection)
         if not (graph.holds(link.sender) and graph.holds(link.receiver)):
@@ -101,7 +101,9 @@ def _adopt(graph: Runner, member: Member, *allowed: type) -> Any:
 
 
 def _write_schedule(writer: Writer, graph: Runner) -> Record:
-    return writer.values(graph.scheduler, ("conditions", "ending", "max_passes"))
+    scheduler = graph.scheduler
+    conditions = writer.value(f"conditions of {scheduler!r}", dict(scheduler.conditions))
+    return {"conditions": conditions, **writer.values(scheduler, ("ending", "max_passes"))}
 
 
 def _read_schedule(reader: Reader, graph: Runner, record: Record) -> None:

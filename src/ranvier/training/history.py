@@ -10,6 +10,15 @@ from ranvier.component import Later, Rows
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
 
+Spans = tuple[tuple[int, int], ...]
+
+
+def extended(spans: Spans, start: int, stop: int) -> Spans:
+    """Some spans of results, and one more."""
+    if spans and spans[-1][1] == start:
+        return (*spans[:-1], (spans[-1][0], stop))
+    return (*spans, (start, stop))
+
 
 class Kept(NamedTuple):
     """Some steps' samples or targets: (steps, minibatch, all ports), and each step's true size."""
@@ -59,7 +68,8 @@ class History:
         self.segments: list[tuple[tuple[int, ...], Rows]] = []
         """The results, in one run for each set of widths that the output ports have had."""
         self.result_count = 0
-        self.last_epoch = (0, 0)
+        self.last_epoch: Spans = ()
+        """Where the latest epoch's results are. Those of other calls may lie between."""
 
     def results_for(self, widths: tuple[int, ...]) -> Rows:
         """Where the next results go."""
@@ -75,7 +85,15 @@ class History:
 
     def learning_results(self) -> Any:
         """The results of the latest epoch."""
-        start, stop = self.last_epoch
+        parts = [self._results_between(*span) for span in self.last_epoch or [(0, 0)]]
+        if len(parts) == 1:
+            return parts[0]
+        is_uniform = all(isinstance(part, np.ndarray) for part in parts)
+        if is_uniform and len({part.shape[1:] for part in parts}) == 1:
+            return np.concatenate(parts)
+        return [trial for part in parts for trial in part]
+
+    def _results_between(self, start: int, stop: int) -> Any:
         if self.visible_results is not None:
             return self.results()[start:stop]
         end = self.result_count

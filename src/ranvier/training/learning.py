@@ -7,7 +7,6 @@ from typing import Any
 
 import numpy as np
 
-from ranvier import checks
 from ranvier.component import Rows, Slot
 from ranvier.errors import DivergenceError
 from ranvier.graph.learning import REPEAT, SEED
@@ -18,7 +17,7 @@ from ranvier.training import routine
 from ranvier.training.call import Call, Slice
 from ranvier.training.courses import Course
 from ranvier.training.data import Dataset
-from ranvier.training.history import Cursor
+from ranvier.training.history import Cursor, extended
 from ranvier.training.hooks import NO_HOOKS
 from ranvier.training.options import Options
 from ranvier.training.plan import Outcome, Plan
@@ -72,6 +71,10 @@ class Training:
         self.course, self.pace = course, regime.pace(course, seed)
         span = regime.span(history, course, self.pace, self.steps)
         self.position, end = span.start, span.stop
+        # A callback may train on other data, which replaces what the history has of an epoch.
+        self.epoch_losses, self.epoch_results = Rows(), history.last_epoch
+        if self.position % self.pace.epoch_steps and len(history.epoch_losses):
+            self.epoch_losses.pending.append(history.epoch_losses.array())
         self.progress.total = self.steps + len(span)
         if self.hooks is NO_HOOKS and isinstance(course.source, Dataset):
             replays = Replays(history, course.source, self.pace, span)
@@ -171,6 +174,9 @@ class Training:
             return plan.execute(call.state, given, order[:count])
 
         outcome = first(len(order))
+        if plan.flushes and not plan.is_sound(outcome):
+            plan = plan.exact  # The logarithm of a subnormal number, say, is finite.
+            outcome = first(len(order))
         losses = outcome.records[plan.loss]
         count, error = self._sound_steps(plan, outcome, first)
         means = self._epoch_means(losses[:count])
@@ -196,7 +202,7 @@ class Training:
         """How many steps went well, and what went wrong in the next."""
         losses = outcome.records[plan.loss]
         overrun = self.call.overrun(plan, outcome)
-        if checks.is_finite(losses) and not plan.spoiled(outcome):
+        if plan.is_sound(outcome):
             return overrun or (len(losses), None)
         is_finite = np.isfinite(losses)
         count, cause = len(is_finite) if is_finite.all() else int(is_finite.argmin()), "the loss"
@@ -224,7 +230,7 @@ class Training:
         whole = (within + len(losses)) // length * length
         if not whole:
             return losses[:0]
-        since = np.concatenate([self.history.epoch_losses.array(), losses]) if within else losses
+        since = np.concatenate([self.epoch_losses.array(), losses]) if within else losses
         means: Array = since[:whole].reshape(-1, length).mean(axis=1, dtype=float)
         return means
 
@@ -238,22 +244,22 @@ class Training:
         effects = keep_steps(history, self.regime.scales, steps, outcome, replay)
         effects += self.keeper.effects(steps, outcome, ends, means)
         latest = min(count, step or length)
-        epoch_losses = history.epoch_losses if (step or length) > count else Rows()
-        effects.append(partial(epoch_losses.pending.append, losses[-latest:].copy()))
+        if latest == (step or length):
+            self.epoch_losses, self.epoch_results = Rows(), ()
+        effects.append(partial(self.epoch_losses.pending.append, losses[-latest:].copy()))
         changed: dict[str, object] = {
             "epochs": epochs,
             "cursor": Cursor(self.pace.signature, self.course, step) if step else None,
-            "epoch_losses": epoch_losses,
+            "epoch_losses": self.epoch_losses,
         }
         if self.regime.scales.synch_results_with_torch:
             added, recent = order.size, latest * plan.request.batch
             if plan.request.short_batch:
                 added, recent = int((order >= 0).sum()), int((order[-latest:] >= 0).sum())
             end = history.result_count + added
-            changed["last_epoch"] = (
-                history.last_epoch[0] if epoch_losses is history.epoch_losses else end - recent,
-                end,
-            )
+            # A callback may also have cleared the results.
+            earlier = self.epoch_results if history.last_epoch else ()
+            self.epoch_results = changed["last_epoch"] = extended(earlier, end - recent, end)
         effects.append(partial(vars(history).update, changed))
         self.call.commit(plan, outcome, order, effects, replay)
         self.call.note(steps)

@@ -92,9 +92,14 @@ class Plan:
         self.trained_widths = tuple(port.width for port in trained)
         self._full_sizes = np.broadcast_to(request.batch, sys.maxsize // 8)  # It takes no memory.
 
+    @property
+    def flushes(self) -> bool:
+        """Whether subnormal results are rounded to zero."""
+        return self._executable is not self._exact
+
     @cached_property
     def exact(self) -> "Plan":
-        """The same plan with no flushing, for an open rule that turns out to need that."""
+        """The same plan with no flushing."""
         twin = copy.copy(self)
         twin._executable = self._exact
         return twin
@@ -154,6 +159,10 @@ class Plan:
             (order >= 0).sum(1) if self.request.short_batch else self._full_sizes[: len(order)]
         )
         return sizes
+
+    def is_sound(self, outcome: Outcome) -> bool:
+        """Whether training kept the losses and the weights finite."""
+        return checks.is_finite(outcome.records[self.loss]) and not self.spoiled(outcome)
 
     def spoiled(self, outcome: Outcome) -> list[Any]:
         """The projections whose weights are not all finite."""

@@ -125,7 +125,8 @@ class Keeper:
         if not plan.trained_widths:
             return effects
         if scales.retain_torch_losses is RUN:
-            self._total += float(outcome.records[plan.loss].sum(dtype=float))
+            # One by one, since the lengths of slices follow the clock.
+            self._total = float(np.append(self._total, outcome.records[plan.loss]).cumsum()[-1])
             self._steps += len(order)
         elif scales.retain_torch_losses is EPOCH:
             effects.append(partial(history.losses.pending.append, means))

@@ -7,7 +7,6 @@ from numbers import Number
 from types import NoneType
 from typing import Any, NamedTuple, TypeVar, cast
 
-from ranvier import checks
 from ranvier.component import SETTINGS, Component, Rows
 from ranvier.graph.conditions import Condition
 from ranvier.ir import Array
@@ -113,7 +112,7 @@ def repeat(
         return None
     outcome, effects = plan.execute(call.state, given, order), []
     if regime is not None:
-        if not checks.is_finite(outcome.records[plan.loss]) or plan.spoiled(outcome):
+        if not plan.is_sound(outcome):
             return None
         effects = _whole_epochs(call.history, regime, epochs, Slice(plan, given, order), outcome)
     with call:
@@ -154,6 +153,6 @@ def _whole_epochs(
     changed: dict[str, object] = {"epochs": history.epochs + epochs, "epoch_losses": latest}
     if regime.scales.synch_results_with_torch:
         end = history.result_count + order.size
-        changed["last_epoch"] = (end - order.size // epochs, end)
+        changed["last_epoch"] = ((end - order.size // epochs, end),)
     effects = keep_steps(history, regime.scales, steps, outcome)
     return [*effects, partial(vars(history).update, changed)]

@@ -1,7 +1,7 @@
 """A graph with contexts: where its states are kept, and its programs cached."""
 
 from collections.abc import Hashable, Iterator
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
@@ -10,6 +10,7 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import EDITS, Context, Scope, Slot, State, evaluate
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED, Learner
+from ranvier.graph.projections import forget_updates
 from ranvier.ir import Array, Node
 from ranvier.keywords import CPU
 from ranvier.lowering.network import Network
@@ -74,6 +75,18 @@ class Runner(Learner):
                 del plans[next(iter(plans))]
             plan = plans[key] = Plan(network, request, mode, self.device)
         return plan
+
+    def use_rule(self, spec: object) -> None:
+        """Change the optimizer. One of another formula starts afresh, in every context."""
+        old = self.rule
+        super().use_rule(spec)
+        if self.rule.formula == old.formula:
+            return
+        for runner in cast(Iterator[Runner], (self, *self.all_hosts())):
+            for state in (state for state in runner.all_states() if state.values):
+                trainers = runner.network.trainers.items()
+                own = {p for p, trainer in trainers if trainer is self and p.learning_rule is None}
+                forget_updates(state, own)
 
     def state_for(self, context: object, *, create: bool) -> State | None:
         """The state that a ``context=`` argument selects."""

@@ -47,7 +47,7 @@ class Rule:
     ) -> None:
         if not callable(function):
             raise checks.refuse("the first argument of Rule", "a function", function)
-        self.name = getattr(function, "__name__", "rule") if name is None else name
+        vars(self)["name"] = getattr(function, "__name__", "rule") if name is None else name
         names = state_names(f"the state of {self!r}", state)
         arguments = inspect.signature(function).parameters
         rate = arguments.get("learning_rate")
@@ -89,7 +89,7 @@ class Rule:
     def _adopt(self, formula: Formula, name: object, learning_rate: object) -> None:
         if not isinstance(name, str) or not name:
             raise checks.refuse("the name of a rule", "some text", name)
-        self.formula, self.name, self.asks, self.learning_rate = formula, name, formula.reads, None
+        vars(self).update(formula=formula, name=name, asks=formula.reads, learning_rate=None)
         if len(formula.terms) > MOST_TERMS:
             raise SettingError(
                 f"{self!r} has {len(formula.terms)} terms, which is over the limit of {MOST_TERMS}"
@@ -100,12 +100,22 @@ class Rule:
                 "from a loss or from local activity"
             )
         if learning_rate is not None:
-            self.learning_rate = checks.number(f"learning_rate of {self!r}", learning_rate, 0)
+            rate = checks.number(f"learning_rate of {self!r}", learning_rate, 0)
+            vars(self).update(learning_rate=rate)
             if "learning_rate" not in self.asks:
                 raise SettingError(
                     f"{self!r} is given a learning_rate, but does not use one; give its function a "
                     "learning_rate argument, or drop the rate"
                 )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        # Networks share rules, and rules are keys in caches.
+        if name in ("formula", "name", "learning_rate"):
+            raise SettingError(
+                f"{name} of {self!r} cannot be changed; make another rule with replace(), or set "
+                "the learning_rate of the composition"
+            )
+        super().__setattr__(name, value)
 
     @classmethod
     def from_formula(
@@ -119,6 +129,8 @@ class Rule:
     @classmethod
     def of(cls, rule: "Rule") -> Self:
         """An equal rule of this class."""
+        if not isinstance(rule, Rule):
+            raise checks.refuse("the argument of Rule.of", "a Rule", rule)
         return cls.from_formula(rule.formula, name=rule.name, learning_rate=rule.learning_rate)
 
     def replace(self, *, name: str | None = None, learning_rate: float | None = None) -> Self:
