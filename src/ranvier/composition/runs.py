@@ -29,6 +29,7 @@ _STATUS_NAMES = np.array([status.name.lower() for status in Status])
 class Sweep(Sequence[Any]):
     """The members of a grid, after training. ``runs[i]`` is a composition, made when first used.
 
+    A slice, an array of numbers or a mask gives a list of them.
     Members are numbered with the last of ``axes`` changing fastest, so any array here can be
     reshaped by ``shape``. A loss is NaN from the step at which its member ended early.
     """
@@ -43,10 +44,10 @@ class Sweep(Sequence[Any]):
     @overload
     def __getitem__(self, number: int) -> Any: ...
     @overload
-    def __getitem__(self, number: slice) -> list[Any]: ...
-    def __getitem__(self, number: int | slice) -> Any:
-        if isinstance(number, slice):
-            return [self[each] for each in range(len(self))[number]]
+    def __getitem__(self, number: slice | Array | list[int]) -> list[Any]: ...
+    def __getitem__(self, number: Any) -> Any:
+        if isinstance(number, slice | list) or np.ndim(number) > 0:
+            return [self[each] for each in self._selected(number)]
         number = self._checked(number)
         if number not in self._members:
             self._members[number] = self._recipe.member(number, self._ledger)
@@ -58,8 +59,19 @@ class Sweep(Sequence[Any]):
         ends = ", ".join(f"{count} {status}" for status, count in counts)
         return f"<Sweep of {self._recipe.net!r} over {axes or 'nothing'}: {ends}>"
 
+    def _selected(self, index: Any) -> list[int]:
+        try:
+            selected: list[int] = np.arange(len(self))[index].tolist()
+        except (IndexError, TypeError, ValueError):
+            raise NotFoundError(
+                f"a sweep of {len(self)} has no members {checks.shown(index)}; give numbers below "
+                "that, or a flag for each"
+            ) from None
+        return selected
+
     def _checked(self, number: Any) -> int:
-        if not (hasattr(number, "__index__") and -len(self) <= number < len(self)):
+        is_whole = hasattr(number, "__index__") and np.ndim(number) == 0
+        if not (is_whole and -len(self) <= number < len(self)):
             raise NotFoundError(f"a sweep of {len(self)} has no member {checks.shown(number)}")
         return operator.index(number) % len(self)
 
@@ -186,7 +198,8 @@ class Sweep(Sequence[Any]):
         axes = self.axes
         if by is None:
             by = [name for name in axes if name != SEED and len(axes[name]) > 1]
-        names = [checks.one_of("by", name, axes) for name in ([by] if isinstance(by, str) else by)]
+        given = by if isinstance(by, list | tuple) else [by]
+        names = [checks.one_of("by", name, axes) for name in given]
         positions = dict(zip(axes, self._positions(), strict=True))
         count = int(np.prod([len(axes[name]) for name in names], dtype=float))
         if count > intervals.MOST_CURVES:

@@ -72,6 +72,15 @@ class _PerUnit(Parameter):
 
 
 class _Noise(_PerUnit):
+    def fitted(self, component: Component, value: object) -> Array:
+        assert isinstance(component, TransferMechanism)
+        if (source := component.noise_source) is not None:
+            raise SettingError(
+                f"the noise of {component!r} is {source!r} in every context, call and sweep; "
+                f"vary one of its parameters, {list(source.specs)}"
+            )
+        return super().fitted(component, value)
+
     def assign(self, component: Component, value: Any, context: object) -> None:
         assert isinstance(component, TransferMechanism)
         is_class = isinstance(value, type) and issubclass(value, Distribution)

@@ -11,6 +11,7 @@ from ranvier import checks, ir
 from ranvier.component import Scope, Slot, State
 from ranvier.errors import CompositionError, DataError
 from ranvier.graph.learning import SEED
+from ranvier.graph.projections import forget_updates
 from ranvier.ir import ANY, Array, Kind, Node, Type
 from ranvier.keywords import TRAINING_SET
 from ranvier.lowering.loop import lower
@@ -45,6 +46,7 @@ class Ensemble:
         self.net, context = copy.deepcopy((net, context))
         self.state = self.net.state_in(context, create=True)
         network = self.net.network
+        forget_updates(self.state, network.lineage)  # They were made for other weights.
         self.projections = list(network.trainers) or [p for p in network.projections if p.learnable]
         if not self.projections:
             raise CompositionError(f"{net!r} has no learnable projection, so no weights to vary")

@@ -71,6 +71,8 @@ class Population(Arithmetic):
         cls, members: Iterable[Any], *, seed: int | None = None, executor: object = None
     ) -> Self:
         """A population of existing members. All but their weights comes from the first."""
+        if not isinstance(members, Iterable):
+            raise checks.refuse("members", "a list of modules, compositions or vectors", members)
         members = list(members)
         if not members:
             raise checks.refuse("members", "at least one module, composition or vector", members)

@@ -157,6 +157,9 @@ class RuleOptimizer(torch.optim.Optimizer):
         if not isinstance(state_dict, dict) or not {"state", "param_groups"} <= state_dict.keys():
             raise checks.refuse("a state_dict", "a dict of state and param_groups", state_dict)
         saved_groups = state_dict["param_groups"]
+        if not isinstance(state_dict["state"], dict) or not _are_groups(saved_groups):
+            wanted = "a dict of state by parameter, and a list of groups with their params"
+            raise checks.refuse("a state_dict", wanted, state_dict)
         sizes = [[len(g["params"]) for g in groups] for groups in (self.param_groups, saved_groups)]
         if sizes[0] != sizes[1]:
             raise checks.refuse("the sizes of the saved groups", str(sizes[0]), sizes[1])
@@ -177,6 +180,13 @@ class RuleOptimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("rule", "_rules", "_given_rate")}
         return super().__getstate__() | own
+
+
+def _are_groups(groups: object) -> bool:
+    return isinstance(groups, list | tuple) and all(
+        isinstance(group, dict) and isinstance(group.get("params"), list | tuple)
+        for group in groups
+    )
 
 
 def _working_dtype(parameter: Tensor) -> torch.dtype:

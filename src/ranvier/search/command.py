@@ -2,6 +2,7 @@
 
 import argparse
 import runpy
+import sys
 from pathlib import Path
 from typing import Any
 
@@ -74,6 +75,11 @@ def _problem(path: Path | None) -> dict[str, Any]:
         return {"tasks": suite.small_tasks(), "funnel": suite.larger_tasks()}
     if not path.is_file():
         raise FileError(f"{str(path)!r} is not a file; give a Python file that defines `tasks`")
+    try:
+        compile(path.read_bytes(), path, "exec")
+    except (SyntaxError, ValueError) as error:
+        raise FileError(f"{str(path)!r} is not a Python file that can be run: {error}") from None
+    sys.path.insert(0, str(path.resolve().parent))  # As for a script, so that it finds its modules.
     names = runpy.run_path(str(path))
     if "tasks" not in names:
         raise FileError(f"{str(path)!r} must define `tasks`, a list of search.Task")

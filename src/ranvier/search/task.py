@@ -13,8 +13,10 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import Slot, State
 from ranvier.composition import Composition
 from ranvier.errors import DataError, SettingError
-from ranvier.graph.learning import SEED, as_rates
+from ranvier.graph.learning import SEED, Rates, as_rates
+from ranvier.graph.projections import forget_updates
 from ranvier.ir import Array, Op
+from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.loop import lower
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import (
@@ -48,13 +50,23 @@ class Attempt(NamedTuple):
     was_stopped: bool = False
 
 
+def _start_of(network: Network, state: State) -> dict[Slot, Array]:
+    """All that a context holds of a network, but for what its optimizer kept."""
+    own = [slot for slot in state.values if slot.owner.root in network.lineage]
+    own += [projection.slot for projection in network.projections]
+    start = State(None, network.root)
+    start.values = {slot: state.read(slot) for slot in own}
+    forget_updates(start, network.lineage)
+    return start.values
+
+
 class Task:
     """A copy of a composition, with data and a number of steps to train for.
 
-    Every rule starts from the weights that the composition had here, and meets the same data in
-    the same order with the same noise, so scores repeat. A rule of gradients takes the place of the
-    optimizer, and a local rule that of every local rule. Its learning rate, if it has one, counts
-    as the ``learning_rate`` of ``learn``.
+    Every rule starts from the weights and state that the composition had here, and meets the same
+    data in the same order with the same noise, so scores repeat. A rule of gradients takes the
+    place of the optimizer, and a local rule that of every local rule. Its learning rate, if it has
+    one, counts as the ``learning_rate`` of ``learn``.
 
     The score is the loss after training, over all of ``validation``, a pair of (inputs, targets),
     or else over the training data. In its place, ``score(weights, outputs)`` may give any number to
@@ -102,7 +114,8 @@ class Task:
         seed = int(state.read(Slot(composition, SEED)))
         pace = regime.pace(course, seed if regime.shuffles else None)
         require_memory(f"the data order of {self!r}", 8 * self.steps * pace.batch, "lower steps")
-        self._order = pace.order(0, self.steps).copy()
+        first = regime.span(composition.history(state), course, pace).start
+        self._order = pace.order(first, self.steps).copy()
         # A candidate may ask for rewards that the composition's own rules have no use for.
         rewarded = OpenNetwork(composition, ("pre", "learning_rate", "reward"), Capacity())
         request, _ = regime.request(rewarded, read_options(composition), pace, course.source)
@@ -111,10 +124,7 @@ class Task:
         scored = course.source if validation is None else self._validation(network, validation)
         if score is None and not scored_objectives(network, scored):
             raise DataError(f"{self!r} has no loss to score; give it targets, or score=")
-        start = {p.slot: state.read(p.slot) for p in network.projections}
-        own = [slot for slot in state.values if slot.owner.root in network.lineage]
-        parameters = {slot: state.read(slot) for slot in own if slot.name in slot.owner.specs}
-        parts = (composition, request, course.source, scored, parameters | start)
+        parts = (composition, request, course.source, scored, _start_of(network, state))
         self._net, self._request, self._data, self._scored, self._start = copy.deepcopy(parts)
         self._renew()
 
@@ -144,7 +154,7 @@ class Task:
         return f"Task {self.name!r}"
 
     def _fresh_state(self) -> State:
-        """The weights and parameters as they were, with no trace of any run."""
+        """The composition's state as it was, with no trace of any candidate."""
         state = State(None, self._net)
         state.values |= self._start
         return state
@@ -158,6 +168,10 @@ class Task:
         nodes = list(lowered.program.all_nodes())
         arrays = [given[slot] if slot in given else state.read(slot) for slot in lowered.reads]
         arrays += [*self._scored.tables.values(), *(x.literal for x in nodes if x.op is Op.CONST)]
+        # A projection with a rate of its own does not follow a candidate's.
+        open_network = OpenNetwork(self._net, ("learning_rate",), Capacity())
+        marked: Rates = {DEFAULT_LEARNING_RATE: math.nan}
+        arrays.append(np.isnan([rate_of(open_network, p, marked) for p in network.trainers]))
         checksum = zlib.crc32(" ".join(node.op for node in nodes).encode())
         for array in arrays:
             checksum = zlib.crc32(array.tobytes(), checksum)

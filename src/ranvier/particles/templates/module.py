@@ -40,6 +40,20 @@ def _copy(module: nn.Module, memo: Memo) -> nn.Module:
     return twin
 
 
+@contextlib.contextmanager
+def _attributes_kept(module: nn.Module) -> Iterator[None]:
+    """Undo what a call does to plain attributes, in which many modules keep their state."""
+    before = [(vars(part), dict(vars(part))) for part in module.modules()]
+    for own, saved in before:
+        own.update({name: x.clone() for name, x in saved.items() if type(x) is torch.Tensor})
+    try:
+        yield
+    finally:
+        for own, saved in before:
+            own.clear()
+            own.update(saved)
+
+
 def _species(module: nn.Module) -> set[object]:
     root = getattr(module, "root_module", module)
     return {link.species for link in links_of(root)}
@@ -151,7 +165,8 @@ class ModuleTemplate(Template):
             # Fresh buffers, so that no member sees what another left behind.
             buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
             tensors = fixed | buffers | self._parameters(row, named)
-            return torch.func.functional_call(module, tensors, inputs)
+            with _attributes_kept(module):
+                return torch.func.functional_call(module, tensors, inputs)
 
         yield module, forward
         self._idle.append(module)

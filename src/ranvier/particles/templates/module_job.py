@@ -159,7 +159,7 @@ class ModuleJob:
             try:
                 output = forward(row, *self._inputs)
                 result = self._loss(output, *self._targets) if self._targets else output
-            except (RuntimeError, IndexError, ValueError) as error:
+            except (RuntimeError, IndexError, ValueError, TypeError) as error:
                 if isinstance(error, RanvierError):
                     raise
                 raise DataError(f"{template.title} cannot take this data: {error}") from error
