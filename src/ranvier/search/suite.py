@@ -29,6 +29,8 @@ class Perceptron(NamedTuple):
     minibatch_size: int = 16
     transformation: Callable[[], object] | None = None
     """Makes what each matrix passes through."""
+    is_summed: bool = False
+    """Whether squared errors add up, which makes gradients far larger than their mean does."""
 
     def task(self, training: Data, validation: Data, seed: int = 0) -> Task:
         """The task of learning some data. Each input gets a 1, whose weights are biases."""
@@ -45,7 +47,7 @@ class Perceptron(NamedTuple):
             effects = self.transformation and self.transformation()
             weights = KaimingMatrix(gain=2.0 if self.function is ReLU else 1.0)
             pathway += [MappingProjection(matrix=weights, transformation=effects), layer]
-        loss = Loss.CROSS_ENTROPY if has_labels else Loss.MSE
+        loss = Loss.CROSS_ENTROPY if has_labels else Loss.SSE if self.is_summed else Loss.MSE
         net = AutodiffComposition(pathway, loss_spec=loss, dtype="float32", seed=seed)
         return Task(
             net,
@@ -99,10 +101,16 @@ def _made(network: Perceptron, data: Data) -> Task:
 
 
 def small_tasks() -> list[Task]:
-    """Four tasks of a few milliseconds, which differ in data, network, noise and length."""
+    """Four tasks of a few milliseconds, which differ in data, network, noise and length.
+
+    So does the size of their gradients, or rules would rely on it and diverge elsewhere.
+    """
     rng = np.random.default_rng(0)
     return [
-        _made(Perceptron("regression", [16, 16], Tanh, 300), _teacher(rng, 1280, [7, 12, 4])),
+        _made(
+            Perceptron("regression", [16, 16], Tanh, 300, is_summed=True),
+            _teacher(rng, 1280, [7, 12, 4]),
+        ),
         _made(Perceptron("clusters", [32], ReLU, 300), _clusters(rng, 2560, 23, 8)),
         _made(Perceptron("autoencoder", [16, 8, 16], ReLU, 400), _subspace(rng, 1280, 15)),
         _made(
