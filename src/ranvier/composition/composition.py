@@ -291,9 +291,9 @@ class Composition(Stored, Drawn, Bridged, Swept):
 
         regime = regime_of(self)
         given = (target_mask, None if regime.reward else rewards, sequence_starts, sequence_length)
-        beside = {} if checks.are_none(given) else dict(zip(columns.NAMES, given, strict=True))
+        beside = dict(zip(columns.NAMES, given, strict=True))
         if not lessons.has_lessons(inputs):
-            inputs = data.packed(inputs, beside) if beside else inputs
+            inputs = data.packed(inputs, beside)
             return learning.learn(self, inputs, targets, context, options, regime)
         if targets is not None:
             raise DataError(

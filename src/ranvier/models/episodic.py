@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Fixed, Handle, Once, State
+from ranvier.component import Component, Fixed, Handle, Once, State
 from ranvier.component.rows import split_ports
 from ranvier.composition import AutodiffComposition
 from ranvier.errors import SettingError
@@ -197,11 +197,8 @@ class EMComposition(AutodiffComposition):
 
     def _state_of_memory(self, context: object = None) -> State:
         """Until it has run, that of the outermost network, whose seed may fill the entries."""
-        if context is None and self.recent is None:
-            for host in self.all_hosts():
-                if isinstance(host, Runner) and not any(host.all_hosts()):
-                    return host.select(None)
-        return self.state_in(context)
+        is_unused = context is None and self.recent is None and any(self.all_hosts())
+        return Component.state_in(self) if is_unused else self.state_in(context)
 
     def observe(self, name: str, state: State) -> Any:
         """The entries, or whatever any composition has."""

@@ -16,7 +16,7 @@ from ranvier.ir import Array
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
-from ranvier.training.rates import own_keys, rate_of
+from ranvier.training.rates import followers, own_keys
 
 LEARNING_RATE, WEIGHT_DECAY = "learning_rate", "weight_decay"
 
@@ -154,9 +154,7 @@ def _values(what: str, given: Any) -> Sequence[Any]:
 def _rate_axis(network: Network, rates: Rates, key: object, values: Sequence[Any]) -> Axis:
     is_default = key == DEFAULT_LEARNING_RATE
     name = LEARNING_RATE if is_default else f"{getattr(key, 'name', key)}.{LEARNING_RATE}"
-    # NaN is no rate, so the projections that get it back are those that follow this key.
-    marked = {**rates, key: math.nan}
-    slots = [rate_slot(p) for p in network.trainers if math.isnan(rate_of(network, p, marked))]
+    slots = [*map(rate_slot, followers(network, rates, key))]
     if not slots:
         raise SettingError(
             f"sweeping {name} would have no effect, because a more particular rate holds for every "

@@ -13,7 +13,7 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import Slot, State
 from ranvier.composition import Composition
 from ranvier.errors import DataError, SettingError
-from ranvier.graph.learning import SEED, Rates, as_rates
+from ranvier.graph.learning import SEED, as_rates
 from ranvier.graph.projections import forget_updates
 from ranvier.ir import Array, Op
 from ranvier.keywords import DEFAULT_LEARNING_RATE
@@ -32,7 +32,7 @@ from ranvier.training import data
 from ranvier.training.data import Dataset
 from ranvier.training.options import as_mode, read_options
 from ranvier.training.plan import Plan
-from ranvier.training.rates import rate_of
+from ranvier.training.rates import followers, rate_of
 from ranvier.updates import Rule
 from ranvier.updates.operations import POSITIONS
 from ranvier.updates.underflow import ignores_underflow
@@ -170,8 +170,8 @@ class Task:
         arrays += [*self._scored.tables.values(), *(x.literal for x in nodes if x.op is Op.CONST)]
         # A projection with a rate of its own does not follow a candidate's.
         open_network = OpenNetwork(self._net, ("learning_rate",), Capacity())
-        marked: Rates = {DEFAULT_LEARNING_RATE: math.nan}
-        arrays.append(np.isnan([rate_of(open_network, p, marked) for p in network.trainers]))
+        following = set(followers(open_network, {}, DEFAULT_LEARNING_RATE))
+        arrays.append(np.array([projection in following for projection in network.trainers]))
         checksum = zlib.crc32(" ".join(node.op for node in nodes).encode())
         for array in arrays:
             checksum = zlib.crc32(array.tobytes(), checksum)

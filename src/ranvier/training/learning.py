@@ -174,11 +174,15 @@ class Training:
             return plan.execute(call.state, given, order[:count])
 
         outcome = first(len(order))
-        if plan.flushes and not plan.is_sound(outcome):
+        is_sound = plan.is_sound(outcome)
+        if plan.flushes and not is_sound:
             plan = plan.exact  # The logarithm of a subnormal number, say, is finite.
-            outcome = first(len(order))
+            is_sound = plan.is_sound(outcome := first(len(order)))
         losses = outcome.records[plan.loss]
-        count, error = self._sound_steps(plan, outcome, first)
+        if is_sound:
+            count, error = call.overrun(plan, outcome) or (len(losses), None)
+        else:
+            count, error = self._sound_steps(plan, outcome, first)
         means = self._epoch_means(losses[:count])
         self.patience, epochs = self.patience.after(means, self.regime)
         if epochs is not None:
@@ -198,12 +202,10 @@ class Training:
 
     def _sound_steps(
         self, plan: Plan, outcome: Outcome, first: Callable[[int], Outcome]
-    ) -> tuple[int, Exception | None]:
-        """How many steps went well, and what went wrong in the next."""
+    ) -> tuple[int, Exception]:
+        """Of steps that did not stay finite, how many went well, and what went wrong next."""
         losses = outcome.records[plan.loss]
         overrun = self.call.overrun(plan, outcome)
-        if plan.is_sound(outcome):
-            return overrun or (len(losses), None)
         is_finite = np.isfinite(losses)
         count, cause = len(is_finite) if is_finite.all() else int(is_finite.argmin()), "the loss"
         if count and (spoiled := plan.spoiled(first(count))):

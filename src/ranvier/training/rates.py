@@ -1,5 +1,6 @@
 """Which learning rate each projection gets."""
 
+import math
 from collections.abc import Mapping
 from typing import TypeVar
 
@@ -73,6 +74,13 @@ def rate_of(network: Network, projection: MappingProjection, given: Rates) -> fl
             "give the rule a learning_rate argument, or drop the rate"
         )
     return rate
+
+
+def followers(network: Network, given: Rates, key: object) -> list[MappingProjection]:
+    """The projections that would learn at a rate that a call gave under some key."""
+    # NaN is no rate, so those that get it back are those that follow the key.
+    marked = {**given, key: math.nan}
+    return [p for p in network.trainers if math.isnan(rate_of(network, p, marked))]
 
 
 def _particular(network: Network, projection: MappingProjection, given: Rates) -> Rate:

@@ -29,8 +29,11 @@ def run(
     stream = data.as_stream(inputs)
     if stream is None and callable(inputs):
         stream = map(inputs, range(total or 1))
-    # A stream is read as the trials go by, so that it can answer what the network did.
-    datasets = _parsed(runner, inputs, total) if stream is None else _streamed(runner, stream)
+    if stream is None:
+        numbers = None if total is None else range(total)
+        datasets = iter([data.parse(runner.network, inputs, numbers=numbers)])
+    else:
+        datasets = _streamed(runner, stream)
     first = next(datasets, None)
     if first is None:
         raise DataError(
@@ -56,11 +59,8 @@ def run(
         return call.output()
 
 
-def _parsed(runner: Runner, inputs: Any, total: int | None) -> Iterator[Dataset]:
-    yield data.parse(runner.network, inputs, numbers=None if total is None else range(total))
-
-
 def _streamed(runner: Runner, stream: Iterator[Any]) -> Iterator[Dataset]:
+    """A stream is read as the trials go by, so that it can answer what the network did."""
     done = 0
     for item in stream:
         dataset = data.parse(runner.network, item, numbers=range(done, done + 1))
