@@ -7,8 +7,7 @@ from ranvier import compatibility as _compatibility
 from ranvier.backends import ExecutionMode
 from ranvier.component import Context, Parameter
 from ranvier.composition import AutodiffComposition, Composition
-from ranvier.composition.files import restore
-from ranvier.composition.pytorch import from_torch
+from ranvier.composition.loading import from_torch, restore
 from ranvier.errors import (
     ArgumentError,
     AutodiffCompositionError,
@@ -170,8 +169,8 @@ from ranvier.models.episodic import AUTO, WEIGHTED_AVG
 from ranvier.models.fields import FIELD_WEIGHT, LEARN_FIELD_WEIGHT, TARGET_FIELD
 from ranvier.parallel import TooLargeError, get_num_threads, set_num_threads
 from ranvier.storage.kinds import storable
-from ranvier.training.hooks import ReportOutput, ReportParams
 from ranvier.training.progress import ReportProgress
+from ranvier.training.reports import ReportOutput, ReportParams
 
 __version__ = "0.1.0"
 
@@ -361,7 +360,7 @@ _PARTS = ("analog", "particles", "rules", "search")
 _LAZY = {
     "PytorchCompositionWrapper": "ranvier.composition.bridge.module",
     "PytorchMechanismWrapper": "ranvier.composition.bridge.members",
-    "Sweep": "ranvier.composition.runs",
+    "Sweep": "ranvier.composition.results",
 }
 
 

@@ -106,13 +106,16 @@ def whole(what: str, value: object, least: int = 1) -> int:
     return int(value)
 
 
-def seed(what: str, value: object) -> int | None:
-    """A seed, which fits in 63 bits, or None."""
-    if value is None:
-        return None
-    if (checked := whole(what, value, 0)) >= 2**63:
+def count(what: str, value: object, least: int = 1) -> int:
+    """A number of trials, steps or epochs, which fits in the 63 bits that they are counted in."""
+    if (checked := whole(what, value, least)) >= 2**63:
         raise refuse(what, "below 2**63", value)
     return checked
+
+
+def seed(what: str, value: object) -> int | None:
+    """A seed, which fits in 63 bits, or None."""
+    return None if value is None else count(what, value, 0)
 
 
 def flag(what: str, value: object) -> bool:

@@ -9,20 +9,20 @@ from support import stored
 from support.networks import T, X, by_torch, chain, close, layer
 
 import ranvier as rv
-from ranvier.training import routine
+from ranvier.training import cache
 
 
 @pytest.fixture
 def repeated(monkeypatch):
-    """Whether each call that had the arguments of the one before took the short path."""
-    taken, repeat = [], routine.repeat
+    """For each call after the first of its kind, whether the cache spared it all checks."""
+    taken, recall = [], cache.recall
 
-    def watched(*args):
-        output = repeat(*args)
-        taken.append(output is not None)
-        return output
+    def watched(runtime, *args, learns):
+        call = recall(runtime, *args, learns=learns)
+        taken.extend([call is not None] * (learns in runtime.calls))
+        return call
 
-    monkeypatch.setattr(routine, "repeat", watched)
+    monkeypatch.setattr(cache, "recall", watched)
     return taken
 
 
@@ -80,7 +80,7 @@ def test_a_bad_call_among_good_ones_gets_its_error_and_changes_nothing(x, error,
     before = stored.snapshot(built.net)
     with pytest.raises(error, match=message):
         built.learn(x, T[0])
-    assert repeated == [True, False]
+    assert repeated == [True, error is rv.DivergenceError]
     assert stored.snapshot(built.net) == before
 
 
@@ -140,8 +140,8 @@ def test_repeating_changes_nothing_that_can_be_seen(name, seed, repeated, monkey
     net = stored.NETWORKS[name]()
     twin = copy.deepcopy(net)
     found = live(net, seed)
-    assert any(repeated) or name == "controlled"  # Its trials have no fixed length.
-    monkeypatch.setattr(routine, "remember", lambda *_: None)
+    assert any(repeated)
+    monkeypatch.setattr(cache, "remember", lambda *_: None)
     assert found == live(twin, seed)
 
 
@@ -158,7 +158,7 @@ def test_a_dict_of_rates_may_be_edited_between_calls(repeated):
         rates[built.links[0]] = rate
         built.learn(x, t, learning_rate=rates)
         twin.learn(x, t, learning_rate={twin.links[0].name: rate})
-    assert repeated == [True] * 2
+    assert repeated == [True, False] * 2
     close(built.weights(), twin.weights())
 
 

@@ -160,7 +160,8 @@ def test_retention(name, scale, mode):
     if scale is None:
         assert len(kept) == 0
     elif name == "losses":
-        close(kept, wanted.losses.reshape(spans, -1).mean(1, keepdims=True))
+        sizes = np.tile([2, 2, 1], 2).reshape(spans, -1)
+        close(kept, np.average(wanted.losses.reshape(spans, -1), 1, sizes, keepdims=True))
     else:
         rows = np.tile(T, (2, 1)) if name == "targets" else wanted.outputs
         by_step = np.split(rows[:, None, None], [2, 4, 5, 7, 9])

@@ -11,7 +11,7 @@ from support.sweeps import network, patterns, weights
 
 import ranvier as rv
 from ranvier.errors import SettingError
-from ranvier.parallel import Crew, Ensemble, Problem
+from ranvier.parallel import Ensemble, Problem, Workers
 
 DATA = patterns()
 
@@ -54,8 +54,8 @@ def test_a_sweep_equals_the_local_one_and_leaves_nothing_behind(client):
 def test_an_ensemble_with_a_loss_that_only_the_workers_trace(client):
     problem = Ensemble(network(loss_spec=lambda y, t: np.mean((y - t) ** 4))).on(**DATA)
     rows = np.random.default_rng(0).normal(size=(20, 15))
-    with Crew(problem, client) as crew:
-        found = crew.map(Problem.losses, [rows[share] for share in crew.shares(20)])
+    with Workers(problem, client) as workers:
+        found = workers.map(Problem.losses, [rows[share] for share in workers.shares(20)])
     np.testing.assert_array_equal(np.concatenate(found), problem.losses(rows))
 
 
@@ -64,37 +64,37 @@ def test_data_goes_to_each_worker_once(client):
         def __reduce__(self):
             return os.urandom, (16,)
 
-    with Crew(Stamped(), client) as crew:
-        assert len(parcels(client)) == crew.size == 2
-        seen = [crew.map(lambda stamp, _: (os.getpid(), stamp), range(20)) for _ in range(3)]
+    with Workers(Stamped(), client) as workers:
+        assert len(parcels(client)) == workers.size == 2
+        seen = [workers.map(lambda stamp, _: (os.getpid(), stamp), range(20)) for _ in range(3)]
     pairs = {pair for call in seen for pair in call}
     assert len(pairs) == len({pid for pid, _ in pairs})
     assert os.getpid() not in {pid for pid, _ in pairs}
 
 
 def test_errors_reach_the_caller(client):
-    with Crew(1, client) as crew, pytest.raises(ZeroDivisionError):
-        crew.map(lambda one, task: one / task, [2, 1, 0])
+    with Workers(1, client) as workers, pytest.raises(ZeroDivisionError):
+        workers.map(lambda one, task: one / task, [2, 1, 0])
     with pytest.raises(SettingError, match="cannot be pickled"):
-        Crew(threading.Lock(), client)
+        Workers(threading.Lock(), client)
 
 
 def test_a_worker_is_killed_midway(client, tmp_path):
     marker = tmp_path / "killed"
 
     def die_in_the_second_block():
-        from ranvier.parallel.block import Block
+        from ranvier.parallel.job import Job
 
-        train, blocks = Block.train, []
+        train, blocks = Job._train_block, []
 
-        def train_or_die(block):
+        def train_or_die(*block):
             blocks.append(block)
             if len(blocks) == 2:
                 marker.touch()
                 os.kill(os.getpid(), signal.SIGKILL)
-            return train(block)
+            return train(*block)
 
-        Block.train = train_or_die
+        Job._train_block = train_or_die
 
     client.run(die_in_the_second_block, workers=[min(client.nthreads())])
     runs = sweep(executor=client)

@@ -33,6 +33,7 @@ from ranvier.graph import conditions
 from ranvier.graph.matrices import Initializer
 from ranvier.storage import container
 from ranvier.storage.kinds import Kinds
+from ranvier.training.history import Retained
 
 NUMPY = rv.ExecutionMode.Python
 
@@ -104,6 +105,7 @@ _NOT_STORED = {
         "default_projection_matrix",
         "what",
     ),
+    *("_version", "calls"),
     *("last_saved_weights", "last_loaded_weights"),
 }
 
@@ -111,6 +113,8 @@ _NOT_STORED = {
 def held(value, path=()):
     """Everything that an object holds, by its path, with other components as their names."""
     is_ours = type(value).__module__.startswith("ranvier.") and type(value).__eq__ is object.__eq__
+    if isinstance(value, Retained):
+        return held(value.by_step(), path)
     if isinstance(value, Rows):
         return {path: value.array().tolist()}
     if isinstance(value, np.ndarray):
@@ -408,7 +412,7 @@ def test_what_is_no_checkpoint_is_named_as_such(tmp_path):
         b"PK\x03\x04 and so on": r"use a composition's load\(\)",
         (1 << 40).to_bytes(8, "little") + b"{}": "too large",
         safetensors.numpy.save({"w": np.eye(2)}): r"not one that checkpoint\(\) wrote",
-        safetensors.numpy.save({}, {container.KEY: json.dumps({"version": 2})}): "version 2",
+        safetensors.numpy.save({}, {container.KEY: json.dumps({"version": 9})}): "version 9",
     }
     for content, message in files.items():
         (tmp_path / "bad").write_bytes(content)
@@ -423,7 +427,7 @@ def test_what_is_no_checkpoint_is_named_as_such(tmp_path):
 
 def test_a_name_in_a_file_imports_nothing(tmp_path):
     path = plain().checkpoint(tmp_path / "c")
-    content, arrays = container.read(path)
+    _, content, arrays = container.read(path)
     content["mechanisms"][0]["function"]["kind"] = "tabnanny.check"
     container.write(path, content, arrays)
     with pytest.raises(rv.FileError, match=r"unknown kind 'tabnanny\.check'"):
@@ -433,7 +437,7 @@ def test_a_name_in_a_file_imports_nothing(tmp_path):
 
 def test_state_of_the_wrong_shape_is_refused(tmp_path):
     path = train(plain(), 1, execution_mode=NUMPY).checkpoint(tmp_path / "c")
-    content, arrays = container.read(path)
+    _, content, arrays = container.read(path)
     for (_, name, _), array in content["compositions"][0]["contexts"][0]["values"]:
         arrays[array] = arrays[array][:1] if name == "optimizer m" else arrays[array]
     container.write(path, content, arrays)

@@ -20,7 +20,8 @@ NUMPY = rv.ExecutionMode.Python
 def carried_on(net):
     """The weights now, and after three more steps."""
     now = {name: matrix.tolist() for name, matrix in weights(net).items()}
-    later = weights(train(net, 3, execution_mode=NUMPY))
+    # Version 1 numbered shuffled trials by their patterns, which this network's conditions notice.
+    later = weights(train(net, 3, shuffles=net.name != "controlled", execution_mode=NUMPY))
     return {"now": now, "later": {name: matrix.tolist() for name, matrix in later.items()}}
 
 

@@ -112,7 +112,7 @@ def read_damaged_files(folder, count):
     for net in nets:
         seen, blank = snapshot(net), NETWORKS[net.name]()
         whole_weights, whole = net.save(path).read_bytes(), net.checkpoint(path).read_bytes()
-        content, arrays = container.read(path)
+        _, content, arrays = container.read(path)
         for _ in range(int(count)):
             # Damage to padding or to a date may pass, but must never give other numbers.
             path.write_bytes(corrupted(whole, rng))

@@ -158,9 +158,9 @@ def data(net):
     }
 
 
-def train(net, steps, **options):
+def train(net, steps, shuffles=True, **options):
     """Shuffled minibatches of three, so that an epoch has four steps and the last is short."""
-    net.learn(**data(net), steps=steps, minibatch_size=3, randomize_minibatches=True, **options)
+    net.learn(**data(net), steps=steps, minibatch_size=3, randomize_minibatches=shuffles, **options)
     return net
 
 

@@ -4,11 +4,9 @@ from ranvier.component.base import Component, Host
 from ranvier.component.parameter import Fixed, Handle, Once, Parameter, Setting
 from ranvier.component.rows import Later, Rows
 from ranvier.component.scope import Scope, evaluate, fresh_seed
-from ranvier.component.state import EDITS, SETTINGS, Context, Slot, State
+from ranvier.component.state import Context, Slot, State, Version
 
 __all__ = [
-    "EDITS",
-    "SETTINGS",
     "Component",
     "Context",
     "Fixed",
@@ -22,6 +20,7 @@ __all__ = [
     "Setting",
     "Slot",
     "State",
+    "Version",
     "evaluate",
     "fresh_seed",
 ]

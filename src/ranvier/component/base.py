@@ -14,7 +14,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute
 from ranvier.component.parameter import Handle, Handles, Parameter
-from ranvier.component.state import Slot, State
+from ranvier.component.state import Slot, State, Version
 from ranvier.errors import NotFoundError
 from ranvier.ir import Array
 
@@ -25,6 +25,7 @@ class Host(Protocol):
     """A composition, as its members see it."""
 
     name: str
+    _version: Version
 
     def state_for(self, context: object, *, create: bool) -> State | None:
         """The state that a ``context=`` argument selects."""
@@ -112,6 +113,11 @@ class Component:
             if (host := ref()) is not None:
                 yield host
                 yield from host.all_hosts()
+
+    def _edited(self, *, is_code: bool = True) -> None:
+        """Tell the compositions around this component that it has changed, and no others."""
+        for host in self.all_hosts():
+            host._version.advance(is_code=is_code)
 
     def state_alone(self) -> State:
         """The state for running outside any composition."""

@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.compatibility import OLD_ATTRIBUTES
-from ranvier.component.state import EDITS, SETTINGS, Slot
+from ranvier.component.state import Slot
 from ranvier.errors import SettingError
 from ranvier.ir import Array
 
@@ -55,7 +55,7 @@ class Parameter:
         """Make the parameter an input of the program, even while it has its default."""
         if self.name not in component.declared:
             component.declared[self.name] = np.asarray(self.default, float)
-            EDITS.tick()
+            component._edited()
 
     def fitted(self, component: Component, value: object) -> Array:
         """A value for one context or call, in the shape that the program takes."""
@@ -83,7 +83,7 @@ class Parameter:
         if old is not None or array.ndim or array != self.default:
             component.declared[self.name] = array
             if old is None or old.shape != array.shape:
-                EDITS.tick()
+                component._edited()
         if (recent := component.root.recent) is not None:
             recent.write(slot, None)
 
@@ -92,7 +92,7 @@ class Setting(Generic[T]):
     """An attribute that shapes the program. ``check(what, value)`` gives the value to keep."""
 
     def __init__(self, check: Callable[[str, Any], T], *, is_code: bool = True) -> None:
-        self._check, self._clock = check, EDITS if is_code else SETTINGS
+        self._check, self._is_code = check, is_code
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -108,7 +108,8 @@ class Setting(Generic[T]):
 
     def __set__(self, component: object, value: object) -> None:
         vars(component)[self._name] = self._check(f"{self._name} of {component!r}", value)
-        self._clock.tick()
+        if (edited := getattr(component, "_edited", None)) is not None:
+            edited(is_code=self._is_code)
 
 
 class Fixed:

@@ -29,11 +29,13 @@ class Later:
 class Rows:
     """Blocks of rows of one shape. They are joined only when someone looks."""
 
-    def __init__(self) -> None:
-        self.pending: list[Array | Later] = []
+    def __init__(self, *blocks: Array | Later) -> None:
+        self.pending: list[Array | Later] = [*blocks]
         """Blocks are appended here."""
         self._buffer: Array = np.empty(0)
         self._count = 0
+        self._counted = 0, 0
+        """How many of the pending blocks have been counted, and their rows."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(Rows()), "pending": [self.array()] if len(self) else []}
@@ -45,22 +47,33 @@ class Rows:
         return twin
 
     def __len__(self) -> int:
-        return self._count + sum(map(len, self.pending))
+        blocks, rows = self._counted
+        self._counted = len(self.pending), rows + sum(map(len, self.pending[blocks:]))
+        return self._count + self._counted[1]
 
     def array(self) -> Array:
         """All rows so far."""
         if len(self.pending) == 1 and not self._count and isinstance(self.pending[0], np.ndarray):
             self._buffer, self._count, self.pending[:] = self.pending[0], len(self.pending[0]), []
         elif self.pending:
-            total, sample = len(self), np.asarray(self.pending[0])
-            if total > len(self._buffer):
-                grown = np.empty((max(total, 2 * self._count), *sample.shape[1:]), sample.dtype)
+            total, blocks = len(self), [*map(np.asarray, self.pending)]
+            # Rows in float64 may follow rows in float32.
+            dtypes = {block.dtype for block in (*blocks, self._buffer[: self._count]) if len(block)}
+            dtype = np.result_type(blocks[0].dtype, *dtypes)
+            if total > len(self._buffer) or dtype != self._buffer.dtype:
+                grown = np.empty((max(total, 2 * self._count), *blocks[0].shape[1:]), dtype)
                 if self._count:
                     grown[: self._count] = self._buffer[: self._count]
                 self._buffer = grown
-            np.concatenate(self.pending, out=self._buffer[self._count : total])
+            np.concatenate(blocks, out=self._buffer[self._count : total])
             self._count, self.pending[:] = total, []
+        self._counted = 0, 0
         return self._buffer[: self._count]
+
+    def truncate(self, count: int) -> None:
+        """Drop all rows after the first so many."""
+        if count < len(self):
+            self._buffer, self._count = self.array()[:count].copy(), count
 
     def last(self, count: int) -> Array:
         """So many rows from the end. Earlier blocks are not worked out for them."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Hashable
 from typing import Any, NamedTuple, Protocol
 
@@ -19,22 +18,19 @@ class Slot(NamedTuple):
     item: int = 0
 
 
-class _EditClock:
-    """Ticks at every edit of some kind, which tells what was derived before that it is stale."""
+class Version:
+    """Counts the edits to one composition, which tells what was derived before that it is stale."""
 
     def __init__(self) -> None:
-        self._ticks = itertools.count(1)
-        self.time = 0
+        self.program = 0
+        """The edits that change what is compiled."""
+        self.edits = 0
+        """Those, and the ones that change only how it is called, such as learning rates."""
 
-    def tick(self) -> None:
+    def advance(self, *, is_code: bool) -> None:
         """Record an edit."""
-        self.time = next(self._ticks)
-
-
-EDITS = _EditClock()
-"""For edits that change a program."""
-SETTINGS = _EditClock()
-"""For settings that change only how a program is called, such as learning rates."""
+        self.program += is_code
+        self.edits += 1
 
 
 class Context:

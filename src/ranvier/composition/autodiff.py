@@ -15,8 +15,8 @@ from ranvier.functions.losses import Loss
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Objective, TargetNode
 from ranvier.graph.projections import sending_port
-from ranvier.training.options import as_mode
-from ranvier.training.retention import Scale, Scales, as_scale
+from ranvier.graph.scales import Scale, Scales, as_scale
+from ranvier.training.arguments import as_mode
 from ranvier.updates import Rule
 
 _SCALES = operator.attrgetter(*Scales._fields)

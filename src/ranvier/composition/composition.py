@@ -1,48 +1,61 @@
 """The composition: a graph that runs, and learns along the pathways that are marked for it."""
 
-from collections.abc import Mapping
-from typing import Any
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
-from ranvier.compatibility import Alias, ported
-from ranvier.component import Component, Setting
-from ranvier.composition import lessons
-from ranvier.composition.files import Stored
-from ranvier.composition.pictures import Drawn
-from ranvier.composition.pytorch import Bridged
-from ranvier.composition.sweeping import Swept
-from ranvier.errors import DataError, SettingError
+from ranvier.compatibility import OLD_ATTRIBUTES, Alias, ported
+from ranvier.component import Slot, State
+from ranvier.composition import files, inspection, pictures, pytorch, running, sweeping
+from ranvier.composition.inspection import Observable
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
+from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
-from ranvier.graph.projections import sending_port
+from ranvier.graph.scales import Scale
 from ranvier.ir import Array
-from ranvier.training import columns, data, learning, running
-from ranvier.training.columns import SEQUENCE_LENGTH, SEQUENCE_STARTS
-from ranvier.training.hooks import Callback, Hooks, ReportOutput, ReportParams
-from ranvier.training.learning import Regime
-from ranvier.training.options import read_options
-from ranvier.training.rates import call_rates
-from ranvier.training.retention import Scale, Scales, as_scale
-from ranvier.training.routine import repeatable
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import Request
+from ranvier.training.arguments import AS_CONSTRUCTED, read_settings
+from ranvier.training.callbacks import Callback
+from ranvier.training.history import History
+from ranvier.training.plan import Plan
+from ranvier.training.reports import ReportOutput, ReportParams
+from ranvier.training.runtime import Runtime
+
+if TYPE_CHECKING:
+    from ranvier.composition.bridge.members import PytorchMechanismWrapper
+    from ranvier.composition.bridge.module import PytorchCompositionWrapper
+
+T = TypeVar("T")
 
 Ending = Mapping[TimeScale, Condition] | None
 
-AS_CONSTRUCTED: Any = NotImplemented
-"""The default of an option for which None has a meaning: use what the constructor was given."""
+_RECORDS = (
+    "results", "learning_results", "value", "output_values",
+    "torch_losses", "trial_losses", "torch_sample_values", "torch_targets",
+)  # fmt: skip
 
 
-def _batch_size(what: str, value: object) -> int | str:
-    return (
-        kw.TRAINING_SET
-        if isinstance(value, str) and value == kw.TRAINING_SET
-        else checks.whole(what, value)
-    )
+class _OfRuntime(Generic[T]):
+    """An attribute that the composition's runtime holds."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, composition: Composition | None, owner: type) -> T:
+        return cast(T, self if composition is None else getattr(composition._runtime, self._name))
+
+    def __set__(self, composition: Composition, value: T) -> None:
+        setattr(composition._runtime, self._name, value)
 
 
-class Composition(Stored, Drawn, Bridged, Swept):
+class Composition(Learner):
     """Mechanisms, projections and other compositions that run together.
 
     ``pathways`` is one list of nodes or a list of such lists. ``seed`` fixes random starting
@@ -50,8 +63,56 @@ class Composition(Stored, Drawn, Bridged, Swept):
     """
 
     disable_learning = Alias()
-    minibatch_size = Setting(_batch_size, is_code=False)
-    optimizations_per_minibatch = Setting(checks.whole, is_code=False)
+    device = _OfRuntime[str]("device")
+    """Where PyTorch mode runs, such as "cpu" or "cuda:0"."""
+    last_execution_mode = _OfRuntime[ExecutionMode | None]("last_mode")
+    """The mode of the latest call."""
+
+    observables = (*_RECORDS, pytorch.REPRESENTATION)
+    results = Observable()
+    """Each trial's output, as (trials, ports, width). It grows over calls."""
+    learning_results = Observable()
+    """The results of the latest epoch of learning."""
+    value = Observable()
+    """The output of the last trial, as (ports, width)."""
+    output_values = Observable()
+    """The output of the last trial, as a list of vectors."""
+    torch_losses = Observable()
+    """The retained losses, as (steps, 1). They grow over calls."""
+    trial_losses = Observable()
+    """The loss of each step of the latest epoch."""
+    torch_sample_values = Observable()
+    """The trained outputs: (minibatch, 1, 1, width) for each step."""
+    torch_targets = Observable()
+    """Their targets, in the same form."""
+    pytorch_representation = Observable()
+    """A module like ``to_torch()``'s, but the same one each time, until the graph changes.
+
+    Reading this copies over whatever the composition has changed since it was last read.
+    """
+
+    last_saved_weights: Path | None = None
+    """The file that ``save`` last wrote."""
+    last_loaded_weights: Path | None = None
+    """The file that ``load`` last read."""
+    pytorch_composition_wrapper_type: type[PytorchCompositionWrapper] | None = None
+    """A subclass may name the type of module that ``to_torch()`` gives."""
+    pytorch_mechanism_wrapper_type: type[PytorchMechanismWrapper] | None = None
+    """The same for each mechanism in it. A mechanism's own attribute of this name wins."""
+
+    get_output_values = inspection.get_output_values
+    get_results_by_nodes = inspection.get_results_by_nodes
+    clear_losses = inspection.clear_losses
+    plot_losses = inspection.plot_losses
+    sweep = sweeping.sweep
+    save = files.save
+    load = files.load
+    checkpoint = files.checkpoint
+    show_graph = pictures.show_graph
+    to_torch = pytorch.to_torch
+    copy_weights_from_torch = pytorch.copy_weights_from_torch
+    copy_torch_param_to_projection_matrix = pytorch.copy_torch_param_to_projection_matrix
+    copy_projection_matrix_to_torch_param = pytorch.copy_projection_matrix_to_torch_param
 
     @ported
     def __init__(
@@ -73,6 +134,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
         name: str | None = None,
     ) -> None:
         super().__init__(name, "autodiff_composition" if self.trains_everything else "Composition")
+        self._runtime = Runtime(self)
         self.learning_rate, self.enable_learning = learning_rate, enable_learning
         self.minibatch_size, self.optimizations_per_minibatch = (
             minibatch_size,
@@ -83,6 +145,33 @@ class Composition(Stored, Drawn, Bridged, Swept):
         self.dtype, self.seed = dtype, seed
         self._build(nodes, projections, pathways, controller)
 
+    def __getstate__(self) -> dict[str, Any]:
+        state = {name: x for name, x in super().__getstate__().items() if name != pytorch.MIRRORS}
+        is_own = self.recent is not None and self.recent.origin is self
+        return {**state, "recent": self.recent if is_own else None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        if self.recent is not None:
+            Network(self).mark_used(self.recent)
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in OLD_ATTRIBUTES:
+                return getattr(self, OLD_ATTRIBUTES[name])
+            return super().__getattr__(name)
+
+    @property
+    def default_execution_id(self) -> str:
+        """The name of the default context."""
+        return self.name
+
+    @property
+    def most_recent_context(self) -> State:
+        """The context that ``results``, ``value`` and ``matrix.base`` show."""
+        return self.state_in()
+
     @property
     def termination_processing(self) -> Ending:
         """What ends a trial, as ``{TimeScale.TRIAL: condition}``, unless a call says otherwise."""
@@ -92,7 +181,6 @@ class Composition(Stored, Drawn, Bridged, Swept):
     def termination_processing(self, value: Ending) -> None:
         self.scheduler.termination_conds = value
 
-    @repeatable
     @ported
     def run(
         self,
@@ -129,29 +217,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
         ``initialize_cycle_values`` gives nodes in loops the values that they start the call with.
         ``log=True`` starts logging the value and the variable of every mechanism.
         """
-        hooks = Hooks(
-            None, None, call_before_trial, call_after_trial,
-            call_before_pass, call_after_pass, call_before_time_step, call_after_time_step,
-        )  # fmt: skip
-        options = read_options(
-            self,
-            execution_mode=execution_mode,
-            termination_processing=termination_processing,
-            runtime_params=runtime_params,
-            reset_stateful_functions_to=reset_stateful_functions_to,
-            reset_stateful_functions_when=reset_stateful_functions_when,
-            hooks=hooks,
-            report_output=report_output,
-            report_params=report_params,
-            report_progress=report_progress,
-            initialize_cycle_values=initialize_cycle_values,
-        )
-        if sequence_length is not None or sequence_starts is not None:
-            beside = {SEQUENCE_LENGTH: sequence_length, SEQUENCE_STARTS: sequence_starts}
-            inputs = data.packed(inputs, beside)
-        if log is not False and checks.flag("log", log):
-            options = options._replace(starts_logs=True)
-        return running.run(self, inputs, num_trials, context, options)
+        return running.call(locals(), learns=False)
 
     def __call__(self, *args: Any, **arguments: Any) -> Array:
         """The same as ``run``."""
@@ -175,20 +241,8 @@ class Composition(Stored, Drawn, Bridged, Swept):
         context: object = None,
     ) -> Array:
         """Run one trial as ``run`` does, but add nothing to ``results``."""
-        within = (call_before_pass, call_after_pass, call_before_time_step, call_after_time_step)
-        options = read_options(
-            self,
-            execution_mode=execution_mode,
-            termination_processing=termination_processing,
-            runtime_params=runtime_params,
-            reset_stateful_functions_to=reset_stateful_functions_to,
-            hooks=Hooks(None, None, None, None, *within),
-            report_output=report_output,
-            report_params=report_params,
-        )
-        return running.execute(self, inputs, context, options)
+        return running.execute(locals())
 
-    @repeatable
     @ported
     def learn(
         self,
@@ -246,118 +300,7 @@ class Composition(Stored, Drawn, Bridged, Swept):
         Trials where ``target_mask`` is False have no loss. ``rewards``, for local rules, is a
         number for each trial or a node that computes it.
         """
-        hooks = Hooks(
-            call_before_minibatch, call_after_minibatch, call_before_trial, call_after_trial,
-            call_before_pass, call_after_pass, call_before_time_step, call_after_time_step,
-        )  # fmt: skip
-        options = read_options(
-            self,
-            execution_mode=execution_mode,
-            termination_processing=termination_processing,
-            runtime_params=runtime_params,
-            reset_stateful_functions_to=reset_stateful_functions_to,
-            reset_stateful_functions_when=reset_stateful_functions_when,
-            hooks=hooks,
-            report_output=report_output,
-            report_params=report_params,
-            report_progress=report_progress,
-        )
-        scales = (
-            synch_projection_matrices_with_torch, synch_node_variables_with_torch,
-            synch_node_values_with_torch, synch_results_with_torch,
-            retain_torch_sample_values, retain_torch_targets, retain_torch_losses,
-        )  # fmt: skip
-
-        def regime_of(net: Composition) -> Regime:
-            batch, repeats = minibatch_size, optimizations_per_minibatch
-            # A nested composition's own settings hold, and this one's where it has none.
-            if net is not self and batch is None and net.minibatch_size == 1:
-                batch = self.minibatch_size
-            if net is not self and repeats is None and net.optimizations_per_minibatch == 1:
-                repeats = self.optimizations_per_minibatch
-            return net._regime(
-                net._scales(*scales),
-                epochs=epochs,
-                steps=steps,
-                num_trials=num_trials,
-                minibatch_size=batch,
-                optimizations_per_minibatch=repeats,
-                randomize_minibatches=randomize_minibatches,
-                patience=patience,
-                min_delta=min_delta,
-                learning_rate=learning_rate,
-                rewards=rewards,
-            )
-
-        regime = regime_of(self)
-        given = (target_mask, None if regime.reward else rewards, sequence_starts, sequence_length)
-        beside = dict(zip(columns.NAMES, given, strict=True))
-        if not lessons.has_lessons(inputs):
-            inputs = data.packed(inputs, beside)
-            return learning.learn(self, inputs, targets, context, options, regime)
-        if targets is not None:
-            raise DataError(
-                "with a training set for a nested composition, its targets go in that set"
-            )
-        assert isinstance(inputs, dict)
-        return lessons.teach(self, inputs, beside, context, options, regime_of)
-
-    def _regime(
-        self,
-        scales: Scales,
-        *,
-        epochs: int | None = None,
-        steps: int | None = None,
-        num_trials: int | None = None,
-        minibatch_size: int | str | None = None,
-        optimizations_per_minibatch: int | None = None,
-        randomize_minibatches: bool = False,
-        patience: int | None = None,
-        min_delta: float = 0,
-        learning_rate: object = None,
-        rewards: object = None,
-    ) -> Regime:
-        batch, repeats = self.minibatch_size, self.optimizations_per_minibatch
-        if minibatch_size is not None:
-            batch = _batch_size("minibatch_size", minibatch_size)
-        if optimizations_per_minibatch is not None:
-            repeats = checks.whole("optimizations_per_minibatch", optimizations_per_minibatch)
-        if type(min_delta) is not int or min_delta:
-            min_delta = checks.number("min_delta", min_delta, 0)
-        if min_delta and patience is None:
-            raise SettingError("min_delta has no effect without patience; give that too")
-        return Regime(
-            epochs=None if epochs is None else checks.whole("epochs", epochs),
-            steps=None if steps is None else checks.whole("steps", steps),
-            num_trials=None if num_trials is None else checks.whole("num_trials", num_trials),
-            batch=batch,
-            repeats=repeats,
-            shuffles=checks.flag("randomize_minibatches", randomize_minibatches),
-            patience=None if patience is None else checks.whole("patience", patience, 0),
-            min_delta=float(min_delta),
-            rates=call_rates(self.network, learning_rate),
-            scales=scales,
-            refreshes=self._refreshes_losses,
-            reward=sending_port(rewards) if isinstance(rewards, Component) else None,
-        )
-
-    @property
-    def scales(self) -> Scales:
-        """The ``synch_*`` and ``retain_*`` options that ``learn`` uses by default."""
-        return Scales()
-
-    @property
-    def _refreshes_losses(self) -> bool:
-        return False
-
-    def _scales(self, *given: object) -> Scales:
-        scales = self.scales
-        if checks.are_all(given, AS_CONSTRUCTED):
-            return scales
-        for name, value in zip(Scales._fields, given, strict=True):
-            if value is not AS_CONSTRUCTED:
-                scales = scales._replace(**{name: as_scale(name, value)})
-        return scales
+        return running.call(locals(), learns=True)
 
     @ported
     def reset(
@@ -368,11 +311,72 @@ class Composition(Stored, Drawn, Bridged, Swept):
         context: object = None,
     ) -> None:
         """Send integrators and feedback back to their start, or to ``values``. Weights stay."""
-        starts = read_options(self, reset_stateful_functions_to=values).starts
+        starts = read_settings(self._runtime, {"reset_stateful_functions_to": values}).starts
         clears = checks.flag("clear_results", clear_results)
         resets_all = checks.flag("include_unspecified_nodes", include_unspecified_nodes)
         state = self.state_in(context, create=True)
-        for mechanism in self.network.mechanisms if resets_all else starts:
+        for mechanism in self._runtime.network.mechanisms if resets_all else starts:
             mechanism.reset(starts.get(mechanism), state)
         if clears:
-            self.history(state).clear_results()
+            self._runtime.history(state).clear_results()
+
+    # What members and states ask of the composition that holds them.
+
+    def state_for(self, context: object, *, create: bool) -> State | None:
+        """The state that a ``context=`` argument selects."""
+        return self._runtime.state_for(context, create=create)
+
+    def state_in(self, context: object = None, *, create: bool = False) -> State:
+        """The state that a ``context=`` selects: by default, the one most recently used."""
+        if context is None:
+            return self.recent or self._runtime.select(None)
+        return self.state_for(context, create=create) or super().state_in(context)
+
+    def all_states(self) -> Iterator[State]:
+        """The state of each context."""
+        return self._runtime.all_states()
+
+    def starting_value(self, slot: Slot, state: State) -> Array:
+        """What an empty slot holds."""
+        return self._runtime.starting_value(slot, state)
+
+    def modulated_value(self, slot: Slot, state: State) -> Array:
+        """A parameter under the control signals in a state."""
+        return self._runtime.modulated_value(slot, state)
+
+    def observe(self, name: str, state: State) -> Any:
+        """A parameter, something on record, or a context's module."""
+        if name == pytorch.REPRESENTATION:
+            return pytorch.representation(self, state)
+        if name in _RECORDS:
+            return inspection.observe(self, name, state)
+        return super().observe(name, state)
+
+    def use_rule(self, spec: object) -> None:
+        """Change the optimizer. One of another formula starts afresh, in every context."""
+        old = self.rule
+        super().use_rule(spec)
+        if self.rule.formula != old.formula:
+            self._runtime.forget_optimizer()
+
+    # Internals that a release offered by accident, and that therefore stay.
+
+    network = _OfRuntime[Network]("network")
+    states = _OfRuntime[dict[Hashable, State]]("states")
+    default_state = _OfRuntime[State]("default_state")
+
+    def select(self, context: object) -> State:
+        """The state for a call, which is new if the context is."""
+        return self._runtime.select(context)
+
+    def adopt(self, state: State) -> None:
+        """Make a state the default one."""
+        self._runtime.adopt(state)
+
+    def history(self, state: State) -> History:
+        """What this composition has on record in a state."""
+        return self._runtime.history(state)
+
+    def plan(self, request: Request, mode: ExecutionMode | None) -> Plan:
+        """The compiled form of a request."""
+        return self._runtime.plan(request, mode)

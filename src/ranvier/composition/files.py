@@ -1,100 +1,80 @@
-"""A composition that saves and loads its weights, and writes checkpoints of everything."""
-
-from __future__ import annotations
+"""The methods that save and load weights, and write checkpoints. No load runs code."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, cast
 
 from ranvier import checks
 from ranvier.compatibility import ported
-from ranvier.composition.building import Built
 from ranvier.errors import ArgumentError
+from ranvier.graph.learning import Learner
 from ranvier.storage.atomic import PathLike, as_file_name, as_path
-
-if TYPE_CHECKING:
-    from ranvier.composition.composition import Composition
+from ranvier.training.runtime import runtime_of
 
 
-class Stored(Built):
-    """A composition that saves and loads. Every write is atomic, and no load runs code."""
+@ported
+def save(
+    self: Learner,
+    path: PathLike | None = None,
+    directory: PathLike | None = None,
+    filename: PathLike | None = None,
+    context: object = None,
+) -> Path:
+    """Write all weights, nested ones too, in PsyNeuLink's ``.pnl`` format, and give the path.
 
-    last_saved_weights: Path | None = None
-    """The file that ``save`` last wrote."""
-    last_loaded_weights: Path | None = None
-    """The file that ``load`` last read."""
-
-    @ported
-    def save(
-        self,
-        path: PathLike | None = None,
-        directory: PathLike | None = None,
-        filename: PathLike | None = None,
-        context: object = None,
-    ) -> Path:
-        """Write all weights, nested ones too, in PsyNeuLink's ``.pnl`` format, and give the path.
-
-        Give ``path``, or else ``directory`` and ``filename``, which default to the working
-        directory and ``<name>_matrix_wts.pnl``. The default context is the one most recently used.
-        """
-        from ranvier.storage import pnl, weights
-
-        file, state = self._weight_file(path, directory, filename), self.state_in(context)
-        keys = weights.keys_of(self.network)
-        pnl.write_matrices(file, {key: state.read(link.slot) for link, key in keys.items()})
-        self.last_saved_weights = file
-        return file
-
-    @ported
-    def load(
-        self,
-        path: PathLike | None = None,
-        directory: PathLike | None = None,
-        filename: PathLike | None = None,
-        context: object = None,
-        weights_only: bool = True,
-    ) -> None:
-        """Take the weights that ``save`` wrote, here or in PsyNeuLink, by the projections' names.
-
-        They take effect at the next step. A file that does not fit changes nothing. Only matrices
-        are ever read, whatever ``weights_only`` says.
-        """
-        from ranvier.storage import weights
-
-        checks.flag("weights_only", weights_only)
-        file, network = self._weight_file(path, directory, filename), self.network
-        found = weights.read_weights(file, network)
-        state = self.state_in(context, create=True)
-        for projection, matrix in found.items():
-            state.write(projection.slot, matrix)
-        network.mark_used(state)
-        self.last_loaded_weights = file
-
-    def checkpoint(self, path: PathLike) -> Path:
-        """Write the graph and the state of every context for ``ranvier.restore``; give the path.
-
-        Training goes on from there bit for bit, also if this is called between two minibatches.
-        """
-        from ranvier.storage.checkpoint import write_checkpoint
-
-        file = as_path("the path of a checkpoint", path)
-        write_checkpoint(file, self)
-        return file
-
-    def _weight_file(self, path: object, directory: object, filename: object) -> Path:
-        if path is not None:
-            if directory is not None or filename is not None:
-                raise ArgumentError("give either path, or directory and filename, but not both")
-            return as_path("path", path)
-        folder = Path.cwd() if directory is None else as_path("directory", directory)
-        default = f"{as_file_name(self.name)}_matrix_wts.pnl"
-        return folder / (default if filename is None else as_path("filename", filename))
-
-
-def restore(path: PathLike) -> Composition:
-    """The composition that ``checkpoint`` wrote, with all of its state. No code in it is run.
-
-    Its nodes are new objects, so give it data by ``restored.nodes[name]``.
+    Give ``path``, or else ``directory`` and ``filename``, which default to the working
+    directory and ``<name>_matrix_wts.pnl``. The default context is the one most recently used.
     """
-    from ranvier.storage.checkpoint import read_checkpoint
+    from ranvier.storage import pnl, weights
 
-    return cast("Composition", read_checkpoint(as_path("the path of a checkpoint", path)))
+    file, state = _weight_file(self, path, directory, filename), self.state_in(context)
+    keys = weights.keys_of(runtime_of(self).network)
+    pnl.write_matrices(file, {key: state.read(link.slot) for link, key in keys.items()})
+    vars(self)["last_saved_weights"] = file
+    return file
+
+
+@ported
+def load(
+    self: Learner,
+    path: PathLike | None = None,
+    directory: PathLike | None = None,
+    filename: PathLike | None = None,
+    context: object = None,
+    weights_only: bool = True,
+) -> None:
+    """Take the weights that ``save`` wrote, here or in PsyNeuLink, by the projections' names.
+
+    They take effect at the next step. A file that does not fit changes nothing. Only matrices
+    are ever read, whatever ``weights_only`` says.
+    """
+    from ranvier.storage import weights
+
+    checks.flag("weights_only", weights_only)
+    file, network = _weight_file(self, path, directory, filename), runtime_of(self).network
+    found = weights.read_weights(file, network)
+    state = self.state_in(context, create=True)
+    for projection, matrix in found.items():
+        state.write(projection.slot, matrix)
+    network.mark_used(state)
+    vars(self)["last_loaded_weights"] = file
+
+
+def checkpoint(self: Learner, path: PathLike) -> Path:
+    """Write the graph and the state of every context for ``ranvier.restore``; give the path.
+
+    Training goes on from there bit for bit, also if this is called between two minibatches.
+    """
+    from ranvier.storage.checkpoint import write_checkpoint
+
+    file = as_path("the path of a checkpoint", path)
+    write_checkpoint(file, self)
+    return file
+
+
+def _weight_file(self: Learner, path: object, directory: object, filename: object) -> Path:
+    if path is not None:
+        if directory is not None or filename is not None:
+            raise ArgumentError("give either path, or directory and filename, but not both")
+        return as_path("path", path)
+    folder = Path.cwd() if directory is None else as_path("directory", directory)
+    default = f"{as_file_name(self.name)}_matrix_wts.pnl"
+    return folder / (default if filename is None else as_path("filename", filename))

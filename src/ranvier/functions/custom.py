@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute
-from ranvier.component import EDITS, Fixed, Parameter, Scope
+from ranvier.component import Fixed, Parameter, Scope
 from ranvier.errors import ArgumentError, SettingError, TraceError
 from ranvier.functions.base import Function
 from ranvier.functions.traced import Traced
@@ -50,7 +50,7 @@ class UserDefinedFunction(Function):
         if not (code is None or isinstance(code, Traced) or callable(code)):
             raise checks.refuse(f"backward of {self!r}", "a function of (grad, x)", code)
         self._backward = code if code is None or isinstance(code, Traced) else Traced(code)
-        EDITS.tick()
+        self._edited()
 
     def _adopt(self, name: str, value: object) -> None:
         if name in vars(self) or hasattr(type(self), name):
@@ -67,7 +67,7 @@ class UserDefinedFunction(Function):
             argument = inspect.signature(code).parameters.get(name)
             if argument is not None and type(argument.default) in (int, float):
                 self._adopt(name, argument.default)
-                EDITS.tick()
+                self._edited()
         return name in self.specs
 
     def __getattr__(self, name: str) -> Any:

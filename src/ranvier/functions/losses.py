@@ -11,7 +11,7 @@ from ranvier.backends import ExecutionMode, compile_program
 from ranvier.errors import SettingError, TraceError
 from ranvier.functions.traced import Traced
 from ranvier.functions.transfer import below_peak
-from ranvier.ir import Node, Op
+from ranvier.ir import Node, Op, Shape
 
 
 class Loss(Enum):
@@ -71,6 +71,8 @@ _FORMULAS: dict[Loss, Callable[[Node, Node], Node]] = {
     Loss.KL_DIV: lambda y, t: _weighted(t, ir.log(t) - y).sum(),
 }
 
+_SUMMED = (Loss.SSE, Loss.L0, Loss.L1, Loss.NLL, Loss.POISSON_NLL, Loss.KL_DIV)
+
 _TORCH_CLASS_LOSSES = {"CrossEntropyLoss": Loss.CROSS_ENTROPY, "NLLLoss": Loss.NLL}
 
 
@@ -117,6 +119,16 @@ class Criterion:
                 f"{self.what} must return one number, but returns the shapes {shapes}"
             )
         return ir.cast(results[0], ir.Kind.FLOAT).reshape(())
+
+    def is_summed(self, shape: Shape) -> bool:
+        """Whether it adds up over the trials of a minibatch. Otherwise it is their mean."""
+        if self.traced is None or hasattr(self.spec, "reduction"):
+            return self.spec in _SUMMED or getattr(self.spec, "reduction", None) == "sum"
+        # A user's code shows which it is when its trials are doubled.
+        trials, width = shape
+        output, target = np.full((2 * trials, width), 0.25), np.eye(1, width).repeat(2 * trials, 0)
+        once, twice = (self.evaluate(output[:n], target[:n]) for n in (trials, 2 * trials))
+        return abs(twice - 2 * once) < abs(twice - once)
 
     def evaluate(self, output: object, target: object) -> float:
         """The loss of some numbers: one trial, or a minibatch of them."""

@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import EDITS, Fixed, Handle, Once, Scope, Slot
+from ranvier.component import Fixed, Handle, Once, Scope, Slot
 from ranvier.errors import SettingError
 from ranvier.functions.transfer import Identity
 from ranvier.graph.mechanisms import Mechanism
@@ -68,7 +68,7 @@ class ControlSignal(OutputPort):
     def modulation(self, value: object) -> None:
         allowed = (None, *_MODULATIONS) if self.parent is None else _MODULATIONS
         self._modulation: str | None = checks.one_of(f"modulation of {self!r}", value, allowed)
-        EDITS.tick()
+        self._edited()
 
     def _target(self, spec: Any) -> Slot:
         if isinstance(spec, Handle) and isinstance(spec.component.root, Mechanism):

@@ -10,7 +10,7 @@ from typing import Any, cast
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import EDITS, Component, Host, Setting
+from ranvier.component import Component, Host, Setting, Version
 from ranvier.errors import CompositionError, NotFoundError
 from ranvier.functions.base import choice
 from ranvier.graph import matrices
@@ -40,6 +40,7 @@ class Graph(Member):
 
     def __init__(self, name: str | None, default_name: str | None = None) -> None:
         super().__init__(name, default_name)
+        self._version = Version()
         self.members: dict[Any, int] = {}
         self.links: dict[MappingProjection, int] = {}
         """Nodes and projections each keep a number for good, which selects their random stream."""
@@ -70,8 +71,8 @@ class Graph(Member):
     @property
     def structure(self) -> Structure:
         """The order and roles of the nodes, as they now are."""
-        if self._structure is None or self._structure[0] != EDITS.time:
-            self._structure = (EDITS.time, Structure(self))
+        if self._structure is None or self._structure[0] != self._version.program:
+            self._structure = (self._version.program, Structure(self))
         return self._structure[1]
 
     @property
@@ -163,6 +164,10 @@ class Graph(Member):
 
     # Editing
 
+    def _edited(self, *, is_code: bool = True) -> None:
+        self._version.advance(is_code=is_code)
+        super()._edited(is_code=is_code)
+
     @contextmanager
     def editing(self) -> Iterator[Callable[[Callable[[], object]], None]]:
         """Group edits, so that all are undone if one fails. It gives a function to note an undo."""
@@ -178,7 +183,7 @@ class Graph(Member):
             raise
         finally:
             self._undo = None if is_outermost else undo
-            EDITS.tick()
+            self._edited()
 
     @ported
     def add_node(self, node: Any, required_roles: object = None) -> None:
@@ -307,7 +312,7 @@ class Graph(Member):
         link.leave(cast(Host, self))
         if next(link.all_hosts(), None) is None:
             link.disconnect(link.ends)
-        EDITS.tick()
+        self._edited()
 
     def remove_node(self, node: object) -> None:
         """Take a node out, with its projections and its condition. All other weights stay."""
@@ -322,7 +327,7 @@ class Graph(Member):
         del self.members[member], self.required_roles[member]
         self.excluded_roles.pop(member, None)
         member.leave(self)
-        EDITS.tick()
+        self._edited()
 
     def remove_nodes(self, nodes: Iterable[object]) -> None:
         """Take several nodes out."""

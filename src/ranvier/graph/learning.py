@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import EDITS, SETTINGS, Component, Parameter, Setting, Slot, fresh_seed
-from ranvier.errors import SettingError
+from ranvier.compatibility import ported
+from ranvier.component import Component, Parameter, Setting, Slot, fresh_seed
+from ranvier.errors import CompositionError, SettingError
 from ranvier.functions.losses import Criterion, Loss
 from ranvier.graph.graph import Graph
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.named import Named
+from ranvier.graph.pathways import Pathway, as_pathways
 from ranvier.graph.ports import OutputPort
-from ranvier.graph.projections import MappingProjection, Rate, as_rate
+from ranvier.graph.projections import MappingProjection, Rate, as_rate, sending_port
+from ranvier.graph.scales import Scales
 from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array
 from ranvier.updates import Rule, as_rule
@@ -57,6 +62,12 @@ def as_precision(what: str, value: Any) -> str:
     return checks.one_of(what, name, ("float64", "float32"))
 
 
+def as_batch_size(what: str, value: object) -> int | str:
+    """A number of trials, or ``TRAINING_SET`` for all of them."""
+    is_whole_set = isinstance(value, str) and value == kw.TRAINING_SET
+    return kw.TRAINING_SET if is_whole_set else checks.count(what, value)
+
+
 class Objective(NamedTuple):
     """A port that is trained: towards given targets, or towards another port's value."""
 
@@ -76,7 +87,7 @@ class TargetNode(Component):
 
 
 class Learner(Graph):
-    """A graph with its settings for learning."""
+    """A graph with its pathways, and its settings for learning."""
 
     trains_everything: ClassVar[bool] = False
     """Whether all learnable projections learn, or only those on learning pathways."""
@@ -86,6 +97,8 @@ class Learner(Graph):
     weight_decay = Parameter(0.0, low=0)
     dtype = Setting(as_precision)
     seed = Setting(checks.seed)
+    minibatch_size = Setting(as_batch_size, is_code=False)
+    optimizations_per_minibatch = Setting(checks.count, is_code=False)
 
     def __init__(self, name: str | None, default_name: str | None = None) -> None:
         super().__init__(name, default_name)
@@ -99,7 +112,19 @@ class Learner(Graph):
         self.trains_outputs = self.trains_everything
         """Whether every output port is trained too."""
         self.pathway_rates: dict[MappingProjection, Rate] = {}
+        self.minibatch_size, self.optimizations_per_minibatch = 1, 1
+        self.lists_targets = False
+        self._pathways: list[Pathway] = []
         self._targets: dict[OutputPort, TargetNode] = {}
+
+    @property
+    def scales(self) -> Scales:
+        """The ``synch_*`` and ``retain_*`` options that ``learn`` uses by default."""
+        return Scales()
+
+    @property
+    def _refreshes_losses(self) -> bool:
+        return False
 
     @property
     def learning_rate(self) -> float | bool:
@@ -110,7 +135,7 @@ class Learner(Graph):
     @learning_rate.setter
     def learning_rate(self, value: object) -> None:
         self.rates = as_rates(f"learning_rate of {self!r}", value)
-        SETTINGS.tick()
+        self._edited(is_code=False)
 
     def asked_roles(self, node: Component) -> tuple[set[NodeRole], set[NodeRole]]:
         """The end of a learning pathway is in the results, and a teacher is not."""
@@ -125,7 +150,7 @@ class Learner(Graph):
     def use_rule(self, spec: object) -> None:
         """Change the optimizer."""
         self.rule = as_rule(f"optimizer_type of {self!r}", spec)
-        EDITS.tick()
+        self._edited()
 
     def use_loss(self, spec: object) -> None:
         """Change the loss of every port that has no other."""
@@ -134,7 +159,7 @@ class Learner(Graph):
             o._replace(criterion=self.criterion) if o.criterion is old else o
             for o in self.objectives
         ]
-        EDITS.tick()
+        self._edited()
 
     def add_objective(self, objective: Objective) -> None:
         """Train a port. One that is trained already must keep its loss."""
@@ -147,13 +172,141 @@ class Learner(Graph):
                     )
                 return
         self.objectives.append(objective)
-        EDITS.tick()
+        self._edited()
 
     def target_node(self, port: OutputPort) -> TargetNode:
         """The handle for a port's targets."""
         if port not in self._targets:
             self._targets[port] = TargetNode(port)
         return self._targets[port]
+
+    def _build(self, nodes: Any, projections: Any, pathways: object, controller: Any) -> None:
+        with self.editing():
+            self.add_nodes([] if nodes is None else nodes)
+            self.add_projections(projections)
+            self.add_pathways(pathways)
+            if controller is not None:
+                self.add_controller(controller)
+
+    @property
+    def nodes(self) -> Named[Any]:
+        """The nodes in the order that they were added, by position or name."""
+        return Named([*self.members, *(self.target_nodes if self.lists_targets else ())], "node")
+
+    @property
+    def pathways(self) -> Named[Pathway]:
+        """The pathways that were added, by position or name."""
+        return Named(self._pathways, "pathway")
+
+    @pathways.setter
+    def pathways(self, pathways: Iterable[Pathway]) -> None:
+        self._pathways = list(pathways)
+
+    @property
+    def target_nodes(self) -> list[TargetNode]:
+        """A handle for the targets of each trained output port."""
+        return [self.target_node(o.port) for o in self._trained() if o.teacher is None]
+
+    target_mechanisms = target_nodes
+
+    def get_roles_by_node(self, node: object) -> list[NodeRole]:
+        """The roles that a node has here."""
+        return (
+            [NodeRole.TARGET] if isinstance(node, TargetNode) else super().get_roles_by_node(node)
+        )
+
+    def get_nodes_by_role(self, role: NodeRole) -> list[Any]:
+        """The nodes that have a role, in the order that they were added."""
+        return self.target_nodes if role is NodeRole.TARGET else super().get_nodes_by_role(role)
+
+    def add_pathways(self, pathways: object) -> list[Pathway]:
+        """Add one pathway, or a list of them."""
+        with self.editing():
+            return [self._add(pathway) for pathway in as_pathways(pathways)]
+
+    def add_pathway(self, pathway: object) -> Pathway:
+        """Add one pathway: a list of nodes, or such a list paired with ``BackPropagation``."""
+        if len(several := as_pathways(pathway)) != 1:
+            raise checks.refuse("pathway", "one pathway; add_pathways() takes several", pathway)
+        return self.add_pathways(several)[0]
+
+    def _add(self, pathway: Pathway) -> Pathway:
+        if pathway.learns:
+            return self.add_backpropagation_learning_pathway(pathway)
+        return self._keep(pathway.added_to(self))
+
+    def _keep(self, added: Pathway) -> Pathway:
+        with self.editing() as on_failure:
+            self._pathways.append(added)
+            on_failure(self._pathways.pop)
+        return added
+
+    @ported
+    def add_linear_processing_pathway(
+        self, pathway: object, default_projection_matrix: object = None, name: str | None = None
+    ) -> Pathway:
+        """Add nodes in a row. Between each two goes a projection, a matrix, or nothing."""
+        if not isinstance(pathway, Pathway):
+            pathway = Pathway(pathway, name, default_projection_matrix)
+        return self.add_pathways(pathway)[0]
+
+    @ported
+    def add_backpropagation_learning_pathway(
+        self,
+        pathway: object,
+        learning_rate: float | bool | None = None,
+        loss_spec: object = None,
+        default_projection_matrix: object = None,
+        name: str | None = None,
+    ) -> Pathway:
+        """Add a pathway whose projections learn, towards targets for its last node.
+
+        Give those by that node, or by the result's ``target``. The loss is by default the
+        composition's own.
+        """
+        rate = as_rate("learning_rate of a learning pathway", learning_rate)
+        criterion = self.criterion
+        if loss_spec is not None:
+            criterion = Criterion("loss_spec of a learning pathway", loss_spec)
+        if not isinstance(pathway, Pathway):
+            pathway = Pathway(pathway, name, default_projection_matrix)
+        with self.editing() as on_failure:
+            before = {"objectives": list(self.objectives), "pathway_rates": self.pathway_rates}
+            on_failure(lambda: vars(self).update(before))
+            added = pathway.added_to(self)
+            if not added.projections:
+                raise CompositionError(f"a learning pathway of {self!r} needs at least two nodes")
+            port = sending_port(added.output)
+            if not self.trains_everything or loss_spec is not None:
+                self.add_objective(Objective(port, criterion))
+            self.pathway_rates = self.pathway_rates | dict.fromkeys(added.projections, rate)
+            self.objectives = [o for o in self.objectives if not self._goes_on(o.port.owner)]
+            added.learning_components = {
+                kw.TARGET_MECHANISM: self.target_node(port),
+                kw.LEARNED_PROJECTIONS: added.projections,
+            }
+            return self._keep(added)
+
+    def _goes_on(self, node: Mechanism) -> bool:
+        """Whether a learning pathway leaves a node, which is then trained through that pathway."""
+        if NodeRole.OUTPUT in self.required_roles.get(node, ()):
+            return False
+        onward = (link for link in self.pathway_rates if link not in self.feedback)
+        return any(link.sender.owner is node for link in onward)
+
+    def _trained(self) -> Iterator[Objective]:
+        """The ports that are trained when this composition learns, nested ones too."""
+        named = [objective for objective in self.objectives if self.holds(objective.port)]
+        yield from named
+        if not self.trains_everything:
+            for node in self.members:
+                if isinstance(node, Learner) and node.enable_learning:
+                    yield from node._trained()
+        elif self.trains_outputs:
+            for port in self.structure.output_ports:
+                is_named = any(objective.port is port for objective in named)
+                if not (is_named or port.owner.exclude_from_gradient_calc):
+                    yield Objective(port, self.criterion)
 
     def initial(self, slot: Slot) -> Array:
         """The seed, the counters and the previous loss."""

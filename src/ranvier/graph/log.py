@@ -12,7 +12,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.compatibility import ported
-from ranvier.component import EDITS, Slot, State
+from ranvier.component import Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
 from ranvier.keywords import ALL, MATRIX, VALUE, VARIABLE
@@ -72,7 +72,7 @@ class Log:
         else:
             self._member.logged = tuple(item for item in before if item not in chosen)
         if self._member.logged != before:
-            EDITS.tick()
+            self._member._edited()
 
     @ported
     def nparray_dictionary(

@@ -13,7 +13,6 @@ from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import (
-    EDITS,
     Component,
     Fixed,
     Handle,
@@ -137,7 +136,7 @@ class Mechanism(Member):
             )
         self._function: Function = function
         self.widths = widths
-        EDITS.tick()
+        self._edited()
 
     def functions(self) -> Iterator[Function]:
         """The functions that make its value."""

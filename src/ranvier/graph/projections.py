@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.compatibility import ported
-from ranvier.component import EDITS, Component, Parameter, Scope, Setting, Slot, State, fresh_seed
+from ranvier.component import Component, Parameter, Scope, Setting, Slot, State, fresh_seed
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
@@ -162,7 +162,7 @@ class MappingProjection(Member):
     def transformation(self, spec: object) -> None:
         what = f"transformation of {self!r}"
         self._transformation = None if spec is None else as_function(what, spec).owned_by(self)
-        EDITS.tick()
+        self._edited()
 
     @property
     def backward_matrix(self) -> Array | None:
@@ -179,7 +179,7 @@ class MappingProjection(Member):
         if array is not None and None not in self.ends:
             matrices.check_fit(what, array, self.shape)
         self._backward_matrix = array
-        EDITS.tick()
+        self._edited()
 
     @property
     def sender(self) -> OutputPort:

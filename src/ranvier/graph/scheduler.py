@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from ranvier import checks
 from ranvier.compatibility import GUIDE, absent_attribute
-from ranvier.component import EDITS, Component, Setting
+from ranvier.component import Component, Setting
 from ranvier.errors import CompositionError, SettingError
 from ranvier.graph import conditions
 from ranvier.graph.clock import PASSES, TIME_STEPS, Clock, Count, Flag, every, negation, some
@@ -82,6 +82,9 @@ class Scheduler:
         def __getattr__(self, name: str) -> object:
             raise absent_attribute(self, name)
 
+    def _edited(self, *, is_code: bool = True) -> None:
+        self._graph._edited(is_code=is_code)
+
     def add_condition(self, owner: Component, condition: Condition) -> None:
         """Say when a node runs, in place of any condition that it had."""
         self.add_condition_set({self._graph.require_node(owner): condition})
@@ -95,12 +98,12 @@ class Scheduler:
             for owner, condition in conditions.items()
         }
         self._conditions.update(checked)
-        EDITS.tick()
+        self._edited()
 
     def remove_condition(self, owner: Component) -> None:
         """Give a node the default condition again."""
         self._conditions.pop(self._graph.require_node(owner), None)
-        EDITS.tick()
+        self._edited()
 
     @property
     def conditions(self) -> MutableMapping[Component, Condition]:
@@ -116,7 +119,7 @@ class Scheduler:
     @termination_conds.setter
     def termination_conds(self, value: object) -> None:
         self.ending = trial_ending("termination_processing", value) or AllHaveRun()
-        EDITS.tick()
+        self._edited()
 
     @property
     def consideration_queue(self) -> list[set[Component]]:

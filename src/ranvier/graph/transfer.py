@@ -9,7 +9,6 @@ from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import (
-    EDITS,
     Component,
     Fixed,
     Handle,
@@ -94,7 +93,7 @@ class _Noise(_PerUnit):
         super().assign(component, 0.0 if is_random else source, context)
         if is_random or (component.noise_source is not None and context is None):
             component.noise_source = source.owned_by(component) if is_random else None
-            EDITS.tick()
+            component._edited()
 
 
 class TransferMechanism(Mechanism):

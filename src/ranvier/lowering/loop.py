@@ -5,18 +5,21 @@ from functools import partial
 
 from ranvier import ir
 from ranvier.component import Scope, Slot
+from ranvier.graph.learning import REPEAT, TRIAL_NUMBER
 from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import ORDER, Request
 from ranvier.lowering.step import Steps
 
+PER_STEP = {TRIAL_NUMBER: Kind.INT, REPEAT: Kind.INT}
+
 
 def lower(network: Network, request: Request) -> Lowered:
     """The program for any number of steps.
 
     The slot ``ORDER`` holds a row of pattern numbers for each step. A short minibatch is filled up
-    with -1, and its records with zeros.
+    with -1, and its records with zeros. The slots in ``PER_STEP`` hold one number for each step.
     """
     network.check()
     steps = Steps(network, request)
@@ -27,8 +30,11 @@ def lower(network: Network, request: Request) -> Lowered:
     types = _output_types(whole) if short is None else _output_types(short) | _output_types(whole)
     carried = [slot for slot in types if slot not in whole.records]
 
-    def run(step: Lowered, order: Node, *carries: Node) -> list[Node]:
-        known = dict(zip(carried, carries, strict=True))
+    reads = {*whole.reads, *(short.reads if short else ())}
+    numbers = [slot for name in PER_STEP if (slot := Slot(network.root, name)) in reads]
+
+    def run(step: Lowered, order: Node, *values: Node) -> list[Node]:
+        known = dict(zip((*numbers, *carried), values, strict=True))
 
         def read(slot: Slot, of: ir.Type) -> Node:
             if slot == order_slot:
@@ -39,12 +45,11 @@ def lower(network: Network, request: Request) -> Lowered:
         return [_filled(found[slot], types[slot]) for slot in (*carried, *whole.records)]
 
     def body(carries: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-        (order,) = rows
         if short is None:
-            outputs = run(whole, order, *carries)
+            outputs = run(whole, *rows, *carries)
         else:
             branches = partial(run, short), partial(run, whole)
-            outputs = ir.cond(order[-1] < 0, *branches, [order, *carries])
+            outputs = ir.cond(rows[0][-1] < 0, *branches, [*rows, *carries])
         return outputs[: len(carried)], outputs[len(carried) :]
 
     # A slot that each step writes without reading needs no starting value.
@@ -53,7 +58,8 @@ def lower(network: Network, request: Request) -> Lowered:
         unread &= set(step.writes) - set(step.reads)
     start = [ir.full(types[s]) if s in unread else scope.read(s, types[s]) for s in carried]
     order = scope.read(order_slot, ir.Type((ANY, request.batch), Kind.INT))
-    last, records = ir.scan(body, start, [order])
+    sequences = [scope.read(slot, ir.Type((ANY,), PER_STEP[slot.name])) for slot in numbers]
+    last, records = ir.scan(body, start, [order, *sequences])
     scope.written.update(zip(carried, last, strict=True))
     return close(scope, dict(zip(whole.records, records, strict=True)))
 

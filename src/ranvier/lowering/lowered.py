@@ -27,6 +27,11 @@ class Lowered(NamedTuple):
         types = (node.type for node in self.program.inputs)
         return self.program(*map(read, self.reads, types))
 
+    def inlined(self, scope: Scope, known: Mapping[Slot, Node]) -> Values:
+        """The outputs by slot, on some known values and otherwise on those of a scope."""
+        outputs = self(lambda slot, of: known[slot] if slot in known else scope.read(slot, of))
+        return dict(zip((*self.writes, *self.records), outputs, strict=True))
+
 
 def close(scope: Scope, records: Mapping[Slot, Node], *, tidy: bool = False) -> Lowered:
     """What was traced in a scope. ``tidy`` simplifies it, which spares work in what follows."""
@@ -59,8 +64,8 @@ def over_trials(trial: Lowered, scope: Scope, rows: Mapping[Slot, Node], size: i
 
     def step(carries: list[Node], current: list[Node]) -> tuple[list[Node], list[Node]]:
         known = dict(zip([*carried, *varying], [*carries, *current], strict=True))
-        found = trial(lambda slot, of: known[slot] if slot in known else scope.read(slot, of))
-        return [found[outputs.index(slot)] for slot in carried], found
+        found = trial.inlined(scope, known)
+        return [found[slot] for slot in carried], [*found.values()]
 
     last: list[Node] = []
     if carried or size == 1:

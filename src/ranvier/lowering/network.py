@@ -181,22 +181,7 @@ class Network:
     @cached_property
     def objectives(self) -> list[Objective]:
         """The ports that are trained."""
-        return list(self._objectives(self.root))
-
-    def _objectives(self, graph: Learner) -> Iterator[Objective]:
-        named = [
-            objective for objective in graph.objectives if objective.port.owner in self.lineage
-        ]
-        yield from named
-        if not graph.trains_everything:
-            for node in graph.members:
-                if isinstance(node, Learner) and node.enable_learning:
-                    yield from self._objectives(node)
-        elif graph.trains_outputs:
-            for port in graph.structure.output_ports:
-                is_named = any(objective.port is port for objective in named)
-                if not (is_named or port.owner.exclude_from_gradient_calc):
-                    yield Objective(port, graph.criterion)
+        return list(self.root._trained())
 
     @cached_property
     def downstream(self) -> set[Component]:

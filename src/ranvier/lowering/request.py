@@ -13,10 +13,12 @@ from ranvier.graph.projections import NUMBER, MappingProjection
 INPUT, TARGET, ORDER, CLOCK, RESET_TO = "input", "target", "order", "clock", "reset to"
 
 # Names of the tables that hold one number for each pattern.
-MASK, REWARD, STARTS, PATTERN = "target mask", "reward", "sequence start", "pattern number"
+MASK, REWARD, STARTS = "target mask", "reward", "sequence start"
 
 # Names of what each step records.
 RESULTS, SAMPLES, TARGETS, LOSS, OVERRUN = "results", "samples", "targets", "loss", "overrun"
+TERMS = "loss terms"
+"""For each objective: its loss times the number of trials that it averages, and that number."""
 
 
 class Edge(Enum):
@@ -45,6 +47,10 @@ class Request(NamedTuple):
     """The size of an epoch's last minibatch, if that is smaller."""
     repeats: int = 1
     """How many steps each minibatch gets."""
+    is_uneven: bool = False
+    """Whether minibatches may differ in how many targets they hold, so that ``TERMS`` is needed."""
+    scored: int = 0
+    """In place of steps, so many trials that are scored together."""
     records: frozenset[str] = frozenset({RESULTS})
     frozen: frozenset[MappingProjection] = frozenset()
     untrained: frozenset[Component] = frozenset()

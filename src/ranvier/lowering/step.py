@@ -6,13 +6,13 @@ import numpy as np
 
 from ranvier import ir
 from ranvier.component import Scope, Slot
-from ranvier.functions.losses import Criterion, Loss
 from ranvier.graph.learning import LEARNED_TRIALS, REPEAT, RUN_TRIALS, SEED, TRIAL_NUMBER, Objective
 from ranvier.graph.mechanisms import LOGITS
 from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import IN_USE
 from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering import eligibility, updating
+from ranvier.lowering.losses import Comparison, loss_terms, total_loss
 from ranvier.lowering.lowered import Lowered, Values, close, merge, over_trials
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import (
@@ -20,12 +20,12 @@ from ranvier.lowering.request import (
     LOSS,
     MASK,
     ORDER,
-    PATTERN,
     RESULTS,
     REWARD,
     SAMPLES,
     TARGET,
     TARGETS,
+    TERMS,
     Edge,
     Request,
 )
@@ -33,7 +33,8 @@ from ranvier.lowering.trial import Trial
 
 SENT = "sent"
 
-_SUMMED = (Loss.SSE, Loss.L0, Loss.L1, Loss.NLL, Loss.POISSON_NLL, Loss.KL_DIV)
+JUDGED, AIMED_AT = "output for the loss", "target for the loss"
+"""What a step that is scored records of each objective."""
 
 
 def trial_scope(network: Network, *, is_learning: bool) -> Scope:
@@ -62,7 +63,7 @@ class Steps:
     def __init__(self, network: Network, request: Request) -> None:
         self.network, self.request, self.root = network, request, network.root
         self.counter = Slot(self.root, LEARNED_TRIALS if request.is_learning else RUN_TRIALS)
-        trained = network.objectives if request.trains else []
+        trained = network.objectives if request.trains or request.scored else []
         self.objectives = [o for o in trained if o.port not in request.untrained]
         learners = [p for p in network.trainers if request.trains and p not in request.frozen]
         self.descending = [p for p in learners if not network.rule_of(p).is_local]
@@ -87,26 +88,26 @@ class Steps:
     def lower(self, size: int) -> Lowered:
         """The step for a minibatch of some size, whose patterns the slot ``ORDER`` names."""
         scope, root = trial_scope(self.network, is_learning=self.request.is_learning), self.root
-        count, number = scope.read(self.counter), Slot(root, TRIAL_NUMBER)
-        rows = self._rows(scope, size)
+        count, rows = scope.read(self.counter), self._rows(scope, size)
         in_use = read_weights(self.network, scope)
         if self.request.trains:
             eligibility.attach(self.network, scope)
         stacks = over_trials(self.trial, scope, rows, size)
         records = {slot: stacks[slot] for slot in self.trial.records if slot.name != SENT}
+        comparisons = [self._comparison(objective, rows, stacks) for objective in self.objectives]
         if self.request.trains:
-            records[Slot(root, LOSS)] = self._train(scope, rows, stacks, size)
+            records[Slot(root, LOSS)] = self._train(scope, rows, stacks, comparisons, size)
+        if self.request.is_uneven and comparisons:
+            records[Slot(root, TERMS)] = loss_terms(comparisons)
+        for objective, output, target, _ in comparisons if self.request.scored else ():
+            records[Slot(objective.port, JUDGED)] = output
+            records[Slot(objective.port, AIMED_AT)] = target
         if self.late is not None:
             read_weights(self.network, scope)
             stacks |= over_trials(self.late, scope, rows | stacks, size)
             records |= {slot: stacks[slot] for slot in self.late.records if slot.name != SENT}
-            if (repeat := Slot(root, REPEAT)) in self.late.reads:
-                done = scope.read(repeat) + 1
-                scope.write(repeat, ir.where(done < self.request.repeats, done, 0))
         if self.request.part in (None, Edge.CLOSING):
             scope.write(self.counter, count + size)
-            if not self.request.is_learning:
-                scope.write(number, scope.read(number) + size)
         for slot in in_use:
             del scope.written[slot]
         return close(scope, records | self._recorded(rows, stacks))
@@ -122,27 +123,24 @@ class Steps:
         ports += [(o.port, TARGET) for o in self.objectives if o.teacher is None]
         rows = {Slot(port, name): gathered(Slot(port, name), port.width) for port, name in ports}
         rows |= {slot: gathered(slot, 1)[:, 0] for slot in self.request.columns}
-        rows[self.counter] = scope.read(self.counter) + np.arange(size)
-        number = Slot(self.root, TRIAL_NUMBER)
-        if self.request.is_learning:
-            rows[number] = ir.cast(rows.get(Slot(self.root, PATTERN), order), Kind.INT)
-        else:
-            rows[number] = scope.read(number) + np.arange(size)
+        for counter in (self.counter, Slot(self.root, TRIAL_NUMBER)):
+            rows[counter] = scope.read(counter) + np.arange(size)
         return rows
 
-    def _train(self, scope: Scope, rows: Values, stacks: Values, size: int) -> Node:
+    def _train(
+        self, scope: Scope, rows: Values, stacks: Values, comparisons: list[Comparison], size: int
+    ) -> Node:
         """Update the weights, and give the loss. It is zero if only local rules learn."""
-        losses = [self._loss(objective, rows, stacks) for objective in self.objectives]
-        loss = sum(losses[1:], losses[0]) if losses else ir.constant(0.0)
-        if losses:
-            masks = [rows.get(Slot(objective.port, MASK)) for objective in self.objectives]
+        loss = total_loss(comparisons)
+        if comparisons:
+            masks = [comparison.mask for comparison in comparisons]
             is_always_taught = any(mask is None for mask in masks)
             updated = scope.branch()
-            self._update(updated, loss)
+            updating.descend(self.network, updated, loss, self.descending)
             # A minibatch with no target at all is no step: even momentum and decay wait.
             merge(scope, updated, is_always_taught or ir.concatenate(masks).any())
         if self.adapting:
-            signals = {"loss": loss} if losses else {}
+            signals = {"loss": loss} if comparisons else {}
             if self.request.reward is not None:
                 signals["reward"] = stacks[Slot(self.request.reward, SENT)][:, 0]
             elif Slot(self.root, REWARD) in rows:
@@ -156,18 +154,13 @@ class Steps:
             updating.adapt(self.network, scope, self.adapting, activity, signals, size)
         return loss
 
-    def _update(self, scope: Scope, loss: Node) -> None:
-        updating.descend(self.network, scope, loss, self.descending)
-
-    def _loss(self, objective: Objective, rows: Values, stacks: Values) -> Node:
+    def _comparison(self, objective: Objective, rows: Values, stacks: Values) -> Comparison:
         port, criterion = objective.port, objective.criterion
         logits = Slot(port.owner, LOGITS, port.slot.item)
         has_logits = criterion.takes_logits and port.is_plain and logits in stacks
         output = stacks[logits if has_logits else Slot(port, SENT)]
-        target, mask = self._target(objective, rows, stacks), rows.get(Slot(port, MASK))
-        if mask is None:
-            return criterion(output, target)
-        return _masked_loss(criterion, output, target, mask != 0)
+        target = self._target(objective, rows, stacks)
+        return Comparison(objective, output, target, rows.get(Slot(port, MASK)))
 
     @staticmethod
     def _target(objective: Objective, rows: Values, stacks: Values) -> Node:
@@ -189,15 +182,3 @@ class Steps:
         if SAMPLES in joined and joined[SAMPLES] is joined.get(RESULTS):
             del joined[SAMPLES]
         return {Slot(self.root, name): record for name, record in joined.items()}
-
-
-def _masked_loss(criterion: Criterion, output: Node, target: Node, is_taught: Node) -> Node:
-    """The loss of a minibatch that holds only the trials with a target."""
-    # Whatever the loss makes of the others, NaN included, must not reach the gradient.
-    output = ir.where(is_taught[:, None], output, ir.stop_gradient(output))
-    row = ir.Type(output.shape[1:])
-    one_trial = ir.trace(lambda y, t: criterion(y[None], t[None]), row, row)
-    (each,) = ir.batched(one_trial, [output, target], {0, 1}, len(output))
-    total = ir.where(is_taught, each, 0.0).sum()
-    is_summed = criterion.spec in _SUMMED or getattr(criterion.spec, "reduction", None) == "sum"
-    return total if is_summed else total / ir.maximum(is_taught.sum(), 1)

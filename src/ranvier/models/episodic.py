@@ -20,7 +20,7 @@ from ranvier.models import fields as field_specs
 from ranvier.models.fields import Contents, Field
 from ranvier.models.memory import MEMORY, MemoryRetrieval, MemoryStorage
 from ranvier.models.options import passed_on
-from ranvier.training.runner import Runner
+from ranvier.training.runtime import runtime_of
 
 AUTO = "auto"
 WEIGHTED_AVG = ALL
@@ -210,9 +210,8 @@ class EMComposition(AutodiffComposition):
     def clear_memory(self, context: object = None) -> None:
         """Go back to the entries that the memory started with. ``reset()`` leaves them alone."""
         state = self._state_of_memory(context)
-        assert isinstance(state.origin, Runner)
         for slot in self.retrieval_node.memory_slots():
-            state.write(slot, state.origin._drawn(slot, state))
+            state.write(slot, runtime_of(state.origin).drawn(slot, state))
 
     @property
     def field_weights(self) -> list[float | None]:

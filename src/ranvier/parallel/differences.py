@@ -9,35 +9,40 @@ from ranvier.component import Slot, State
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.lowering.loop import PER_STEP
 from ranvier.lowering.request import ORDER
 from ranvier.parallel.grid import Axis
-from ranvier.parallel.recipe import Recipe
+from ranvier.parallel.members import Members
 
 _FRAMES_BELOW_USER = 5
 
 
-def differences(recipe: Recipe, reads: Sequence[Slot], given: Collection[Slot]) -> list[set[Slot]]:
+def differences(
+    members: Members, reads: Sequence[Slot], given: Collection[Slot]
+) -> list[set[Slot]]:
     """For each axis, the slots that it changes among those read. It must change some."""
-    kept = [slot for slot in reads if slot not in given and slot != Slot(recipe.net, ORDER)]
+    per_step = [Slot(members.net, name) for name in (ORDER, *PER_STEP)]
+    kept = [slot for slot in reads if slot not in given and slot not in per_step]
     # Asking a state what it holds also takes over the arrays that were edited in place.
-    empty = [slot for slot in kept if not recipe.state.holds(slot)]
-    reset = [slot for slot in kept if slot.owner in recipe.options.starts]
+    empty = [slot for slot in kept if not members.state.holds(slot)]
+    reset = [slot for slot in kept if slot.owner in members.settings.starts]
     found = []
-    for axis in recipe.grid.axes:
+    for axis in members.grid.axes:
         slots = set(axis.slots).intersection(reads)
         if axis.name == SEED:
-            slots |= _drawn(recipe, empty)
+            slots |= _drawn(members, empty)
         elif axis.is_parameter:
             if any(slot in given for slot in axis.slots):
                 raise SettingError(f"{axis.name} is both swept and in runtime_params; drop one")
             slots |= _started(axis, [*empty, *reset])
         if not slots and axis.name != SEED:
             raise SettingError(
-                f"sweeping {axis.name} would have no effect: training {recipe.net!r} never reads it"
+                f"sweeping {axis.name} would have no effect: training {members.net!r} never "
+                "reads it"
             )
         if not slots and axis.length > 1:
             warnings.warn(
-                f"the seeds change nothing, because {recipe.net!r} has no noise, no shuffling "
+                f"the seeds change nothing, because {members.net!r} has no noise, no shuffling "
                 "and no untrained random weights; give a matrix such as XavierMatrix()",
                 stacklevel=_FRAMES_BELOW_USER,
             )
@@ -45,14 +50,14 @@ def differences(recipe: Recipe, reads: Sequence[Slot], given: Collection[Slot]) 
     return found
 
 
-def _drawn(recipe: Recipe, empty: list[Slot]) -> set[Slot]:
+def _drawn(members: Members, empty: list[Slot]) -> set[Slot]:
     """The slots whose starting values follow the seed, and the order if that is shuffled."""
-    net, base = recipe.net, recipe.state
+    net, base = members.net, members.state
     one, other = State(base.execution_id, net), State(base.execution_id, net)
     for seed, state in enumerate((one, other)):
         state.values = base.values | {Slot(net, SEED): np.asarray(seed)}
     drawn = {slot for slot in empty if not np.array_equal(one.read(slot), other.read(slot))}
-    return drawn | {Slot(net, ORDER)} if recipe.regime.shuffles else drawn
+    return drawn | {Slot(net, ORDER)} if members.settings.shuffles else drawn
 
 
 def _started(axis: Axis, fresh: list[Slot]) -> set[Slot]:

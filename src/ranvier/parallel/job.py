@@ -1,104 +1,123 @@
-"""A sweep as work for a crew: prepared once in each process, then trained in shares."""
+"""A sweep as work for workers: prepared once in each process, then trained in blocks of lanes."""
 
 import copy
+from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
 
-from ranvier.backends import ExecutionMode
-from ranvier.component import Slot
-from ranvier.graph.learning import REPEAT, SEED
-from ranvier.ir import Type
+from ranvier.backends import ExecutionMode, optimize
+from ranvier.component import Slot, State
+from ranvier.graph.learning import SEED, Learner
+from ranvier.ir import Array, Op, Program, Type
 from ranvier.keywords import MATRIX
+from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered
-from ranvier.lowering.request import ORDER
-from ranvier.parallel.block import Block, Kernel, Values
-from ranvier.parallel.crew import Crew
+from ranvier.lowering.request import LOSS, OVERRUN, TERMS
+from ranvier.memory import require_memory
+from ranvier.parallel import table as keys
 from ranvier.parallel.differences import differences
 from ranvier.parallel.grid import Grid
-from ranvier.parallel.kernel import Lanes, block_width, lower_losses
-from ranvier.parallel.ledger import Layout, Ledger
 from ranvier.parallel.local import Local
-from ranvier.parallel.memory import require_memory
-from ranvier.parallel.recipe import Recipe
+from ranvier.parallel.members import Members
+from ranvier.parallel.table import Layout, Table, empty_table, row_bytes
 from ranvier.parallel.threads import get_num_threads, pulse
-from ranvier.training.courses import Course
-from ranvier.training.data import Dataset
-from ranvier.training.options import Options
+from ranvier.parallel.workers import Workers
+from ranvier.training.executor import Executor
+from ranvier.training.faults import Status
+from ranvier.training.losses import mean_loss
 from ranvier.training.plan import Plan
 from ranvier.training.progress import Progress
-from ranvier.training.regime import Regime
-from ranvier.training.runner import Runner
+from ranvier.training.requests import request_for
+from ranvier.training.runtime import runtime_of
+from ranvier.training.settings import Settings
+from ranvier.training.sources import Source
+from ranvier.training.tracker import Ending, Patience, Tracker
+
+Values = dict[Slot, Array]
 
 _SHARE_BYTES = 8 << 20
 # The Python objects behind one value of an axis.
 _VALUE_BYTES = 512
+# NumPy transposes several times faster when what it reads stays in the nearest cache.
+_BAND_BYTES = 32 << 10
+
+# Four 32-byte vectors give a core enough independent work to hide the latency of a step. With more
+# weights, fewer keep a block in the first cache; with many, one member fills the vectors itself.
+_BLOCK_BYTES = {64: 256, 256: 128, 1024: 64}
+# Over larger minibatches one member's products run from registers, and catch up sooner.
+_LARGE_BATCH = 8
+# A tensor with more numbers than this would leave the caches if each lane had one.
+_LARGEST_TENSOR = 4096
 
 
 def sweep(
-    net: Runner,
-    context: object,
-    grid: Grid,
-    course: Course,
-    options: Options,
-    regime: Regime,
-    executor: object,
-) -> tuple[Recipe, Ledger]:
+    net: Learner, context: object, grid: Grid, source: Source, settings: Settings, executor: object
+) -> tuple[Members, Table]:
     """Train every member of a grid. The composition is copied first, and stays as it is."""
-    assert isinstance(course.source, Dataset)
-    unchanging = [*course.source.tables.values(), *(axis.values for axis in grid.axes)]
-    net, context, grid, course, options, regime = copy.deepcopy(
-        (net, context, grid, course, options, regime), {id(x): x for x in unchanging}
+    unchanging = [*source.dataset.tables.values(), *(axis.values for axis in grid.axes)]
+    net, context, grid, source, settings = copy.deepcopy(
+        (net, context, grid, source, settings), {id(x): x for x in unchanging}
     )
-    state, pace = net.select(context), regime.pace(course, 0)
-    span = regime.span(net.history(state), course, pace)
-    recipe = Recipe(net, state, grid, options, regime, pace, span)
+    members = Members(net, runtime_of(net).select(context), grid, settings, source)
     # The weights and losses alone may be too much, which spares looking at a billion seeds.
-    _require_room(recipe, _layout(recipe, tuple(p.type_of(p.slot) for p in net.network.trainers)))
-    recipe.grid = Grid(tuple(axis.checked() for axis in grid.axes))
-    job = Job(recipe, course)
-    _require_room(recipe, job.layout)
-    if span.stop % pace.epoch_steps:
-        recipe.digest = course.digest()
-    return recipe, _trained(job, executor)
+    weights = {p.slot: p.type_of(p.slot) for p in runtime_of(net).network.trainers}
+    _require_room(members, _layout(members, weights, 1))
+    members.grid = Grid(tuple(axis.checked() for axis in grid.axes))
+    job = Job(members, source)
+    _require_room(members, job.layout)
+    return members, _trained(job, executor)
 
 
-def _trained(job: "Job", executor: object) -> Ledger:
-    recipe, size = job.recipe, job.recipe.grid.size
-    ledger = Ledger(size, job.layout)
-    progress = Progress(recipe.net.name, size, recipe.options.progress)
-    with Crew(job, executor) as crew, progress:
-        most = job.width * max(1, _SHARE_BYTES // (job.width * job.layout.bytes))
-        length = min(crew.shares(size, job.width)[0].stop, most)
+def _trained(job: "Job", executor: object) -> Table:
+    members, size = job.members, job.members.grid.size
+    table = empty_table(size, job.layout)
+    progress = Progress(members.net.name, size, members.settings.progress)
+    with Workers(job, executor) as workers, progress:
+        most = job.width * max(1, _SHARE_BYTES // (job.width * row_bytes(job.layout)))
+        length = min(workers.shares(size, job.width)[0].stop, most)
         shares = [slice(start, min(start + length, size)) for start in range(0, size, length)]
 
-        def receive(position: int, result: tuple[Ledger, ExecutionMode]) -> None:
-            rows, recipe.mode = result
-            if executor is not None:
-                ledger.put(shares[position], rows)
+        def receive(position: int, result: tuple[list[Array], ExecutionMode]) -> None:
+            parts, members.mode = result
+            for whole, rows in zip(table.values(), parts, strict=True) if executor else ():
+                whole[shares[position]] = rows
 
         def report(done: float) -> None:
             progress.update(min(size, int(done * length)))
 
         # Threads write straight into their own rows. Other workers send theirs back.
-        train = partial(Job.train, whole=ledger if executor is None else None)
-        crew.each(train, shares, receive, report)
-    ledger.seal()
-    return ledger
+        workers.each(partial(Job.train, whole=None if executor else table), shares, receive, report)
+    for array in table.values():
+        array.flags.writeable = False  # Members are made from these.
+    return table
 
 
-def _layout(recipe: Recipe, writes: tuple[Type, ...]) -> Layout:
-    losses = recipe.span.stop - recipe.span.start if recipe.keeps_steps else recipe.epoch_steps
-    return Layout(losses, recipe.epochs, writes, recipe.net.dtype)
+def _layout(members: Members, writes: dict[Slot, Type], columns: int) -> Layout:
+    precision, double = np.dtype(members.net.dtype), np.dtype(float)
+    return {
+        keys.STATUS: ((), np.dtype(np.int8)),
+        keys.STEPS: ((), np.dtype(np.int64)),
+        keys.LOSSES: ((members.steps if members.keeps_steps else 0,), precision),
+        keys.MEANS: ((members.epochs,), double),
+        keys.LATEST: (
+            (min(members.epoch_steps, members.within + members.steps), columns),
+            precision,
+        ),
+        keys.FINAL: ((), double),
+        keys.MEAN: ((), double),
+        keys.PATIENCE: ((2,), double),
+        **{slot: (shape, kind.dtype(precision.name)) for slot, (shape, kind) in writes.items()},
+    }
 
 
-def _require_room(recipe: Recipe, layout: Layout) -> None:
-    grid = recipe.grid
+def _require_room(members: Members, layout: Layout) -> None:
+    grid = members.grid
     # Each thread works on a block, and some finished shares wait to be taken over.
     rows = grid.size + min(2 * grid.size, 32 * get_num_threads())
     require_memory(
-        f"a sweep of {grid.size} members of {recipe.net!r}",
-        rows * layout.bytes + _VALUE_BYTES * sum(axis.length for axis in grid.axes),
+        f"a sweep of {grid.size} members of {members.net!r}",
+        rows * row_bytes(layout) + _VALUE_BYTES * sum(axis.length for axis in grid.axes),
         "sweep fewer at a time, or keep fewer losses with retain_torch_losses=EPOCH",
     )
 
@@ -106,64 +125,145 @@ def _require_room(recipe: Recipe, layout: Layout) -> None:
 class Job:
     """What a worker needs. It travels as declarations and data, and is compiled where it runs."""
 
-    def __init__(self, recipe: Recipe, course: Course) -> None:
-        assert isinstance(course.source, Dataset)
-        self.recipe, self.course = recipe, course
-        network, pace = recipe.net.network, recipe.regime.pace(course, 0)
-        request, self.given = recipe.regime.request(network, recipe.options, pace, course.source)
+    def __init__(self, members: Members, source: Source) -> None:
+        self.members, self.source, settings = members, source, members.settings
+        network, sampler = runtime_of(members.net).network, source.sampler(settings, 0)
+        request, given = request_for(network, settings, source.dataset, sampler)
         self.request = request._replace(records=frozenset())
-        self.given[Slot(recipe.net, REPEAT)] = np.asarray(recipe.span.start % pace.repeats)
+        self.given = {**given, **source.dataset.tables}
         self._single: Local[Lowered] = Local()
-        self._kernel: Local[Kernel] = Local()
+        self._plan: Local[tuple[Plan, Values]] = Local()
         single = self._lowered()
-        changes = differences(recipe, single.reads, self.given)
-        self.differing: set[Slot] = set().union(*changes)
-        self.width = block_width(network, self.request, single.program, recipe.grid.size)
-        recipe.writes = single.writes
-        types = tuple(node.type for node in single.program.outputs[: len(single.writes)])
-        self.layout = _layout(recipe, types)
+        self.differing: set[Slot] = set().union(*differences(members, single.reads, self.given))
+        self.width = self._width(single.program)
+        slots = (*single.writes, *single.records)
+        types = {slot: x.type for slot, x in zip(slots, single.program.outputs, strict=True)}
+        terms = types.get(Slot(members.net, TERMS))
+        columns = 1 if terms is None else 1 + terms.shape[1]
+        members.writes = single.writes
+        self.layout = _layout(members, {slot: types[slot] for slot in single.writes}, columns)
         # Drawing a small matrix takes as long as many steps, so members of one seed share the draw.
-        swept = {slot for axis in recipe.grid.axes for slot in axis.slots}
-        is_repeated = self.width > 1 and len(recipe.grid.axes) > 1
+        swept = {slot for axis in members.grid.axes for slot in axis.slots}
+        is_repeated = self.width > 1 and len(members.grid.axes) > 1
         self._reused = {s for s in self.differing - swept if is_repeated and s.name == MATRIX}
         self._draws: dict[int, Values] = {}
 
-    def train(self, share: slice, whole: Ledger | None) -> tuple[Ledger, ExecutionMode]:
-        """The rows of some members, in a ledger if given one, and the mode that trained them."""
-        kernel, count = self._kernel.get(self._compile), share.stop - share.start
-        ledger = Ledger(count, self.layout) if whole is None else whole.part(share)
+    def train(self, share: slice, whole: Table | None) -> tuple[list[Array], ExecutionMode]:
+        """The rows of some members, in a table if given one, and the mode that trained them."""
+        (plan, shared), count = self._plan.get(self._compile), share.stop - share.start
+        table = empty_table(count, self.layout) if whole is None else _rows(whole, share)
         for first in range(0, count, self.width):
-            rows = range(first, min(first + self.width, count))
-            starts = [self._start(share.start + row, kernel) for row in rows]
-            for fraction in Block(self.recipe, self.course, kernel, starts, ledger, rows).train():
-                pulse((first + fraction * len(rows)) / count)
-        return ledger, kernel.plan.mode
+            block = slice(first, min(first + self.width, count))
+            executor = self._executor(plan, shared, range(share.start, share.stop)[block])
+            for fraction in self._train_block(executor, _rows(table, block)):
+                pulse((first + fraction * (block.stop - first)) / count)
+        return [*table.values()], plan.mode
 
     def _lowered(self) -> Lowered:
-        return self._single.get(lambda: lower_losses(self.recipe.net.network, self.request))
+        """The loop of one member, which records only what tells how it fares."""
 
-    def _compile(self) -> Kernel:
-        net, state, single = self.recipe.net, self.recipe.state_of(0), self._lowered()
-        lanes = Lanes(single, self.differing, self.width)
-        plan = Plan(net.network, self.request, self.recipe.options.mode, net.device, lanes.lowered)
-        shared, own = {}, {}
+        def lowered() -> Lowered:
+            net = self.members.net
+            program, reads, writes, records = lower(runtime_of(net).network, self.request)
+            outputs = dict(zip((*writes, *records), program.outputs, strict=True))
+            kept = [s for s in records if s.owner is net and s.name in (LOSS, TERMS, OVERRUN)]
+            program = Program(program.inputs, [outputs[slot] for slot in (*writes, *kept)])
+            return Lowered(optimize(program), reads, writes, tuple(kept))
+
+        return self._single.get(lowered)
+
+    def _width(self, program: Program) -> int:
+        """How many members train at once. It depends on neither the threads nor the processor."""
+        if any(x.op is Op.FOREIGN or x.size > _LARGEST_TENSOR for x in program.all_nodes()):
+            return 1
+        net, count = self.members.net, self.members.grid.size
+        weights = sum(p.shape[0] * p.shape[1] for p in runtime_of(net).network.projections)
+        weights *= 4 if self.request.batch >= _LARGE_BATCH else 1
+        size = next((size for most, size in _BLOCK_BYTES.items() if weights <= most), 0)
+        return max(1, min(size // np.dtype(net.dtype).itemsize, 1 << (count - 1).bit_length()))
+
+    def _compile(self) -> tuple[Plan, Values]:
+        """The loop for a block, and the inputs that are the same for all members."""
+        runtime, single = runtime_of(self.members.net), self._lowered()
+        network, mode = runtime.network, self.members.settings.mode
+        plan = Plan(network, self.request, mode, runtime.device, single, self.differing, self.width)
+        state, shared = self.members.state_of(0), dict(self.given)
         for slot, node in zip(single.reads, single.program.inputs, strict=True):
-            if slot == Slot(net, ORDER):
-                continue
-            if slot in self.differing:
-                own[slot] = node.shape
-            elif slot in self.given:
-                shared[slot] = self.given[slot]
-            else:
-                shared[slot] = np.broadcast_to(state.read(slot), node.shape)
-        return Kernel(plan, lanes, shared, own)
+            if slot not in {*self.differing, *self.given, plan.order, *plan.per_step}:
+                array = np.broadcast_to(state.read(slot), node.shape)
+                shared[slot] = plan.lanes.joined(slot, [array] * self.width)
+        return plan, shared
 
-    def _start(self, member: int, kernel: Kernel) -> Values:
-        """A member's seed, and its inputs that are not shared."""
-        state, slot = self.recipe.state_of(member), Slot(self.recipe.net, SEED)
+    def _executor(self, plan: Plan, shared: Values, block: range) -> Executor:
+        """One for a block of members. Lanes without a member repeat one that has."""
+        members, single, seed = self.members, self._lowered(), Slot(self.members.net, SEED)
+        states = [*map(self._start, block)]
+        states += states[-1:] * (self.width - len(block))
+        values = dict(shared)
+        for slot, node in zip(single.reads, single.program.inputs, strict=True):
+            if slot in self.differing and slot != plan.order:
+                arrays = [state.read(slot) for state in states]
+                arrays = [
+                    x if x.shape == node.shape else np.broadcast_to(x, node.shape) for x in arrays
+                ]
+                values[slot] = plan.lanes.joined(slot, arrays)
+        shuffling = states if plan.order in plan.lanes.varying else states[:1]
+        samplers = [self.source.sampler(members.settings, int(s.read(seed))) for s in shuffling]
+        tracker = Tracker(members.settings, len(block), self.width, needs_means=True)
+        tracker.begin(members.span.steps, members.epoch_steps, members.span.earlier)
+        if (waiting := members.waiting) is not None:
+            tracker.patience = [Patience(waiting.best, waiting.waited)] * self.width
+        return Executor(plan, members.state, values, samplers, tracker)
+
+    def _start(self, member: int) -> State:
+        state = self.members.state_of(member)
         if self._reused:
-            seed = int(state.read(slot))
+            seed = int(state.read(Slot(self.members.net, SEED)))
             if seed not in self._draws:
                 self._draws[seed] = {matrix: state.read(matrix) for matrix in self._reused}
             state.values.update(self._draws[seed])
-        return {each: state.read(each) for each in (slot, *kernel.own)}
+        return state
+
+    def _train_block(self, executor: Executor, rows: Table) -> Iterator[float]:
+        """Fill in a block's rows, and give the fraction that is done after each slice."""
+        members, tracker, count = self.members, executor.tracker, len(rows[keys.STEPS])
+        for plan, _, outcome, _, means in executor.slices():
+            if members.keeps_steps:
+                losses = plan.lanes.spread(plan.loss, outcome.records[plan.loss])
+                _transpose(losses[:, :count], rows[keys.LOSSES][:, tracker.steps - len(losses) :])
+            if means is not None:
+                epochs = (members.within + tracker.steps) // members.epoch_steps
+                rows[keys.MEANS][:, epochs - len(means) : epochs] = means.T[:count]
+            yield tracker.steps / members.steps
+        if tracker.live:
+            tracker.end(tracker.live, Status.FINISHED, executor.values)
+        rows[keys.PATIENCE][:] = tracker.patience[:count]
+        for ending in tracker.endings:
+            self._keep(ending, executor.plan, rows)
+
+    def _keep(self, ending: Ending, plan: Plan, rows: Table) -> None:
+        """Write the rows of some lanes, and wipe what they went on to compute after their end."""
+        members, (lanes, status, _, steps, values, epoch, mean) = self.members, ending
+        rows[keys.STATUS][lanes], rows[keys.STEPS][lanes] = status, steps
+        rows[keys.LOSSES][lanes, steps:] = np.nan
+        rows[keys.MEANS][lanes, (members.within + steps) // members.epoch_steps :] = np.nan
+        rows[keys.MEAN][lanes] = np.nan if mean is None else mean[lanes]
+        rows[keys.FINAL][lanes] = np.nan if status >= Status.DIVERGED else mean_loss(epoch)[lanes]
+        rows[keys.LATEST][lanes] = np.nan
+        if steps:
+            latest = rows[keys.LATEST][:, : len(epoch), : epoch.shape[1]]
+            latest[lanes] = np.moveaxis(epoch, -1, 0)[lanes]
+        for slot in members.writes:
+            rows[slot][lanes] = plan.lanes.pick(slot, values[slot], lanes) if steps else 0
+
+
+def _rows(table: Table, members: slice) -> Table:
+    return {key: array[members] for key, array in table.items()}
+
+
+def _transpose(source: Array, target: Array) -> None:
+    """Fill the first columns of one array with the rows of another."""
+    band = _BAND_BYTES // source[0].nbytes
+    for start in range(0, len(source), band):
+        part = source[start : start + band]
+        target[:, start : start + len(part)] = part.T

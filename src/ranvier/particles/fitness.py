@@ -13,7 +13,7 @@ import torch
 from ranvier import checks
 from ranvier.errors import DataError, SettingError
 from ranvier.ir import Array
-from ranvier.parallel import Crew, pulse, require_memory
+from ranvier.parallel import Workers, pulse, require_memory
 from ranvier.particles.templates.base import Descent, Job, Template
 
 if TYPE_CHECKING:
@@ -29,7 +29,7 @@ class Fitness:
 
     def __init__(self) -> None:
         self._prepared: tuple[Template, int, Any] | None = None
-        self._crews: dict[tuple[int, int], Crew[Any]] = {}
+        self._workers: dict[tuple[int, int], Workers[Any]] = {}
         self._stack, self._depth = ExitStack(), 0
 
     def __enter__(self) -> Self:
@@ -39,7 +39,7 @@ class Fitness:
     def __exit__(self, *exception: object) -> None:
         self._depth -= 1
         if not self._depth:
-            self._crews.clear()
+            self._workers.clear()
             self._stack.close()
 
     def _prepare(self, population: Population) -> Any:
@@ -48,24 +48,26 @@ class Fitness:
 
     def _spread(self, population: Population, task: Callable[[Any, Array], Any]) -> list[Any]:
         """The results of ``task(prepared, rows)`` for runs of members, in order."""
-        with self._crew(population) as (crew, prepared):
+        with self._workers_for(population) as (workers, prepared):
             rows = population.weights.numpy()
-            shares = crew.shares(len(rows), getattr(prepared, "block", 1))
-            return crew.map(task, [rows[share] for share in shares])
+            shares = workers.shares(len(rows), getattr(prepared, "block", 1))
+            return workers.map(task, [rows[share] for share in shares])
 
     @contextmanager
-    def _crew(self, population: Population) -> Iterator[tuple[Crew[Any], Any]]:
+    def _workers_for(self, population: Population) -> Iterator[tuple[Workers[Any], Any]]:
         wanted = (population.template, len(population))
         if self._prepared is None or self._prepared[:2] != wanted:
             self._prepared = (*wanted, self._prepare(population))
-            self._crews.clear()
+            self._workers.clear()
             self._stack.close()
         prepared = self._prepared[2]
         with self:
             key = (id(prepared), id(population.executor))
-            if key not in self._crews:
-                self._crews[key] = self._stack.enter_context(Crew(prepared, population.executor))
-            yield self._crews[key], prepared
+            if key not in self._workers:
+                self._workers[key] = self._stack.enter_context(
+                    Workers(prepared, population.executor)
+                )
+            yield self._workers[key], prepared
 
 
 class Responses(Fitness):

@@ -10,7 +10,7 @@ from typing import Any
 
 from ranvier import checks, rules
 from ranvier.errors import FileError, SettingError
-from ranvier.parallel import Crew, check_executor
+from ranvier.parallel import Workers, check_executor
 from ranvier.search import checkpoint as checkpoints
 from ranvier.search.funnel import run_funnel
 from ranvier.search.generations import EVOLUTION, STRATEGIES, Search
@@ -83,7 +83,7 @@ def evolve(
             f"{population.evaluations} already; give at least as many"
         )
     with (
-        Crew(search.tasks, executor) as crew,
+        Workers(search.tasks, executor) as workers,
         Progress("search", budget, report_progress) as progress,
     ):
 
@@ -94,7 +94,7 @@ def evolve(
         try:
             while (left := budget - population.evaluations) > 0:
                 litter = search.litter(population)
-                population = search.advance(population, min(litter, left), crew, report)
+                population = search.advance(population, min(litter, left), workers, report)
                 report(0)
                 # A generation that the budget cut short is not what a longer search would have had.
                 if litter <= left:

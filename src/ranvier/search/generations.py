@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from ranvier import rules
-from ranvier.parallel import Crew
+from ranvier.parallel import Workers
 from ranvier.search.behaviour import fingerprint
 from ranvier.search.bytecode import Bytecode, assemble
 from ranvier.search.population import Bars, Candidate, Population, Score, combined
@@ -44,7 +44,7 @@ class Search:
         self,
         before: Population,
         count: int,
-        crew: Crew[Sequence[Task]],
+        workers: Workers[Sequence[Task]],
         report: Callable[[float], None],
     ) -> Population:
         """The population after a generation of ``count`` candidates.
@@ -59,8 +59,8 @@ class Search:
         unlimited = (math.inf,) * len(self.tasks)
         bars = before.bars() if before.members else Bars(unlimited, unlimited)
         jobs = [(children[position], programs[position]) for position in fresh]
-        shares = [(jobs[share], bars) for share in crew.shares(len(jobs))]
-        parts = crew.map(_scores, shares, lambda done: report(count * done / len(shares)))
+        shares = [(jobs[share], bars) for share in workers.shares(len(jobs))]
+        parts = workers.map(_scores, shares, lambda done: report(count * done / len(shares)))
         scores = dict(zip(fresh, (score for part in parts for score in part), strict=True))
         by_key = {keys[position]: score for position, score in scores.items()}
 

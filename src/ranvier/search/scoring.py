@@ -6,7 +6,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.ir import Array
-from ranvier.parallel import Crew
+from ranvier.parallel import Workers
 from ranvier.search.bytecode import assemble
 from ranvier.search.task import Task
 from ranvier.training.progress import Progress
@@ -39,11 +39,11 @@ def evaluate(
     for rule in distinct:
         task.check(rule)
     with (
-        Crew(task, executor) as crew,
+        Workers(task, executor) as workers,
         Progress(task.name, len(distinct), report_progress) as progress,
     ):
-        shares = [distinct[share] for share in crew.shares(len(distinct))]
-        parts = crew.map(
+        shares = [distinct[share] for share in workers.shares(len(distinct))]
+        parts = workers.map(
             _losses, shares, lambda done: progress.update(int(done * len(distinct) / len(shares)))
         )
     losses = dict(zip(distinct, (loss for part in parts for loss in part), strict=True))

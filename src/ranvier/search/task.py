@@ -4,6 +4,7 @@ import copy
 import math
 import threading
 import zlib
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,25 +18,30 @@ from ranvier.graph.learning import SEED, as_rates
 from ranvier.graph.projections import forget_updates
 from ranvier.ir import Array, Op
 from ranvier.keywords import DEFAULT_LEARNING_RATE
-from ranvier.lowering.loop import lower
+from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.network import Network
-from ranvier.lowering.request import (
-    ORDER,
-    REWARD,
-    rate_slot,
-)
+from ranvier.lowering.request import ORDER, REWARD, rate_slot
 from ranvier.parallel import pulse, require_memory
 from ranvier.search.bytecode import Bytecode, Capacity
-from ranvier.search.judge import Judge, Scorer, execute, scored_objectives
 from ranvier.search.network import OpenNetwork
 from ranvier.training import data
+from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.data import Dataset
-from ranvier.training.options import as_mode, read_options
+from ranvier.training.executor import Executor
+from ranvier.training.faults import Status
 from ranvier.training.plan import Plan
 from ranvier.training.rates import followers, rate_of
+from ranvier.training.requests import request_for
+from ranvier.training.resuming import span_of
+from ranvier.training.runtime import runtime_of
+from ranvier.training.scorer import Scorer, has_loss, score_request
+from ranvier.training.sources import read_sources
+from ranvier.training.tracker import Tracker
 from ranvier.updates import Rule
 from ranvier.updates.operations import POSITIONS
 from ranvier.updates.underflow import ignores_underflow
+
+Score = Callable[[dict[str, Array], Array], float]
 
 # Training is looked at after this share of its steps, and then dropped if it is hopeless.
 _EARLY_SHARE = 0.25
@@ -84,7 +90,7 @@ class Task:
         randomize_minibatches: bool = False,
         rewards: object = None,
         validation: object = None,
-        score: Scorer | None = None,
+        score: Score | None = None,
         execution_mode: ExecutionMode | None = None,
         name: str | None = None,
     ) -> None:
@@ -94,39 +100,43 @@ class Task:
             raise checks.refuse("the name of a Task", "some text", name)
         if score is not None and not callable(score):
             raise checks.refuse("score", "a function of (weights, outputs)", score)
-        self.name, self.steps = name or composition.name, checks.whole("steps", steps)
-        self._score, self._mode = score, as_mode(execution_mode)
-        regime = composition._regime(
-            composition.scales,
-            steps=steps,
-            minibatch_size=minibatch_size,
-            randomize_minibatches=randomize_minibatches,
-            rewards=rewards,
-        )
-        inputs = data.packed(inputs, {"rewards": None if regime.reward else rewards})
-        if callable(inputs) or data.as_stream(inputs):
-            raise DataError(f"the inputs of {self!r} must repeat, so be a dict or an array")
-        course = next(regime.courses(composition, inputs, targets))
-        if course.epochs is not None:
+        self.name, self.steps = name or composition.name, checks.count("steps", steps)
+        self._score, runtime = score, runtime_of(composition)
+        arguments = {
+            "steps": steps,
+            "minibatch_size": minibatch_size,
+            "randomize_minibatches": randomize_minibatches,
+            "rewards": rewards,
+            "execution_mode": execution_mode,
+            "retain_torch_losses": None,
+        }
+        settings = read_settings(runtime, arguments, learns=True)
+        state, network = composition.state_in(), runtime.network
+        data.require_fixed(inputs, f"the data of {self!r} must repeat")
+        check_trainable(network, settings)
+        source, _ = read_sources(runtime, data.packed(inputs, arguments), targets, settings)
+        if source.epochs is not None:
             raise DataError(f"{self!r} trains for a number of steps; drop epochs from its inputs")
-        assert isinstance(course.source, Dataset)
-        state, network = composition.state_in(), composition.network
-        seed = int(state.read(Slot(composition, SEED)))
-        pace = regime.pace(course, seed if regime.shuffles else None)
-        require_memory(f"the data order of {self!r}", 8 * self.steps * pace.batch, "lower steps")
-        first = regime.span(composition.history(state), course, pace).start
-        self._order = pace.order(first, self.steps).copy()
+        self._sampler = sampler = source.sampler(settings, int(state.read(Slot(composition, SEED))))
+        require_memory(f"the data order of {self!r}", 8 * self.steps * sampler.batch, "lower steps")
+        self._steps = span_of(runtime.history(state), settings, source, sampler).steps
         # A candidate may ask for rewards that the composition's own rules have no use for.
         rewarded = OpenNetwork(composition, ("pre", "learning_rate", "reward"), Capacity())
-        request, _ = regime.request(rewarded, read_options(composition), pace, course.source)
-        short_batch = request.short_batch if (self._order < 0).any() else 0
-        request = request._replace(records=frozenset(), short_batch=short_batch)
-        scored = course.source if validation is None else self._validation(network, validation)
-        if score is None and not scored_objectives(network, scored):
+        request, _ = request_for(rewarded, settings, source.dataset, sampler)
+        short_batch = request.short_batch if (self._order() < 0).any() else 0
+        request = request._replace(records=frozenset(), short_batch=short_batch, is_uneven=False)
+        scored = source.dataset if validation is None else self._validation(network, validation)
+        if score is None and not has_loss(network, scored):
             raise DataError(f"{self!r} has no loss to score; give it targets, or score=")
-        parts = (composition, request, course.source, scored, _start_of(network, state))
-        self._net, self._request, self._data, self._scored, self._start = copy.deepcopy(parts)
+        parts = (composition, settings, request, source.dataset, scored, _start_of(network, state))
+        self._net, self._settings, self._request, self._data, self._scored, self._start = (
+            copy.deepcopy(parts)
+        )
         self._renew()
+
+    def _order(self) -> Array:
+        """The patterns of all steps. The sampler keeps them for every attempt."""
+        return self._sampler.order(self._steps.start, self.steps)
 
     def _validation(self, network: Network, given: Any) -> Dataset:
         if isinstance(given, tuple) and len(given) == 2:
@@ -140,10 +150,10 @@ class Task:
     def _renew(self) -> None:
         self._lock = threading.Lock()
         self._plans: dict[tuple[bool, Capacity], Plan] = {}
-        self._judge: Judge | None = None
+        self._scorer: Scorer | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        renewed = ("_lock", "_plans", "_judge")
+        renewed = ("_lock", "_plans", "_scorer")
         return {name: value for name, value in vars(self).items() if name not in renewed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -161,8 +171,9 @@ class Task:
 
     def digest(self) -> int:
         """A checksum of the training program, and of all the numbers that it starts from."""
-        network, state = self._net.network, self._fresh_state()
-        given = self._data.tables | {Slot(self._net, ORDER): self._order}
+        network, state = runtime_of(self._net).network, self._fresh_state()
+        given = self._data.tables | {Slot(self._net, ORDER): self._order()}
+        given |= {Slot(self._net, name): np.asarray(0) for name in PER_STEP}
         given |= {rate_slot(p): np.asarray(rate_of(network, p, {})) for p in network.trainers}
         lowered = lower(network, self._request)
         nodes = list(lowered.program.all_nodes())
@@ -180,13 +191,16 @@ class Task:
     @property
     def local_rules(self) -> list[Rule]:
         """The local rules that the composition came with."""
-        network = self._net.network
+        network = runtime_of(self._net).network
         rules = dict.fromkeys(map(network.rule_of, network.trainers))
         return [rule for rule in rules if rule.is_local]
 
     def offers(self, is_local: bool) -> tuple[str, ...]:
         """The signals for a local rule or for an optimizer: none, if nothing would learn by it."""
-        common, network = ("param", "step", "learning_rate", *POSITIONS), self._net.network
+        common, network = (
+            ("param", "step", "learning_rate", *POSITIONS),
+            runtime_of(self._net).network,
+        )
         if is_local:
             is_rewarded = self._request.reward or Slot(self._net, REWARD) in self._data.tables
             signals = (*common, "pre", "post", *["reward"] * bool(is_rewarded))
@@ -206,51 +220,70 @@ class Task:
 
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
         """Train by a rule and score it, unless the early loss is above a bar."""
-        plan, judge = self._compiled(rule.is_local, bytecode.capacity)
-        plan = plan if ignores_underflow(rule.formula) else plan.exact
-        network, state = plan.network, self._fresh_state()
+        plan, scorer = self._compiled(rule.is_local, bytecode.capacity)
+        network, rates = plan.network, as_rates("learning_rate", rule.learning_rate)
         assert isinstance(network, OpenNetwork)
-        rates = as_rates("learning_rate", rule.learning_rate)
-        state.values |= network.loaded(bytecode)
+        values = {**self._data.tables, **network.loaded(bytecode)}
         for projection in network.trainers:
             rate = rate_of(network, projection, rates if projection in network.replaced else {})
-            state.values[rate_slot(projection)] = np.asarray(rate)
+            values[rate_slot(projection)] = np.asarray(rate)
+        tracker, exact = Tracker(self._settings), not ignores_underflow(rule.formula)
+        tracker.begin(self._steps, self._sampler.epoch_steps)
+        executor = Executor(
+            plan, self._fresh_state(), values, [self._sampler], tracker, exact=exact
+        )
         pause = math.ceil(_EARLY_SHARE * self.steps)
-        done = self.steps if bar == math.inf else pause
-        losses = self._train(plan, state, 0, done)
-        if losses is None:
+        if (losses := self._train(executor, None if bar == math.inf else pause)) is None:
             return Attempt()
         early = float(losses[pause // 2 : pause].mean(dtype=float))
         if early > bar:
             return Attempt(early, was_stopped=True)
-        if self._train(plan, state, done, self.steps) is None:
+        if self._train(executor, None) is None:
             return Attempt(early)
-        final = judge(state)
+        final = self._final(scorer, executor)
         return Attempt(early, final if math.isfinite(final) else math.inf)
 
-    def _train(self, plan: Plan, state: State, start: int, stop: int) -> Array | None:
-        """The loss of each step, or None if a loss or a weight is not finite."""
-        losses = [np.zeros(0)]
-        while start < stop:
-            order = self._order[start : min(stop, start + plan.slice_steps)]
-            outcome = execute(plan, state, self._data.tables, order)
-            state.values |= outcome.writes
-            losses.append(outcome.records[plan.loss])
-            if not np.isfinite(losses[-1]).all():
-                return None
-            start += len(order)
+    def _train(self, executor: Executor, steps: int | None) -> Array | None:
+        """The loss of each of some more steps, or None if training diverges."""
+        losses, tracker = [np.zeros(0)], executor.tracker
+        for taken in executor.slices(steps):
+            losses.append(taken.outcome.records[taken.plan.loss])
             pulse(0.0)
-        # Slices follow the clock, so weights are looked at only here, where it has no say.
-        weights = (state.read(projection.slot) for projection in plan.network.trainers)
-        return np.concatenate(losses) if all(np.isfinite(w).all() for w in weights) else None
+        for ending in tracker.endings:
+            if ending.fault and ending.status is Status.ENDLESS:
+                raise ending.fault.error(self._net, tracker.steps)
+        return np.concatenate(losses) if tracker.live else None
 
-    def _compiled(self, is_local: bool, capacity: Capacity) -> tuple[Plan, Judge]:
+    def _final(self, scorer: Scorer, executor: Executor) -> float:
+        """The score after training."""
+        state, values, network = executor.state, executor.values, scorer.plan.network
+        records = scorer(state, values)
+        if self._score is None:
+            return float(records[scorer.plan.loss])
+        weights = {
+            network.path_name(p): (
+                values[p.slot] if p.slot in values else state.read(p.slot)
+            ).copy()
+            for p in network.trainers
+        }
+        with np.errstate(all="ignore"):
+            given = self._score(weights, records[scorer.plan.results])
+        found = checks.real_array("the score of a Task", given)
+        if found.size != 1:
+            raise checks.refuse("the score of a Task", "one number", given)
+        return float(found.item())
+
+    def _compiled(self, is_local: bool, capacity: Capacity) -> tuple[Plan, Scorer]:
         """The loop that trains on a machine, and what scores its weights."""
+        runtime, mode, key = runtime_of(self._net), self._settings.mode, (is_local, capacity)
         with self._lock:
-            net, key = self._net, (is_local, capacity)
             if key not in self._plans:
-                network = OpenNetwork(net, self.offers(is_local), capacity)
+                network = OpenNetwork(self._net, self.offers(is_local), capacity)
                 lowered = network.lowered(self._request)
-                self._plans[key] = Plan(network, self._request, self._mode, net.device, lowered)
-            self._judge = self._judge or Judge(net, self._scored, self._score, self._mode)
-            return self._plans[key], self._judge
+                self._plans[key] = Plan(network, self._request, mode, runtime.device, lowered)
+            if self._scorer is None:
+                outputs = self._score is not None
+                request = score_request(runtime.network, self._scored, outputs=outputs)
+                self._scorer = Scorer(runtime.plan(request, mode), self._scored)
+                self._order()
+            return self._plans[key], self._scorer

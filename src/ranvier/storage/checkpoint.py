@@ -3,10 +3,11 @@
 from pathlib import Path
 
 from ranvier.errors import FileError, RanvierError
-from ranvier.storage import container, contexts, graphs, members
+from ranvier.graph.learning import Learner
+from ranvier.storage import container, contexts, graphs, members, migration
 from ranvier.storage.reading import reading
 from ranvier.storage.records import Reader, Record, Writer
-from ranvier.training.runner import Runner
+from ranvier.training.runtime import runtime_of
 
 MOST_MEMBERS = 20_000
 """Mechanisms, projections and compositions together."""
@@ -16,9 +17,9 @@ MOST_DEPTH = 64
 _TABLES = ("mechanisms", "projections", "compositions")
 
 
-def write_checkpoint(path: Path, root: Runner) -> None:
+def write_checkpoint(path: Path, root: Learner) -> None:
     """Write a composition with all of its contexts."""
-    writer = Writer(root.network)
+    writer = Writer(runtime_of(root).network)
     try:
         content = _describe(writer)
     except RanvierError as error:
@@ -26,10 +27,11 @@ def write_checkpoint(path: Path, root: Runner) -> None:
     container.write(path, content, writer.arrays)
 
 
-def read_checkpoint(path: Path) -> Runner:
+def read_checkpoint(path: Path) -> Learner:
     """A new composition, as a checkpoint describes it."""
     with reading(path, "a checkpoint", container.MOST_BYTES):
-        content, arrays = container.read(path)
+        version, content, arrays = container.read(path)
+        migration.upgrade(version, content, arrays)
         return _build(Reader(arrays), content)
 
 
@@ -48,11 +50,11 @@ def _describe(writer: Writer) -> Record:
     }
     writer.check_closed()
     for record, graph in zip(content["compositions"], inner_first, strict=True):
-        record["contexts"] = contexts.write_contexts(writer, graph)  # type: ignore[arg-type]
+        record["contexts"] = contexts.write_contexts(writer, graph)
     return content
 
 
-def _build(reader: Reader, content: Record) -> Runner:
+def _build(reader: Reader, content: Record) -> Learner:
     records = [record for table in _TABLES for record in content[table]]
     _check_size(len(records), 0)
     for record in content["mechanisms"]:
@@ -66,7 +68,7 @@ def _build(reader: Reader, content: Record) -> Runner:
         members.finish_member(reader, record)
     for record in content["compositions"]:
         graphs.finish_graph(reader, record)
-    network = compositions[-1].network
+    network = runtime_of(compositions[-1]).network
     _check_size(len(records), max(map(len, network.lineage.values())))
     if len(network.lineage) != len(records):
         raise ValueError("some of its members are in no composition")

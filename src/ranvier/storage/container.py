@@ -16,7 +16,7 @@ from ranvier.ir import Array
 from ranvier.storage.atomic import write_atomically
 
 KEY = "ranvier.checkpoint"
-VERSION = 1
+VERSION = 2
 
 MOST_BYTES = 8 << 30
 MOST_HEADER_BYTES = 32 << 20
@@ -38,8 +38,8 @@ def write(path: Path, content: Mapping[str, Any], arrays: dict[str, Array]) -> N
     write_atomically(path, data)
 
 
-def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
-    """The description and the arrays, as they were written. Call it within ``reading``."""
+def read(path: Path) -> tuple[int, dict[str, Any], dict[str, Array]]:
+    """The format version, the description and the arrays. Call it within ``reading``."""
     with path.open("rb") as file:
         start = file.read(9)
     if start.startswith(b"PK\x03\x04"):
@@ -60,7 +60,7 @@ def read(path: Path) -> tuple[dict[str, Any], dict[str, Array]]:
         raise ValueError(f"it is truncated or damaged ({error})") from None
     if document["checksum"] != _checksum(document["content"], arrays):
         raise ValueError("it is damaged, as its contents do not match their checksum")
-    return document["content"], arrays
+    return document["version"], document["content"], arrays
 
 
 def _document(metadata: Mapping[str, str]) -> Any:
@@ -70,10 +70,10 @@ def _document(metadata: Mapping[str, str]) -> Any:
         document = json.loads(metadata[KEY])
     except json.JSONDecodeError as error:
         raise ValueError(f"its description is damaged ({error})") from None
-    if document["version"] != VERSION:
+    if document["version"] not in range(1, VERSION + 1):
         raise ValueError(
             f"it has format version {checks.shown(document['version'])}, but this ranvier reads "
-            f"version {VERSION}; upgrade ranvier"
+            f"up to version {VERSION}; upgrade ranvier"
         )
     return document
 

@@ -9,22 +9,23 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Rows, Slot, State
 from ranvier.errors import FileError
+from ranvier.graph.learning import Learner
 from ranvier.graph.log import MODULATED, TIMES, log_slot
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array, Kind
 from ranvier.storage.records import Reader, Record, Writer, natural
-from ranvier.training.history import Cursor, History, Kept
-from ranvier.training.runner import Runner
+from ranvier.training.history import Epoch, Fingerprint, History, Kept, Retained, Spans, Waiting
+from ranvier.training.runtime import runtime_of
 
 
-def write_contexts(writer: Writer, graph: Runner) -> list[Record]:
+def write_contexts(writer: Writer, graph: Learner) -> list[Record]:
     """The contexts of one composition, the default one first. Call it after all other writing."""
-    states, recent = list(graph.states.items()), graph.recent
+    states, recent = list(runtime_of(graph).states.items()), graph.recent
     if graph is writer.network.root and recent is not None and recent.origin is not graph:
         # What users see of a nested network is in a context of the one around it.
         recent = _detached(writer, recent)
         states.append((recent.execution_id, recent))
-    named: dict[Hashable, State] = {None: graph.default_state}
+    named: dict[Hashable, State] = {None: runtime_of(graph).default_state}
     for position, (key, state) in enumerate(states, 1):
         name = _name(key, position)
         while name in named or name == graph.name:
@@ -37,21 +38,21 @@ def write_contexts(writer: Writer, graph: Runner) -> list[Record]:
     ]
 
 
-def read_contexts(reader: Reader, graph: Runner, records: list[Record]) -> None:
+def read_contexts(reader: Reader, graph: Learner, records: list[Record]) -> None:
     """Give a composition its contexts. Those around it must have theirs already."""
     for record in records:
-        state = graph.select(reader.value(record["name"]))
+        state = runtime_of(graph).select(reader.value(record["name"]))
         for address, name in record["values"]:
             slot = reader.slot(address)
             state.write(slot, _fitted(slot, reader.array(name)))
         for entry in record["histories"]:
-            owner = reader.component(entry["composition"], Runner)
+            owner = reader.component(entry["composition"], Learner)
             state.histories[owner] = _read_history(reader, entry)
         for address, name in record["logs"]:
             slot = reader.slot(address)
             state.histories[slot] = _read_log(reader, slot, name)
         if checks.flag("is_recent", record["is_recent"]):
-            graph.network.mark_used(state)
+            runtime_of(graph).network.mark_used(state)
 
 
 def _name(key: Hashable, position: int) -> Hashable:
@@ -59,7 +60,7 @@ def _name(key: Hashable, position: int) -> Hashable:
     parts = key if isinstance(key, tuple) else [key]
     if all(isinstance(part, str | int | float | np.number) for part in parts):
         return key
-    return key.name if isinstance(key, Runner) else f"context {position}"
+    return key.name if isinstance(key, Learner) else f"context {position}"
 
 
 def _detached(writer: Writer, outer: State) -> State:
@@ -138,48 +139,76 @@ def _read_rows(reader: Reader, name: str | None, *row: int) -> Rows:
 def _as_rows(array: Array, *row: int) -> Rows:
     if not array.ndim or array.shape[1:] != row:
         raise ValueError(f"a record has the shape {array.shape}, where each row must be {row}")
-    rows = Rows()
-    rows.pending.append(array)
-    return rows
+    return Rows(array)
 
 
 def _write_history(writer: Writer, history: History) -> Record:
-    cursor = history.cursor and history.cursor.settled()
+    waiting = history.waiting
+    unfinished = [_write_epoch(writer, epoch) for epoch in history.unfinished]
     return {
         "calls": history.calls,
         "epochs": history.epochs,
-        "cursor": cursor
-        and {"pace": [*map(int, cursor.pace)], "digest": cursor.data, "step": cursor.step},
+        "latest": history.latest and _write_epoch(writer, history.latest),
+        "unfinished": unfinished,
+        # A best loss may be infinite, which JSON cannot say.
+        "waiting": waiting and waiting._asdict() | {"best": writer.array(np.array(waiting.best))},
         "results": [
             {"widths": list(widths), "rows": _write_rows(writer, rows)}
             for widths, rows in history.segments
         ],
-        "last_epoch": [int(edge) for span in history.last_epoch for edge in span],
+        "last_epoch": _write_spans(history.last_epoch),
         "losses": _write_rows(writer, history.losses),
-        "epoch_losses": _write_rows(writer, history.epoch_losses),
-        "samples": _write_kept(writer, history.samples),
-        "targets": _write_kept(writer, history.targets),
+        "samples": _write_kept(writer, history.samples.blocks),
+        "targets": _write_kept(writer, history.targets.blocks),
     }
 
 
 def _read_history(reader: Reader, record: Record) -> History:
     history = History()
     history.calls, history.epochs = _counts([record["calls"], record["epochs"]])
-    if (cursor := record["cursor"]) is not None:
-        history.cursor = Cursor(
-            _counts(cursor["pace"]), *_counts([cursor["digest"], cursor["step"]])
-        )
+    history.latest = record["latest"] and _read_epoch(reader, record["latest"])
+    history.unfinished = tuple(_read_epoch(reader, epoch) for epoch in record["unfinished"])
+    if (waiting := record["waiting"]) is not None:
+        weights = None if waiting["weights"] is None else natural(waiting["weights"])
+        best, waited = float(reader.array(waiting["best"]).item()), natural(waiting["waited"])
+        history.waiting = Waiting(_counts(waiting["task"]), best, waited, weights)
     for segment in record["results"]:
         widths = _counts(segment["widths"])
         history.segments.append((widths, _read_rows(reader, segment["rows"], sum(widths))))
     history.result_count = sum(len(rows) for _, rows in history.segments)
-    edges = _counts(record["last_epoch"])
-    history.last_epoch = tuple(zip(edges[::2], edges[1::2], strict=True))
+    history.last_epoch = _read_spans(record["last_epoch"])
     history.losses = _read_rows(reader, record["losses"])
-    history.epoch_losses = _read_rows(reader, record["epoch_losses"])
-    history.samples = [_read_kept(reader, block) for block in record["samples"]]
-    history.targets = [_read_kept(reader, block) for block in record["targets"]]
+    history.samples = Retained(*(_read_kept(reader, block) for block in record["samples"]))
+    history.targets = Retained(*(_read_kept(reader, block) for block in record["targets"]))
     return history
+
+
+def _write_epoch(writer: Writer, epoch: Epoch) -> Record:
+    data = epoch.data
+    return {
+        "number": epoch.number,
+        "losses": writer.array(epoch.table()[..., 0]),
+        "results": _write_spans(epoch.results),
+        "data": data and {"signature": list(data.signature), "digest": data.digest()},
+    }
+
+
+def _read_epoch(reader: Reader, record: Record) -> Epoch:
+    losses, data = reader.array(record["losses"]), record["data"]
+    if losses.ndim != 2 or not len(losses) or losses.shape[1] % 2 == 0:
+        raise ValueError(f"the losses of an epoch have the shape {losses.shape}")
+    data = data and Fingerprint(_counts(data["signature"]), natural(data["digest"]))
+    results = _read_spans(record["results"])
+    return Epoch(natural(record["number"]), len(losses), Rows(losses[..., None]), results, data)
+
+
+def _write_spans(spans: Spans) -> list[int]:
+    return [int(edge) for span in spans for edge in span]
+
+
+def _read_spans(record: list[Any]) -> Spans:
+    edges = _counts(record)
+    return tuple(zip(edges[::2], edges[1::2], strict=True))
 
 
 def _write_kept(writer: Writer, blocks: Sequence[Kept]) -> list[Record]:

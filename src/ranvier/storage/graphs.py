@@ -1,13 +1,13 @@
 """Compositions in a checkpoint: their members, schedules, pathways and what they train."""
 
-from typing import Any
+from typing import Any, cast
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
-from ranvier.component import Component
+from ranvier.component import Component, Host
 from ranvier.graph.conditions import TimeScale
 from ranvier.graph.control import ControlMechanism
-from ranvier.graph.learning import Objective, as_rates
+from ranvier.graph.learning import Learner, Objective, as_rates
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
 from ranvier.graph.pathways import Pathway
@@ -19,7 +19,7 @@ from ranvier.storage import kinds
 from ranvier.storage.formulas import read_loss, write_loss
 from ranvier.storage.members import write_member
 from ranvier.storage.records import Reader, Record, Writer, natural
-from ranvier.training.runner import Runner
+from ranvier.training.runtime import runtime_of
 
 # The fronts are in the layer above, so they are known here by name and typed as Any.
 _FRONTS = ("AutodiffComposition", "Composition")
@@ -27,7 +27,7 @@ _FRONTS = ("AutodiffComposition", "Composition")
 
 def write_graph(writer: Writer, graph: Any) -> Record:
     """A composition, without the members that it refers to and without its contexts."""
-    mode = graph.last_execution_mode
+    mode = runtime_of(graph).last_mode
     return write_member(writer, graph) | {
         "nodes": [
             {
@@ -51,22 +51,22 @@ def write_graph(writer: Writer, graph: Any) -> Record:
             for pathway in graph.pathways
             if all(writer.holds(node) for layer in pathway.layers for node in layer)
         ],
-        "device": graph.device,
+        "device": runtime_of(graph).device,
         "last_execution_mode": mode and mode.name,
     }
 
 
-def read_graph(reader: Reader, record: Record) -> Runner:
+def read_graph(reader: Reader, record: Record) -> Learner:
     """A composition of members that have been read. ``finish_graph`` gives it the rest."""
-    cls = reader.kind(Runner, record)
+    cls = reader.kind(Learner, record)
     fronts = [base for base in cls.__mro__ if kinds.name_of(base) in _FRONTS]
     if not fronts:
         raise ValueError(f"{cls.__name__} is not a kind of composition")
-    graph: Runner = cls.__new__(cls)
+    graph: Learner = cls.__new__(cls)
     fronts[0].__init__(graph, name=record["name"])
     # Adding members in the usual way would number and name them afresh.
     for entry in record["nodes"]:
-        node = _adopt(graph, reader.component(entry["id"], Member), Mechanism, Runner)
+        node = _adopt(graph, reader.component(entry["id"], Member), Mechanism, Learner)
         graph.members[node] = natural(entry["number"])
         graph.required_roles[node] = {NodeRole[role] for role in entry["roles"]}
     if record["controller"] is not None:
@@ -80,33 +80,33 @@ def read_graph(reader: Reader, record: Record) -> Runner:
         if checks.flag("feedback", entry["feedback"]):
             graph.feedback.add(link)
     graph.numbers_used, graph.entropy = natural(record["numbers_used"]), natural(record["entropy"])
-    graph.device, mode = str(record["device"]), record["last_execution_mode"]
-    graph.last_execution_mode = None if mode is None else ExecutionMode[mode]
+    runtime_of(graph).device, mode = str(record["device"]), record["last_execution_mode"]
+    runtime_of(graph).last_mode = None if mode is None else ExecutionMode[mode]
     return reader.define(graph, record)
 
 
 def finish_graph(reader: Reader, record: Record) -> None:
     """Read what may refer to members of the compositions around this one."""
-    graph: Any = reader.component(record["id"], Runner)
+    graph: Any = reader.component(record["id"], Learner)
     _read_schedule(reader, graph, record["schedule"])
     _read_learning(reader, graph, record["learning"])
     graph.pathways = [_read_pathway(reader, graph, entry) for entry in record["pathways"]]
 
 
-def _adopt(graph: Runner, member: Member, *allowed: type) -> Any:
+def _adopt(graph: Learner, member: Member, *allowed: type) -> Any:
     if not isinstance(member, allowed) or next(member.all_hosts(), None) is not None:
         raise ValueError(f"{member!r} cannot be where it is in {graph!r}")
-    member.join(graph)
+    member.join(cast(Host, graph))
     return member
 
 
-def _write_schedule(writer: Writer, graph: Runner) -> Record:
+def _write_schedule(writer: Writer, graph: Learner) -> Record:
     scheduler = graph.scheduler
     conditions = writer.value(f"conditions of {scheduler!r}", dict(scheduler.conditions))
     return {"conditions": conditions, **writer.values(scheduler, ("ending", "max_passes"))}
 
 
-def _read_schedule(reader: Reader, graph: Runner, record: Record) -> None:
+def _read_schedule(reader: Reader, graph: Learner, record: Record) -> None:
     scheduler = graph.scheduler
     scheduler.add_condition_set(reader.value(record["conditions"]))
     scheduler.termination_conds = {TimeScale.TRIAL: reader.value(record["ending"])}
@@ -173,7 +173,7 @@ def _write_pathway(writer: Writer, pathway: Pathway) -> Record:
     }
 
 
-def _read_pathway(reader: Reader, graph: Runner, record: Record) -> Pathway:
+def _read_pathway(reader: Reader, graph: Learner, record: Record) -> Pathway:
     layers = [reader.components(layer, Component) for layer in record["layers"]]
     if not (layers and all(layers)):
         raise ValueError(f"a pathway of {graph!r} has no nodes")

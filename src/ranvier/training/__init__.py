@@ -1,1 +1,1 @@
-"""Running and training: data, contexts, the loop over epochs, and what it leaves on record."""
+"""The engine: settings and trials go through one executor, and end up in a context's records."""

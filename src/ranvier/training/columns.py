@@ -39,7 +39,7 @@ def sequence_starts(
         return None if starts is None else flags(SEQUENCE_STARTS, starts, dtype)
     if starts is not None:
         raise DataError(f"{SEQUENCE_STARTS} and {SEQUENCE_LENGTH} say the same; give one of them")
-    length = checks.whole(SEQUENCE_LENGTH, length)
+    length = checks.count(SEQUENCE_LENGTH, length)
     if trials == 1 and stands_for is not None:
         return np.asarray(np.array(stands_for[:length])[:, None] % length == 0, dtype)
     if trials % length:

@@ -47,6 +47,10 @@ class Dataset(NamedTuple):
             checksum = zlib.crc32(table.data, checksum)
         return checksum
 
+    def copy(self) -> Dataset:
+        """The same trials, in tables that share no memory with the user's arrays."""
+        return self._replace(tables={slot: table.copy() for slot, table in self.tables.items()})
+
     def head(self, size: int) -> Dataset:
         """The first trials."""
         tables = {slot: table[:size] for slot, table in self.tables.items()}
@@ -77,14 +81,22 @@ def as_stream(inputs: Any) -> Iterator[Any] | None:
     return inputs if hasattr(inputs, "__next__") else None
 
 
+def require_fixed(inputs: object, why: str) -> None:
+    """Refuse data that could not be read again."""
+    if callable(inputs) or as_stream(inputs):
+        raise DataError(f"{why}, so it cannot be a function or a generator")
+
+
 def is_packed(inputs: object) -> bool:
     """Whether inputs are a dict that holds them under "inputs", perhaps with more beside."""
     return isinstance(inputs, dict) and "inputs" in inputs
 
 
-def packed(inputs: Any, given: Mapping[str, object]) -> Any:
-    """Inputs in one dict with any of the arguments in ``columns.NAMES`` that were given."""
-    beside = {name: value for name, value in given.items() if value is not None}
+def packed(inputs: Any, arguments: Mapping[str, object]) -> Any:
+    """Inputs in one dict with the arguments of a call that hold a number for each trial."""
+    beside = {name: arguments[name] for name in columns.NAMES if arguments.get(name) is not None}
+    if isinstance(beside.get(columns.REWARDS), Component):
+        del beside[columns.REWARDS]  # The network computes them.
     if not beside:
         return inputs
     name = next(iter(beside))

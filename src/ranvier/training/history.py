@@ -9,8 +9,12 @@ import numpy as np
 from ranvier.component import Later, Rows
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
+from ranvier.training.data import Dataset
 
 Spans = tuple[tuple[int, int], ...]
+
+MOST_UNFINISHED = 64
+"""For so many data sets, a context remembers where training stopped within an epoch."""
 
 
 def extended(spans: Spans, start: int, stop: int) -> Spans:
@@ -28,17 +32,72 @@ class Kept(NamedTuple):
     widths: tuple[int, ...]
 
 
-class Cursor(NamedTuple):
-    """Where training stopped within an epoch, and what must be the same for it to go on there."""
+class Retained:
+    """The samples or the targets that learning has kept."""
 
-    pace: tuple[int, ...]
-    data: Any
-    """The data set, or its digest once that has been needed."""
-    step: int
+    def __init__(self, *blocks: Kept) -> None:
+        self.blocks = [*blocks]
+        self._steps: list[Any] = []
+        self._split = 0
 
-    def settled(self) -> Cursor:
-        """The cursor with only a digest of the data."""
-        return self if isinstance(self.data, int) else self._replace(data=self.data.digest())
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Retained, tuple(self.blocks)
+
+    def by_step(self) -> list[Any]:
+        """A (minibatch, 1, 1, width) array for each step, or a list of them for several ports."""
+        for values, sizes, widths in self.blocks[self._split :]:
+            ports = np.split(np.asarray(values)[:, :, None, None], np.cumsum(widths)[:-1], axis=-1)
+            steps = [[port[step, :size] for port in ports] for step, size in enumerate(sizes)]
+            self._steps += steps if len(ports) > 1 else [arrays[0] for arrays in steps]
+            self._split += 1
+        return self._steps.copy()
+
+
+class Fingerprint:
+    """Tells whether a later call has the same data, in the same minibatches."""
+
+    def __init__(self, signature: tuple[int, ...], data: Dataset | int) -> None:
+        self.signature, self._data = signature, data
+
+    def __getstate__(self) -> dict[str, Any]:
+        self.digest()
+        return vars(self)
+
+    def digest(self) -> int:
+        """A checksum of the data, which is let go of. Few calls need one, so it is made late."""
+        if not isinstance(self._data, int):
+            self._data = self._data.digest()
+        return self._data
+
+    def matches(self, other: Fingerprint) -> bool:
+        """Whether both are of the same."""
+        return self.signature == other.signature and self.digest() == other.digest()
+
+
+class Epoch(NamedTuple):
+    """The steps that training has taken of one epoch."""
+
+    number: int
+    steps: int
+    losses: Rows
+    """Their table of losses, after which more may have been added."""
+    results: Spans = ()
+    data: Fingerprint | None = None
+    """What a call must train on to go on from here. It is None once the epoch is complete."""
+
+    def table(self) -> Array:
+        """The table of losses."""
+        return self.losses.array()[: self.steps]
+
+
+class Waiting(NamedTuple):
+    """Patience that has not run out, and what must be the same for a later call to take it over."""
+
+    task: tuple[int, ...]
+    best: float
+    waited: int
+    weights: int | None = None
+    """Their checksum when the call ended. There is none while it lasts."""
 
 
 class History:
@@ -47,12 +106,12 @@ class History:
     def __init__(self) -> None:
         self.calls = 0
         self.epochs = 0
-        self.cursor: Cursor | None = None
+        """The number of the next new epoch, which selects its shuffle."""
+        self.latest: Epoch | None = None
+        self.unfinished: tuple[Epoch, ...] = ()
+        self.waiting: Waiting | None = None
         self.losses = Rows()
-        self.epoch_losses = Rows()
-        """The loss of each step of the latest epoch."""
-        self.samples: list[Kept] = []
-        self.targets: list[Kept] = []
+        self.samples, self.targets = Retained(), Retained()
         self.visible_results: int | None = None
         """How many results callbacks see, until the next synchronisation."""
         self.is_read = False
@@ -60,8 +119,23 @@ class History:
         self.clear_results()
 
     def __getstate__(self) -> dict[str, Any]:
-        cursor = self.cursor and self.cursor.settled()
-        return {**vars(self), "cursor": cursor, "visible_results": None}
+        return {**vars(self), "visible_results": None}
+
+    def resumed(self, data: Fingerprint) -> Epoch | None:
+        """The epoch of some data within which training stopped, if there is one."""
+        return next((e for e in self.unfinished if e.data and e.data.matches(data)), None)
+
+    def after(self, epoch: Epoch, data: Fingerprint) -> dict[str, object]:
+        """The attributes that change when training on some data has come so far in an epoch."""
+        unfinished = self.unfinished and self.without(data)
+        if epoch.data is not None:
+            unfinished = (*unfinished, epoch)[-MOST_UNFINISHED:]
+        epochs = max(self.epochs, epoch.number + (epoch.data is None))
+        return {"epochs": epochs, "latest": epoch, "unfinished": unfinished}
+
+    def without(self, data: Fingerprint) -> tuple[Epoch, ...]:
+        """The unfinished epochs of all other data."""
+        return tuple(epoch for epoch in self.unfinished if epoch.data is not data)
 
     def clear_results(self) -> None:
         """Forget the results."""
@@ -70,6 +144,7 @@ class History:
         self.result_count = 0
         self.last_epoch: Spans = ()
         """Where the latest epoch's results are. Those of other calls may lie between."""
+        self.unfinished = tuple(epoch._replace(results=()) for epoch in self.unfinished)
 
     def results_for(self, widths: tuple[int, ...]) -> Rows:
         """Where the next results go."""
@@ -103,14 +178,3 @@ class History:
                 return split_ports(rows.last(end - start)[: stop - start], widths)
             end = first
         return self.results()[start:stop]
-
-
-def by_step(blocks: list[Kept]) -> list[Any]:
-    """One (minibatch, 1, 1, width) array for each step, or a list of them for several ports."""
-    steps: list[Any] = []
-    for values, sizes, widths in blocks:
-        ports = np.split(np.asarray(values)[:, :, None, None, :], np.cumsum(widths)[:-1], axis=-1)
-        for step, size in enumerate(sizes.tolist()):
-            arrays = [port[step, :size] for port in ports]
-            steps.append(arrays if len(arrays) > 1 else arrays[0])
-    return steps

@@ -28,7 +28,7 @@ def own_keys(network: Network, given: Mapping[object, T]) -> dict[object, T]:
     return {network.own(k) if isinstance(k, MappingProjection) else k: v for k, v in given.items()}
 
 
-def check_rates(network: Network, given: Rates) -> None:
+def check_rates(network: Network, given: Mapping[object, Rate]) -> None:
     """Refuse a rate that would have no effect."""
     for graph in network.graphs:
         for key in graph.rates:
@@ -55,7 +55,9 @@ def _named(network: Network, key: object) -> list[MappingProjection]:
     return meant
 
 
-def rate_of(network: Network, projection: MappingProjection, given: Rates) -> float | bool:
+def rate_of(
+    network: Network, projection: MappingProjection, given: Mapping[object, Rate]
+) -> float | bool:
     """The strongest rate that is set, from the call's entry for the projection to the default."""
     rule = network.rule_of(projection)
     own_rule = None if projection.learning_rule is None else rule
@@ -76,14 +78,18 @@ def rate_of(network: Network, projection: MappingProjection, given: Rates) -> fl
     return rate
 
 
-def followers(network: Network, given: Rates, key: object) -> list[MappingProjection]:
+def followers(
+    network: Network, given: Mapping[object, Rate], key: object
+) -> list[MappingProjection]:
     """The projections that would learn at a rate that a call gave under some key."""
     # NaN is no rate, so those that get it back are those that follow the key.
     marked = {**given, key: math.nan}
     return [p for p in network.trainers if math.isnan(rate_of(network, p, marked))]
 
 
-def _particular(network: Network, projection: MappingProjection, given: Rates) -> Rate:
+def _particular(
+    network: Network, projection: MappingProjection, given: Mapping[object, Rate]
+) -> Rate:
     """The rate for this projection alone: in the call's dict, a composition's, or its own."""
     for rates in (given, *[graph.rates for graph in network.lineage[projection][::-1]]):
         if projection in rates:
@@ -96,7 +102,7 @@ def _particular(network: Network, projection: MappingProjection, given: Rates) -
 def _general(
     network: Network,
     projection: MappingProjection,
-    given: Rates,
+    given: Mapping[object, Rate],
     own_rule: Rule | None,
     *,
     must_learn: bool,

@@ -4,8 +4,8 @@ Native training can give a gigabyte of outputs a second, which few programs ever
 is pure, so running it again gives the very same bits.
 """
 
+import copy
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,9 +15,9 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import Later, Slot, State
 from ranvier.ir import Array
 from ranvier.training.data import Dataset
+from ranvier.training.executor import Executor, Slice
 from ranvier.training.history import History
-from ranvier.training.pace import Pace
-from ranvier.training.plan import Plan
+from ranvier.training.sampler import Sampler
 
 # Fewer outputs than this in a slice are cheaper to keep than to risk computing twice.
 _FEWEST_BYTES = 512 << 10
@@ -46,46 +46,44 @@ class Replay:
 
 
 class Replays:
-    """Chooses the slices of a course that are kept as replays."""
+    """Chooses the slices of an executor that are kept as replays."""
 
-    def __init__(self, history: History, dataset: Dataset, pace: Pace, span: range) -> None:
-        self._history, self._dataset, self._pace = history, dataset, pace
-        # The latest epoch is the one that people do read.
-        self._stop = (span.stop - 1) // pace.epoch_steps * pace.epoch_steps
-        self._steps = self._stop - span.start
+    def __init__(self, history: History, dataset: Dataset, executor: Executor) -> None:
+        self._history, self._dataset, self._executor = history, dataset, executor
         self._tables: dict[Slot, Array] | None = None
+        plan, tracker = executor.plan, executor.tracker
+        # The latest epoch is the one that people do read.
+        self._stop = (tracker.stop - 1) // tracker.epoch_steps * tracker.epoch_steps
+        self._least = max(_FEWEST_BYTES, _LEAST_SAVING * plan.state_bytes)
+        size = (self._stop - tracker.position) * plan.output_bytes
+        data = sum(table.nbytes for table in dataset.tables.values())
+        self._pays = plan.mode is ExecutionMode.LLVMRun and size >= max(
+            self._least, _LEAST_SAVING * data
+        )
+        if self._pays:
+            executor.cuts.append(self._stop)
 
-    def cut(self, plan: Plan, position: int, count: int) -> int:
-        """How many of some steps to take, so that those of the last epoch are kept outright."""
-        earlier = min(count, self._stop - position)
-        return earlier if self._pays(plan, earlier) else count
-
-    def of(
-        self, plan: Plan, state: State, given: Mapping[Slot, Array], position: int, order: Array
-    ) -> Replay | None:
+    def of(self, taken: Slice, state: State) -> Replay | None:
         """The replay of steps that are not yet committed, if it is worth having."""
-        if position + len(order) > self._stop or not self._pays(plan, len(order)):
+        (plan, given, _, is_exact, _), history = taken, self._history
+        tracker, shape = self._executor.tracker, given[plan.order].shape
+        is_early = tracker.is_running and tracker.position <= self._stop
+        is_large = shape[0] * plan.output_bytes >= self._least
+        if not (self._pays and is_early and is_large) or history.is_read:
             return None
-        if self._tables is None:
-            self._tables = {slot: table.copy() for slot, table in self._dataset.tables.items()}
-        history, pace, count = self._history, replace(self._pace, _built=None), len(order)
-        later = Later(order.shape, partial(_order, pace, position, count))
-        again = plan.frozen(state, given, self._tables)
+        tables = self._tables = self._tables or self._dataset.copy().tables
+        own = (slot for slot in plan.lowered.reads if slot not in tables and slot != plan.order)
+        inputs = tables | {s: (given[s] if s in given else state.read(s)).copy() for s in own}
+        sampler, start = copy.copy(self._executor.samplers[0]), tracker.position - shape[0]
+        order = Later(shape, partial(_order, sampler, start, shape[0]))
 
         def run() -> Mapping[Slot, Array]:
             history.is_read = True
-            return again(later.array())
+            given = inputs | {plan.order: order.array()}
+            return plan.execute(state, given, shape[0], exact=is_exact).records
 
-        return Replay(self._tables, later, run)
-
-    def _pays(self, plan: Plan, count: int) -> bool:
-        size = count * plan.output_bytes
-        if size < max(_FEWEST_BYTES, _LEAST_SAVING * plan.state_bytes) or self._history.is_read:
-            return False
-        data = sum(table.nbytes for table in self._dataset.tables.values())
-        is_native = plan.mode is ExecutionMode.LLVMRun
-        return is_native and self._steps * plan.output_bytes >= _LEAST_SAVING * data
+        return Replay(tables, order, run)
 
 
-def _order(pace: Pace, position: int, count: int) -> Array:
-    return replace(pace).order(position, count)  # The copy takes the rows that a pace remembers.
+def _order(sampler: Sampler, start: int, count: int) -> Array:
+    return copy.copy(sampler).order(start, count)  # The copy takes the rows that a sampler keeps.

@@ -9,16 +9,17 @@ import torch
 
 from ranvier import checks
 from ranvier.compatibility import current_arguments
-from ranvier.component import EDITS, State
+from ranvier.component import State
 from ranvier.composition.bridge.blueprint import draw_up
 from ranvier.composition.bridge.module import PytorchCompositionWrapper, stored_tensor
 from ranvier.errors import TraceError
-from ranvier.training.runner import Runner
+from ranvier.graph.learning import Learner
+from ranvier.training.runtime import runtime_of
 
 _SETTABLE = ("optimizer_type", "loss_spec", "weight_decay", "learning_rate", "minibatch_size")
 
 
-def build(composition: Runner, context: object) -> PytorchCompositionWrapper:
+def build(composition: Learner, context: object) -> PytorchCompositionWrapper:
     """A new module, of the type that the composition names."""
     chosen = getattr(composition, "pytorch_composition_wrapper_type", None)
     chosen = PytorchCompositionWrapper if chosen is None else chosen
@@ -31,13 +32,13 @@ def build(composition: Runner, context: object) -> PytorchCompositionWrapper:
 class Mirror:
     """Holds a module. Whatever changes in the composition is copied to it, and nothing else."""
 
-    def __init__(self, composition: Runner, state: State) -> None:
+    def __init__(self, composition: Learner, state: State) -> None:
         self._composition, self._state = composition, state
-        self._checked, self._design = EDITS.time, self._current_design()
+        self._checked, self._design = composition._version.program, self._current_design()
         self._rebuild()
 
     def _current_design(self) -> object:
-        network = self._composition.network
+        network = runtime_of(self._composition).network
         names = [(member, member.name) for member in network.lineage]
         return draw_up(network), names, list(network.trainers), self._composition.dtype
 
@@ -47,12 +48,12 @@ class Mirror:
 
     def module(self) -> PytorchCompositionWrapper:
         """The module: the same one as before, unless the graph has changed."""
-        # The clock ticks for edits of any composition, so it only says when to look closer.
-        if self._checked != EDITS.time:
+        # Some edits, such as a new loss, leave the module as it is.
+        if self._checked != (version := self._composition._version.program):
             design, before = self._current_design(), self._design
             if design != before:
                 self._rebuild()
-            self._checked, self._design = EDITS.time, design
+            self._checked, self._design = version, design
         for slot, name in self._module._slot_names.items():
             if not np.array_equal(array := self._state.read(slot), self._seen[slot]):
                 self._seen[slot] = array.copy()
@@ -70,8 +71,8 @@ def composition_of(module: PytorchCompositionWrapper, options: dict[str, Any]) -
             "copy_weights_from_torch on the composition that it came from"
         )
     (net, state), slots = copy.deepcopy((names.source, list(names)))
-    assert isinstance(net, Runner)
-    net.adopt(state)
+    assert isinstance(net, Learner)
+    runtime_of(net).adopt(state)
     for slot, name in zip(slots, names.values(), strict=True):
         state.write(slot, getattr(module, name).detach().cpu().numpy().copy())
     settable = [name for name in inspect.signature(type(net)).parameters if name in _SETTABLE]

@@ -30,7 +30,7 @@ from ranvier.graph.scheduler import endless_trial
 from ranvier.lowering.lowered import Lowered
 from ranvier.lowering.network import Network
 from ranvier.training.rates import rate_of
-from ranvier.training.runner import Runner
+from ranvier.training.runtime import runtime_of
 
 
 class _Routine(NamedTuple):
@@ -57,9 +57,9 @@ class PytorchCompositionWrapper(nn.Module):
     ``execution_sets`` holds the mechanisms' modules in the order that a pass goes through them.
     """
 
-    def __init__(self, composition: Runner, context: object = None) -> None:
+    def __init__(self, composition: Learner, context: object = None) -> None:
         super().__init__()
-        network, state = composition.network, composition.state_in(context)
+        network, state = runtime_of(composition).network, composition.state_in(context)
         blueprint = draw_up(network)
         self.name = composition.name
         self._endless = [str(endless_trial(graph)) for graph in network.graphs]
@@ -67,7 +67,7 @@ class PytorchCompositionWrapper(nn.Module):
         self._add_inputs(network)
         self._add_nodes(network)
         self._add_tensors(network, blueprint, state)
-        device = usable_device(composition.device, composition.dtype)
+        device = usable_device(runtime_of(composition).device, composition.dtype)
         self.to(device, getattr(torch, composition.dtype))
 
     # Building

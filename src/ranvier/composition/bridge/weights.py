@@ -9,14 +9,15 @@ from ranvier import checks
 from ranvier.composition.bridge.members import distinct_names
 from ranvier.composition.bridge.module import PytorchCompositionWrapper
 from ranvier.errors import AutodiffCompositionError
+from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array
-from ranvier.training.runner import Runner
+from ranvier.training.runtime import runtime_of
 
 
-def find_projection(composition: Runner, spec: object) -> MappingProjection:
+def find_projection(composition: Learner, spec: object) -> MappingProjection:
     """A projection at any depth, from itself, its path or its name."""
-    network = composition.network
+    network = runtime_of(composition).network
     paths = distinct_names(network, network.projections)
     if isinstance(spec, str):
         found = [p for p in paths if paths[p] == spec] or [p for p in paths if p.name == spec]
@@ -83,7 +84,7 @@ def _whole_tensor(spec: object, module: object) -> Tensor:
 
 
 def from_tensor(
-    composition: Runner, link: MappingProjection, tensor: Tensor, context: object
+    composition: Learner, link: MappingProjection, tensor: Tensor, context: object
 ) -> Array:
     """Set a matrix from a tensor, and give it."""
     matrix = checks.finite_array(f"the torch tensor for {link!r}", tensor)
@@ -93,7 +94,7 @@ def from_tensor(
 
 
 def to_tensor(
-    composition: Runner, link: MappingProjection, tensor: Tensor, context: object
+    composition: Learner, link: MappingProjection, tensor: Tensor, context: object
 ) -> Tensor:
     """Fill a tensor from a matrix, and give a copy of it."""
     matrix = composition.state_in(context).read(link.slot)
@@ -101,7 +102,7 @@ def to_tensor(
     return tensor.clone()
 
 
-def from_module(composition: Runner, module: object, context: object) -> None:
+def from_module(composition: Learner, module: object, context: object) -> None:
     """Set every matrix from a module that ``to_torch`` made, or none if one does not fit."""
     module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
     if not isinstance(module, PytorchCompositionWrapper):
@@ -109,7 +110,7 @@ def from_module(composition: Runner, module: object, context: object) -> None:
             f"the module must come from to_torch(), but it is a {type(module).__name__}; "
             "for any other, use copy_torch_param_to_projection_matrix()"
         )
-    network, theirs = composition.network, module.projections_map
+    network, theirs = runtime_of(composition).network, module.projections_map
     paths = distinct_names(network, network.projections)
     ours = {p: theirs.get(p) or theirs.get(path) for p, path in paths.items()}
     matrices = {}
@@ -128,8 +129,10 @@ def from_module(composition: Runner, module: object, context: object) -> None:
     _assign(composition, matrices, context)
 
 
-def _assign(composition: Runner, matrices: dict[MappingProjection, Array], context: object) -> None:
+def _assign(
+    composition: Learner, matrices: dict[MappingProjection, Array], context: object
+) -> None:
     state = composition.state_in(context, create=True)
     for projection, matrix in matrices.items():
         projection.matrix.set(matrix, state)
-    composition.network.mark_used(state)
+    runtime_of(composition).network.mark_used(state)

@@ -27,7 +27,7 @@ def check_executor(executor: object) -> None:
         raise checks.refuse("executor", wanted, executor)
 
 
-class Crew(Generic[S]):
+class Workers(Generic[S]):
     """Workers that all hold the same data, until the ``with`` block ends.
 
     Threads share the very object. Each worker of a cluster unpickles it once and keeps it for all

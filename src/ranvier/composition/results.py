@@ -14,10 +14,11 @@ from ranvier.drawing.curves import save_figure
 from ranvier.errors import CompositionError, NotFoundError, SettingError
 from ranvier.graph.learning import SEED
 from ranvier.ir import Array
-from ranvier.parallel import require_memory
-from ranvier.parallel.ledger import Ledger, Status
-from ranvier.parallel.recipe import Recipe
+from ranvier.memory import require_memory
+from ranvier.parallel.members import Members
+from ranvier.parallel.table import FINAL, LOSSES, MEANS, STATUS, STEPS, Table
 from ranvier.storage.atomic import PathLike, as_path
+from ranvier.training.faults import Status
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -34,12 +35,12 @@ class Sweep(Sequence[Any]):
     reshaped by ``shape``. A loss is NaN from the step at which its member ended early.
     """
 
-    def __init__(self, recipe: Recipe, ledger: Ledger) -> None:
-        self._recipe, self._ledger = recipe, ledger
-        self._members: dict[int, Any] = {}
+    def __init__(self, members: Members, table: Table) -> None:
+        self._members, self._table = members, table
+        self._made: dict[int, Any] = {}
 
     def __len__(self) -> int:
-        return len(self._ledger.status)
+        return len(self._table[STATUS])
 
     @overload
     def __getitem__(self, number: int) -> Any: ...
@@ -49,15 +50,15 @@ class Sweep(Sequence[Any]):
         if isinstance(number, slice | list) or np.ndim(number) > 0:
             return [self[each] for each in self._selected(number)]
         number = self._checked(number)
-        if number not in self._members:
-            self._members[number] = self._recipe.member(number, self._ledger)
-        return self._members[number]
+        if number not in self._made:
+            self._made[number] = self._members.composition(number, self._table)
+        return self._made[number]
 
     def __repr__(self) -> str:
         axes = " x ".join(f"{len(values)} {name}" for name, values in self.axes.items())
         counts = zip(*np.unique(self.status, return_counts=True), strict=True)
         ends = ", ".join(f"{count} {status}" for status, count in counts)
-        return f"<Sweep of {self._recipe.net!r} over {axes or 'nothing'}: {ends}>"
+        return f"<Sweep of {self._members.net!r} over {axes or 'nothing'}: {ends}>"
 
     def _selected(self, index: Any) -> list[int]:
         try:
@@ -78,47 +79,47 @@ class Sweep(Sequence[Any]):
     @property
     def axes(self) -> dict[str, list[Any]]:
         """The values of each setting that was swept, by name."""
-        return {axis.name: list(axis.values) for axis in self._recipe.grid.axes}
+        return {axis.name: list(axis.values) for axis in self._members.grid.axes}
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each axis."""
-        return tuple(axis.length for axis in self._recipe.grid.axes)
+        return tuple(axis.length for axis in self._members.grid.axes)
 
     def settings(self, number: int) -> dict[str, Any]:
         """One member's value on each axis."""
-        return self._recipe.grid.settings(self._checked(number))
+        return self._members.grid.settings(self._checked(number))
 
     @property
     def losses(self) -> Array:
         """(members, steps); or ``epoch_losses``, if ``retain_torch_losses`` keeps fewer."""
-        return self._ledger.losses if self._recipe.keeps_steps else self.epoch_losses
+        return self._table[LOSSES] if self._members.keeps_steps else self.epoch_losses
 
     @property
     def epoch_losses(self) -> Array:
         """The mean loss of each whole epoch, as (members, epochs)."""
-        return self._ledger.means
+        return self._table[MEANS]
 
     @property
     def final_losses(self) -> Array:
         """Each member's mean loss over its latest epoch, or NaN if it failed."""
-        return self._ledger.finals
+        return self._table[FINAL]
 
     @property
     def steps(self) -> Array:
         """How many steps each member took."""
-        return self._ledger.steps
+        return self._table[STEPS]
 
     @property
     def status(self) -> Array:
         """For each member: "finished", "stopped" by patience, "diverged" or "endless"."""
-        names: Array = _STATUS_NAMES[self._ledger.status]
+        names: Array = _STATUS_NAMES[self._table[STATUS]]
         return names
 
     @property
     def diverged(self) -> Array:
         """Whether each member's loss or weights stopped being finite."""
-        flags: Array = self._ledger.status == Status.DIVERGED
+        flags: Array = self._table[STATUS] == Status.DIVERGED
         return flags
 
     @property
@@ -134,10 +135,10 @@ class Sweep(Sequence[Any]):
         checks.one_of("per", per, ("member", "epoch", "step"))
         numbers = np.arange(len(self))
         columns: dict[str, Any] = {}
-        for axis, positions in zip(self._recipe.grid.axes, self._positions(), strict=True):
+        for axis, positions in zip(self._members.grid.axes, self._positions(), strict=True):
             values = [v.copy() if isinstance(v, np.ndarray) else v for v in axis.values]
             columns[axis.name] = pandas.Series(values).to_numpy()[positions]
-        columns["status"] = pandas.Categorical.from_codes(self._ledger.status, _STATUS_NAMES)
+        columns["status"] = pandas.Categorical.from_codes(self._table[STATUS], _STATUS_NAMES)
         columns["diverged"] = self.diverged
         frame: DataFrame = pandas.DataFrame(columns, index=pandas.Index(numbers, name="member"))
         if per == "member":
@@ -164,17 +165,17 @@ class Sweep(Sequence[Any]):
         """
         interval = checks.number("interval", interval, 0, 1)
         target = None if path is None else as_path("the path of a plot", path)
-        has_epochs = self._recipe.epochs > 1 or not self._recipe.keeps_steps
+        has_epochs = self._members.epochs > 1 or not self._members.keeps_steps
         unit = "epoch" if has_epochs else "step"
         if not self._curves(unit).size:
             raise CompositionError(f"{self!r} has kept no losses: it did not finish an epoch")
         positions, curves = intervals.binned(self._curves(unit))
-        has_failed, groups = self._ledger.status >= Status.DIVERGED, {}
+        has_failed, groups = self._table[STATUS] >= Status.DIVERGED, {}
         for label, members in self._groups(by).items():
             failed = int(has_failed[members].sum())
             note = f" ({failed} of {len(members)} failed)" if failed else ""
             groups[(label + note).strip()] = curves[members[~has_failed[members]]]
-        title = self._recipe.net.name
+        title = self._members.net.name
         axes = intervals.plot_intervals(
             positions, groups, interval, title=title, unit=unit, axes=ax
         )
@@ -183,7 +184,7 @@ class Sweep(Sequence[Any]):
         return axes
 
     def _curves(self, unit: str) -> Array:
-        if unit == "step" and not self._recipe.keeps_steps:
+        if unit == "step" and not self._members.keeps_steps:
             raise SettingError(
                 "each step's loss was not kept; sweep with retain_torch_losses=MINIBATCH"
             )

@@ -10,7 +10,7 @@ import time
 import pytest
 
 from ranvier.errors import SettingError
-from ranvier.parallel import Crew, TooLargeError, get_num_threads, pulse, require_memory
+from ranvier.parallel import TooLargeError, Workers, get_num_threads, pulse, require_memory
 
 
 @pytest.mark.parametrize("count", [1, 3])
@@ -21,17 +21,17 @@ def test_results_come_in_order_with_progress(count, threads):
 
     threads(count)
     heard = []
-    with Crew(10) as crew:
-        assert crew.map(work, range(20), heard.append) == list(range(0, 200, 10))
-        assert crew.map(work, []) == []
+    with Workers(10) as workers:
+        assert workers.map(work, range(20), heard.append) == list(range(0, 200, 10))
+        assert workers.map(work, []) == []
     assert heard == sorted(heard)
     assert heard[-1] == 20
 
 
 def test_tasks_run_at_once(threads):
     threads(3)
-    with Crew(threading.Barrier(3)) as crew:
-        assert sorted(crew.map(lambda barrier, _: barrier.wait(30), range(3))) == [0, 1, 2]
+    with Workers(threading.Barrier(3)) as workers:
+        assert sorted(workers.map(lambda barrier, _: barrier.wait(30), range(3))) == [0, 1, 2]
 
 
 def test_an_error_stops_the_other_tasks_and_leaves_no_thread(threads):
@@ -44,22 +44,22 @@ def test_an_error_stops_the_other_tasks_and_leaves_no_thread(threads):
 
     threads(2)
     before = threading.active_count()
-    with Crew(threading.Barrier(2)) as crew, pytest.raises(KeyError):
-        crew.map(work, range(2))
+    with Workers(threading.Barrier(2)) as workers, pytest.raises(KeyError):
+        workers.map(work, range(2))
     assert threading.active_count() == before
 
 
 def test_a_crew_within_a_task_takes_no_more_threads(threads):
     threads(2)
-    with Crew(None) as crew:
-        assert crew.map(lambda *_: Crew(None).size, range(2)) == [1, 1]
-        assert crew.size == 2
+    with Workers(None) as workers:
+        assert workers.map(lambda *_: Workers(None).size, range(2)) == [1, 1]
+        assert workers.size == 2
 
 
 @pytest.mark.parametrize(("count", "multiple"), [(1, 1), (7, 1), (100, 16), (1024, 16)])
 def test_shares_cover_everything_once(count, multiple, threads):
     threads(3)
-    shares = Crew(None).shares(count, multiple)
+    shares = Workers(None).shares(count, multiple)
     assert [item for share in shares for item in range(count)[share]] == list(range(count))
     assert all(share.start % multiple == 0 for share in shares)
 
@@ -74,7 +74,7 @@ def test_a_bad_number_of_threads_changes_nothing(count, threads):
 
 def test_an_unknown_executor_is_refused():
     with pytest.raises(SettingError, match=r"distributed\.Client.*pip install distributed"):
-        Crew(None, "dask")
+        Workers(None, "dask")
 
 
 def test_what_cannot_fit_is_refused_with_its_size():

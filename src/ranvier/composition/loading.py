@@ -1,0 +1,42 @@
+"""Compositions that are made from something else: a checkpoint, or a torch module."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any, cast
+
+from ranvier.composition.autodiff import AutodiffComposition
+from ranvier.composition.composition import Composition
+from ranvier.storage.atomic import PathLike, as_path
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def restore(path: PathLike) -> Composition:
+    """The composition that ``checkpoint`` wrote, with all of its state. No code in it is run.
+
+    Its nodes are new objects, so give it data by ``restored.nodes[name]``.
+    """
+    from ranvier.storage.checkpoint import read_checkpoint
+
+    return cast(Composition, read_checkpoint(as_path("the path of a checkpoint", path)))
+
+
+def from_torch(module: nn.Module, example_input: Any, **options: Any) -> AutodiffComposition:
+    """A composition that computes what a module of linear layers and functions does.
+
+    ``example_input`` is a batch, or a tuple of them for a module of several inputs; only its shape
+    is used. The weights are copied, into projections named as in the module's ``state_dict``.
+    ``options`` go to ``AutodiffComposition``, whose ``dtype`` is by default the module's.
+    What ``to_torch()`` gave comes back as a copy of its composition, with the module's weights.
+    """
+    from ranvier.composition.bridge import mirror
+    from ranvier.composition.bridge.module import PytorchCompositionWrapper
+    from ranvier.composition.bridge.reading import read
+
+    if isinstance(module, PytorchCompositionWrapper):
+        return mirror.composition_of(module, options)  # type: ignore[no-any-return]
+    sketch = read(module, example_input)
+    composition = AutodiffComposition(**{"dtype": sketch.dtype, **options})
+    sketch.add_to(composition)
+    return composition

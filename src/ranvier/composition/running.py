@@ -1,0 +1,94 @@
+"""From the arguments of ``run``, ``execute`` and ``learn`` to calls of the engine."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from ranvier.errors import DataError
+from ranvier.graph.learning import Learner
+from ranvier.graph.scales import Scales
+from ranvier.ir import Array
+from ranvier.training import cache, data
+from ranvier.training.arguments import read_settings, with_training
+from ranvier.training.callbacks import NO_CALLBACKS
+from ranvier.training.calls import checked_call
+from ranvier.training.columns import SEQUENCE_LENGTH, SEQUENCE_STARTS
+from ranvier.training.runtime import Runtime, runtime_of
+from ranvier.training.settings import Arguments
+
+_INHERITED = ("minibatch_size", "optimizations_per_minibatch")
+
+
+def call(arguments: dict[str, Any], *, learns: bool) -> Array:
+    """Run or learn, given all the arguments of that method by name."""
+    runtime, context = runtime_of(arguments.pop("self")), arguments.pop("context")
+    inputs, targets = arguments.pop("inputs"), arguments.pop("targets", None)
+    key = cache.key_of(runtime, arguments)
+    if (checked := cache.recall(runtime, key, inputs, targets, learns=learns)) is None:
+        if learns and isinstance(inputs, dict) and any(map(data.is_packed, inputs.values())):
+            return _learn_nested(runtime, inputs, targets, arguments, context)
+        settings = read_settings(runtime, arguments, learns=learns)
+        checked = checked_call(runtime, data.packed(inputs, arguments), targets, settings)
+        cache.remember(checked, key, inputs, targets)
+    return checked.make(context)
+
+
+def execute(arguments: dict[str, Any]) -> Array:
+    """Run one trial and record no result, given all the arguments of that method by name."""
+    runtime, inputs = runtime_of(arguments["self"]), arguments["inputs"]
+    data.require_fixed(inputs, "execute() takes the data of one trial")
+    settings = read_settings(runtime, arguments)
+    settings = settings._replace(scales=Scales(synch_results_with_torch=None), progress=False)
+    checked = checked_call(runtime, inputs, None, settings)
+    if (trials := checked.first.trials) != 1:
+        raise DataError(f"execute() takes one trial, but the inputs have {trials}; use run()")
+    return checked.make(arguments["context"])
+
+
+def _learn_nested(
+    outer: Runtime,
+    inputs: Mapping[object, Any],
+    targets: object,
+    arguments: Arguments,
+    context: object,
+) -> Array:
+    """Train each nested composition on its own set, then run the outer one on all the inputs."""
+    if targets is not None:
+        raise DataError("with a training set for a nested composition, its targets go in that set")
+    running = read_settings(outer, arguments)
+    calls, plain, sequences = [], {}, {}
+    for key, given in inputs.items():
+        if not data.is_packed(given):
+            plain[key] = given
+            continue
+        nested = _nested(outer, key)
+        # A nested composition's own settings hold, and the outer one's where it has none.
+        unset = (name for name in _INHERITED if arguments[name] is None)
+        inherited = {n: getattr(outer.graph, n) for n in unset if getattr(nested.graph, n) == 1}
+        settings = with_training(running, nested.network, {**arguments, **inherited})
+        calls.append(checked_call(nested, data.packed(given, arguments), None, settings))
+        plain[nested.graph] = given["inputs"]
+        if (starts := calls[-1].first.dataset.starts) is not None:
+            sequences[starts.tobytes()] = starts
+    if len(sequences) > 1:
+        raise DataError(
+            f"the training sets in {outer.graph!r} run together afterwards, so they need the same "
+            f"{SEQUENCE_LENGTH} or {SEQUENCE_STARTS}; train each composition in a call of its own"
+        )
+    closing = data.packed(plain, {SEQUENCE_STARTS: next(iter(sequences.values()), None)})
+    last = checked_call(
+        outer, closing, None, running._replace(callbacks=NO_CALLBACKS, num_trials=None)
+    )
+    state = outer.select(context)
+    # A callback of one may edit the graph, so the later ones look at it again.
+    outputs = [each._replace(loop=None).make(state) for each in (*calls, last)]
+    return outputs[-1]
+
+
+def _nested(outer: Runtime, key: object) -> Runtime:
+    nested = data.member_for(outer.network, key)
+    if not isinstance(nested, Learner) or nested is outer.graph or not outer.graph.holds(nested):
+        raise DataError(
+            f"a training set is for a composition nested in {outer.graph!r}, which {nested!r} "
+            "is not"
+        )
+    return runtime_of(nested)

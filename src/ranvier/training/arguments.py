@@ -1,0 +1,103 @@
+"""Check the arguments of a call, once, and turn them into its settings."""
+
+from typing import Any
+
+from ranvier import checks
+from ranvier.backends import ExecutionMode
+from ranvier.component import Component
+from ranvier.errors import AutodiffCompositionError, DataError, SettingError
+from ranvier.graph.learning import as_batch_size
+from ranvier.graph.projections import sending_port
+from ranvier.graph.scales import Scales, as_scale
+from ranvier.graph.scheduler import trial_ending
+from ranvier.lowering.network import Network
+from ranvier.training.callbacks import read_callbacks
+from ranvier.training.overrides import by_mechanism, with_parameters, with_resets
+from ranvier.training.progress import is_wanted
+from ranvier.training.rates import call_rates, check_rates
+from ranvier.training.reports import with_report
+from ranvier.training.runtime import Runtime
+from ranvier.training.settings import Arguments, Settings
+
+AS_CONSTRUCTED: Any = NotImplemented
+"""The default of an option for which None has a meaning: use what the constructor was given."""
+
+
+def as_mode(value: object) -> ExecutionMode | None:
+    """An execution mode, from itself or its name."""
+    if value is None or isinstance(value, ExecutionMode):
+        return value
+    modes = ExecutionMode.__members__
+    return modes[checks.one_of("execution_mode", value, modes)]
+
+
+def read_settings(runtime: Runtime, arguments: Arguments, *, learns: bool = False) -> Settings:
+    """The settings of a call. Nothing has changed if this refuses one."""
+    network, get = runtime.network, arguments.get
+    settings = Settings(
+        mode=as_mode(get("execution_mode")),
+        progress=is_wanted(get("report_progress")),
+        callbacks=with_report(read_callbacks(arguments), runtime, arguments),
+        num_trials=_count(arguments, "num_trials"),
+        ending=trial_ending("termination_processing", get("termination_processing")),
+        cycle_values={
+            node: node.one_trial(f"the value of {node!r}", value, node.widths)
+            for node, value in by_mechanism(network, arguments, "initialize_cycle_values").items()
+        },
+        starts_logs=checks.flag("log", get("log", False)),
+    )
+    settings = with_resets(settings, network, arguments)
+    settings = with_training(settings, network, arguments) if learns else settings
+    return with_parameters(settings, network, arguments)
+
+
+def with_training(settings: Settings, network: Network, arguments: Arguments) -> Settings:
+    """Settings that also say how a network trains. What a call leaves open is up to that."""
+    root, get = network.root, arguments.get
+    batch, rewards = get("minibatch_size"), get("rewards")
+    scales = {
+        name: as_scale(name, arguments[name])
+        for name in Scales._fields
+        if get(name, AS_CONSTRUCTED) is not AS_CONSTRUCTED
+    }
+    settings = settings._replace(
+        learns=True,
+        epochs=None if get("epochs") is None else checks.whole("epochs", get("epochs")),
+        steps=_count(arguments, "steps"),
+        batch=root.minibatch_size if batch is None else as_batch_size("minibatch_size", batch),
+        repeats=_count(arguments, "optimizations_per_minibatch")
+        or root.optimizations_per_minibatch,
+        shuffles=checks.flag("randomize_minibatches", get("randomize_minibatches", False)),
+        patience=_count(arguments, "patience", least=0),
+        min_delta=checks.number("min_delta", get("min_delta", 0), 0),
+        rates=call_rates(network, get("learning_rate")),
+        scales=root.scales._replace(**scales) if scales else root.scales,
+        refreshes=root._refreshes_losses,
+        reward=sending_port(rewards) if isinstance(rewards, Component) else None,
+    )
+    if settings.min_delta and settings.patience is None:
+        raise SettingError("min_delta has no effect without patience; give that too")
+    return settings
+
+
+def check_trainable(network: Network, settings: Settings) -> None:
+    """Refuse a network that cannot learn as the settings say."""
+    root, reward = network.root, settings.reward
+    network.check()
+    if not root.enable_learning:
+        raise AutodiffCompositionError(
+            f"{root!r} has enable_learning=False; set it to True to learn"
+        )
+    if not (network.objectives or network.learns_locally):
+        raise AutodiffCompositionError(
+            f"{root!r} has nothing to train; use an AutodiffComposition with an OUTPUT node, "
+            "add_backpropagation_learning_pathway(), or a projection with a learning_rule"
+        )
+    if reward is not None and (reward.width != 1 or not root.holds(reward)):
+        raise DataError(f"rewards come from {reward!r}, so it must be one unit of {root!r}")
+    check_rates(network, settings.rates)
+
+
+def _count(arguments: Arguments, name: str, least: int = 1) -> int | None:
+    value = arguments.get(name)
+    return None if value is None else checks.count(name, value, least)

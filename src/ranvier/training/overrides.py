@@ -1,0 +1,68 @@
+"""What one call changes about mechanisms: their parameters, and when they are reset."""
+
+from collections.abc import Mapping
+from typing import Any, cast
+
+from ranvier import checks
+from ranvier.component import Slot
+from ranvier.errors import CompositionError
+from ranvier.graph.conditions import Condition, Never, as_condition
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import RESET_TO, Reset, override_slot
+from ranvier.training.settings import Arguments, Settings
+
+
+def with_parameters(settings: Settings, network: Network, arguments: Arguments) -> Settings:
+    """Settings with the values of ``runtime_params``."""
+    if not (by_node := by_mechanism(network, arguments, "runtime_params")):
+        return settings
+    given, overrides = dict(settings.given), []
+    for mechanism, values in by_node.items():
+        if not isinstance(values, Mapping):
+            what = f"runtime_params of {mechanism!r}"
+            raise checks.refuse(what, "a dict by parameter name", values)
+        for name, spec in values.items():
+            match spec:
+                case tuple((value, Condition() as condition)):
+                    ((slot, array),) = mechanism.runtime_values({name: value}).items()
+                    overrides.append((slot, condition))
+                    given[override_slot(slot)] = array
+                case _:
+                    given |= mechanism.runtime_values({name: spec})
+    return settings._replace(given=given, overrides=tuple(overrides))
+
+
+def with_resets(settings: Settings, network: Network, arguments: Arguments) -> Settings:
+    """Settings with the resets that a call asks for."""
+    to, when = "reset_stateful_functions_to", "reset_stateful_functions_when"
+    if arguments.get(to) is None and arguments.get(when) is None:
+        return settings
+    starts = {
+        node: node.one_trial(f"the reset of {node!r}", value, node.start_widths())
+        for node, value in by_mechanism(network, arguments, to).items()
+    }
+    if isinstance(arguments.get(when), Condition):
+        arguments = {when: dict.fromkeys(network.mechanisms, arguments[when])}
+    given, resets = dict(settings.given), []
+    for node, condition in by_mechanism(network, arguments, when).items():
+        if not isinstance(as_condition(when, condition), Never):
+            start = starts.pop(node, [])
+            given |= {Slot(node, RESET_TO, item): array for item, array in enumerate(start)}
+            resets.append(Reset(node, condition, bool(start)))
+    return settings._replace(given=given, resets=tuple(resets), starts=starts)
+
+
+def by_mechanism(network: Network, arguments: Arguments, name: str) -> Mapping[Mechanism, Any]:
+    """An argument that is a dict by mechanism, with the network's own as its keys."""
+    if (values := arguments.get(name)) is None:
+        return {}
+    if not isinstance(values, Mapping):
+        raise checks.refuse(name, "a dict by mechanism", values)
+    own = {network.own(k) if isinstance(k, Mechanism) else k: v for k, v in values.items()}
+    for key in own:
+        if not isinstance(key, Mechanism) or not network.root.holds(key):
+            raise CompositionError(
+                f"each key of {name} must be a mechanism in {network.root!r}, but one is {key!r}"
+            )
+    return cast(Mapping[Mechanism, Any], own)

@@ -1,0 +1,72 @@
+"""From a call's settings and data to what must be compiled, and the numbers that it is given."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from ranvier.component import Component, Slot
+from ranvier.errors import AutodiffCompositionError, DataError
+from ranvier.ir import Array
+from ranvier.lowering.network import Network
+from ranvier.lowering.request import (
+    MASK,
+    RESULTS,
+    REWARD,
+    SAMPLES,
+    TARGET,
+    TARGETS,
+    Request,
+    rate_slot,
+)
+from ranvier.training.data import Dataset
+from ranvier.training.rates import rate_of
+from ranvier.training.sampler import Sampler
+from ranvier.training.settings import Settings
+
+
+def untrained_ports(network: Network, dataset: Dataset) -> frozenset[Component]:
+    """The ports that would be trained, but have no targets in some data."""
+    return frozenset(port for port in network.taught if Slot(port, TARGET) not in dataset.tables)
+
+
+def run_request(settings: Settings, dataset: Dataset) -> Request:
+    """The request for trials that learn nothing."""
+    return Request(
+        records=frozenset({RESULTS} if settings.scales.synch_results_with_torch else ()),
+        ending=settings.ending,
+        resets=settings.resets,
+        overrides=settings.overrides,
+        columns=dataset.columns,
+    )
+
+
+def request_for(
+    network: Network, settings: Settings, dataset: Dataset, sampler: Sampler
+) -> tuple[Request, Mapping[Slot, Array]]:
+    """What to compile, and the rates and parameters that the call gives to it."""
+    request = run_request(settings, dataset)
+    if not settings.learns:
+        return request, settings.given
+    untrained = untrained_ports(network, dataset)
+    if settings.patience is not None and len(untrained) == len(network.objectives):
+        raise AutodiffCompositionError("patience watches the loss, so it needs targets")
+    if settings.reward is not None or Slot(network.root, REWARD) in dataset.tables:
+        rules = map(network.rule_of, network.trainers)
+        if not any("reward" in rule.asks for rule in rules):
+            raise DataError(f"no learning_rule in {network.root!r} asks for the rewards given")
+    rates = {p: rate_of(network, p, settings.rates) for p in network.trainers}
+    scales, short_batch = settings.scales, sampler.trials % sampler.batch
+    retained = {SAMPLES: scales.retain_torch_sample_values, TARGETS: scales.retain_torch_targets}
+    request = request._replace(
+        trains=True,
+        is_learning=True,
+        batch=sampler.batch,
+        short_batch=short_batch,
+        repeats=settings.repeats,
+        is_uneven=bool(short_batch) or any(slot.name == MASK for slot in dataset.columns),
+        records=request.records.union(name for name, scale in retained.items() if scale),
+        frozen=frozenset(projection for projection, rate in rates.items() if rate is False),
+        untrained=untrained,
+        reward=settings.reward,
+    )
+    return request, {**settings.given, **{rate_slot(p): np.asarray(r) for p, r in rates.items()}}

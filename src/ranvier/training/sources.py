@@ -1,0 +1,131 @@
+"""The data of a call, in any of its formats, as a series of sources of trials."""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.errors import DataError
+from ranvier.keywords import TRAINING_SET
+from ranvier.training import data
+from ranvier.training.data import Dataset
+from ranvier.training.runtime import Runtime
+from ranvier.training.sampler import Sampler
+from ranvier.training.settings import Settings
+
+
+class Source(NamedTuple):
+    """Patterns to go through for some epochs: a data set, or a function of their number."""
+
+    data: Dataset | Callable[[int], Dataset]
+    patterns: int
+    trials: int
+    """How many make an epoch."""
+    epochs: int | None = None
+    is_streamed: bool = False
+
+    @property
+    def dataset(self) -> Dataset:
+        """The data, which the caller knows to be no function."""
+        assert isinstance(self.data, Dataset)
+        return self.data
+
+    def sampler(self, settings: Settings, seed: int) -> Sampler:
+        """The order of the patterns. Shuffling, which the seed is for, keeps sequences whole."""
+        trials, repeats = self.trials, settings.repeats
+        batch = trials if isinstance(settings.batch, str) else min(settings.batch, trials)
+        if not settings.shuffles:
+            return Sampler(self.patterns, trials, batch, repeats)
+        sampler = Sampler(self.patterns, trials, batch, repeats, seed)
+        if isinstance(self.data, Dataset) and (flags := self.data.starts) is not None:
+            sampler.starts = np.union1d([0], np.flatnonzero(np.resize(flags, trials)))
+        return sampler
+
+
+def read_sources(
+    runtime: Runtime, inputs: Any, targets: Any, settings: Settings
+) -> tuple[Source, Iterator[Source]]:
+    """The first source, which has been checked, and the rest, which are read as they are needed."""
+    sources = _sources(runtime, inputs, targets, settings)
+    if (first := next(sources, None)) is None:
+        raise DataError(
+            f"the inputs of {runtime.graph!r} must have at least one trial, but they are empty"
+        )
+    if isinstance(settings.batch, int) and settings.batch > first.trials:
+        raise DataError(
+            f"minibatch_size is {settings.batch}, but there are only {first.trials} trials; "
+            "lower it"
+        )
+    if first.epochs and settings.epochs not in (None, 1, first.epochs):
+        raise DataError(
+            f"epochs is {first.epochs} in the inputs, but {settings.epochs} in the call; "
+            "give it once"
+        )
+    return first, sources
+
+
+def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) -> Iterator[Source]:
+    count, stream = settings.num_trials, data.as_stream(inputs)
+
+    def read(item: Any, numbers: range | None) -> tuple[Dataset, int | None]:
+        learns = settings.learns
+        dataset = data.parse(runtime.network, item, targets, is_learning=learns, numbers=numbers)
+        epochs = item.get("epochs") if data.is_packed(item) else None
+        return dataset, None if epochs is None else checks.whole("epochs", epochs)
+
+    if stream is None and not callable(inputs):
+        dataset, epochs = read(inputs, None if count is None else range(count))
+        yield Source(dataset, dataset.size, count or dataset.size, epochs)
+    elif targets is not None:
+        raise DataError(
+            'with inputs from a function or generator, give {"inputs": ..., "targets": ...} from it'
+        )
+    elif stream is not None or not settings.learns:
+        items = map(inputs, range(count or 1)) if stream is None else stream
+        yield from _streamed(items, read, count or (1 if stream is None else None), settings.batch)
+    elif count is None:
+        raise DataError(
+            "with inputs from a function, learn() needs num_trials=, the trials in an epoch"
+        )
+    else:
+
+        def one_trial(number: int) -> Dataset:
+            dataset, epochs = read(inputs(number), range(number, number + 1))
+            if dataset.size != 1 or epochs is not None:
+                raise DataError(
+                    "a function of inputs must give one trial and no epochs, but gives "
+                    f"{dataset.size} for trial {number}"
+                )
+            return dataset.copy()  # The function may fill the same array for the next trial.
+
+        yield Source(one_trial, count, count)
+
+
+def _streamed(
+    items: Iterator[Any],
+    read: Callable[[Any, range], tuple[Dataset, int | None]],
+    most: int | None,
+    batch: int | str,
+) -> Iterator[Source]:
+    """Items are read as the trials go by, so that they can answer what the network did.
+
+    Those that are smaller than a minibatch are pooled until they fill one.
+    """
+    pool: list[Dataset] = []
+    done, pooled, pool_epochs = 0, 0, None
+    for item in items:
+        dataset, epochs = read(item, range(done, done + 1))
+        if pool and epochs != pool_epochs:
+            yield Source(data.joined(pool), pooled, pooled, pool_epochs, True)
+            pool, pooled = [], 0
+        dataset = dataset if most is None else dataset.head(most - done)
+        pool.append(dataset.copy())  # The stream may fill the same array for its next item.
+        done, pooled, pool_epochs = done + dataset.size, pooled + dataset.size, epochs
+        if done == most:
+            break
+        if batch == TRAINING_SET or pooled >= int(batch):
+            yield Source(data.joined(pool), pooled, pooled, epochs, True)
+            pool, pooled = [], 0
+    if pool:
+        yield Source(data.joined(pool), pooled, pooled, pool_epochs, True)
