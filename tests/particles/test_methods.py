@@ -28,8 +28,8 @@ from ranvier.particles import (
     Population,
     Supervised,
 )
-from ranvier.particles.methods.checkpoint import FORMAT
 from ranvier.particles.methods.differential import distinct_others
+from ranvier.storage.reading import POPULATION
 
 
 def diagonal_cmaes(population, **options):
@@ -273,10 +273,10 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
     search.minimize(sphere, 2, checkpoint=path)
     good = path.read_bytes()
     with safetensors.safe_open(path, "np") as file:
-        header = json.loads(file.metadata()[FORMAT])
+        header = json.loads(file.metadata()[POPULATION.key])
 
     def with_header(**changes):
-        metadata = {FORMAT: json.dumps(header | changes)}
+        metadata = {POPULATION.key: json.dumps(header | changes)}
         return safetensors.numpy.save(safetensors.numpy.load(good), metadata)
 
     for other, message in [
@@ -290,11 +290,11 @@ def test_a_file_that_does_not_fit_changes_nothing(tmp_path):
     search.minimize(sphere, 1)
     before = search.history, search.ask().weights.tolist()
     for data, message in [
-        (b"", "damaged"),
+        (b"", "empty"),
         (good[:-9], "damaged"),
         (good[:-1] + bytes([good[-1] ^ 1]), "damaged"),
-        (safetensors.numpy.save({"x": np.ones(1)}), "not written by"),
-        (with_header(search=[]), "damaged"),
+        (safetensors.numpy.save({"x": np.ones(1)}), "has no 'ranvier.particles.search'"),
+        (with_header(search=[]), "malformed"),
         (with_header(seed=5), "damaged"),
         (with_header(version=2), "version 2"),
     ]:

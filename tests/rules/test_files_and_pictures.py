@@ -35,10 +35,10 @@ def test_a_file_that_an_editor_saved_again_loads(encoding, tmp_path):
 @pytest.mark.parametrize(
     ("damage", "message"),
     [
-        (lambda text: text[:-20], "it is not JSON"),
-        (lambda text: "", "it is not JSON"),
-        (lambda text: "[" * 100_000, "it is not JSON"),
-        (lambda text: "[]", "this is not a rule"),
+        (lambda text: text[:-20], "is not JSON"),
+        (lambda text: "", "it is empty"),
+        (lambda text: "[" * 100_000, "is not JSON"),
+        (lambda text: "[]", 'has no "format"'),
         (lambda text: text + " " * 2**22, "over the limit of 4,194,304 bytes"),
         (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade ranvier"),
         (lambda text: text.replace('"name"', '"name": "a", "name"'), "the key 'name' twice"),
@@ -49,7 +49,7 @@ def test_a_damaged_file_is_named(damage, message, tmp_path):
     path = tmp_path / "rule.json"
     rules.sgd().save(path)
     path.write_text(damage(path.read_text()))
-    with pytest.raises(FileError, match=f"rule.json' cannot be loaded: .*{message}"):
+    with pytest.raises(FileError, match=f"rule.json' cannot be read as a rule: .*{message}"):
         rules.Rule.load(path)
 
 

@@ -33,6 +33,7 @@ from ranvier.graph import conditions
 from ranvier.graph.matrices import Initializer
 from ranvier.storage import container
 from ranvier.storage.kinds import Kinds
+from ranvier.storage.reading import CHECKPOINT
 from ranvier.training.history import Retained
 
 NUMPY = rv.ExecutionMode.Python
@@ -105,7 +106,7 @@ _NOT_STORED = {
         "default_projection_matrix",
         "what",
     ),
-    *("_version", "calls"),
+    *("_version", "_names", "calls"),
     *("last_saved_weights", "last_loaded_weights"),
 }
 
@@ -411,15 +412,15 @@ def test_what_is_no_checkpoint_is_named_as_such(tmp_path):
         b"name,value\n1,2\n": "not in the safetensors format",
         b"PK\x03\x04 and so on": r"use a composition's load\(\)",
         (1 << 40).to_bytes(8, "little") + b"{}": "too large",
-        safetensors.numpy.save({"w": np.eye(2)}): r"not one that checkpoint\(\) wrote",
-        safetensors.numpy.save({}, {container.KEY: json.dumps({"version": 9})}): "version 9",
+        safetensors.numpy.save({"w": np.eye(2)}): "has no 'ranvier.checkpoint'",
+        safetensors.numpy.save({}, {CHECKPOINT.key: json.dumps({"version": 9})}): "version 9",
     }
     for content, message in files.items():
         (tmp_path / "bad").write_bytes(content)
         with pytest.raises(rv.FileError, match=message):
             rv.restore(tmp_path / "bad")
     with (tmp_path / "huge").open("wb") as file:
-        file.truncate(container.MOST_BYTES + 1)
+        file.truncate(CHECKPOINT.most_bytes + 1)
     for name, message in {"huge": "too large", "absent": "No such file", ".": "directory"}.items():
         with pytest.raises(rv.FileError, match=message):
             rv.restore(tmp_path / name)

@@ -11,7 +11,7 @@ import pytest
 from support.stored import NETWORKS, nested, train, weights
 
 import ranvier as rv
-from ranvier.storage.container import VERSION
+from ranvier.storage.reading import CHECKPOINT
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 NUMPY = rv.ExecutionMode.Python
@@ -25,7 +25,7 @@ def carried_on(net):
     return {"now": now, "later": {name: matrix.tolist() for name, matrix in later.items()}}
 
 
-@pytest.mark.parametrize("version", range(1, VERSION + 1))
+@pytest.mark.parametrize("version", range(1, CHECKPOINT.version + 1))
 @pytest.mark.parametrize("name", NETWORKS)
 def test_old_checkpoints_open_and_go_on_as_their_networks_did(name, version):
     path = FIXTURES / f"{name}-v{version}.checkpoint"
@@ -69,7 +69,7 @@ def test_weights_from_the_second_network_of_a_psyneulink_session_load():
 
 def add_samples():
     for name, build in NETWORKS.items():
-        path = FIXTURES / f"{name}-v{VERSION}.checkpoint"
+        path = FIXTURES / f"{name}-v{CHECKPOINT.version}.checkpoint"
         if not path.exists():
             net = train(build(), 6, execution_mode=NUMPY)
             net.checkpoint(path)

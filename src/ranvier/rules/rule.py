@@ -7,16 +7,14 @@ from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
 from ranvier import updates
-from ranvier.errors import ArgumentError, FileError
+from ranvier.errors import ArgumentError
 from ranvier.storage.atomic import PathLike, as_path, write_atomically
+from ranvier.storage.reading import RULE, read_json, reading
 
 if TYPE_CHECKING:
     from ranvier.drawing.dot import Picture
     from ranvier.rules.graphs.limits import Limits
     from ranvier.rules.optimizer import RuleOptimizer
-
-LARGEST_FILE = 2**22
-"""Bytes in a rule's file, which is many times what the largest rule needs."""
 
 
 class Rule(updates.Rule):
@@ -71,17 +69,8 @@ class Rule(updates.Rule):
     def load(cls, path: PathLike) -> Self:
         """The rule in a file that ``save`` wrote. No code in the file can run."""
         file = as_path("the path of a rule", path)
-        try:
-            with file.open("rb") as stream:
-                content = stream.read(LARGEST_FILE + 1)
-            if len(content) > LARGEST_FILE:
-                raise FileError(f"it is over the limit of {LARGEST_FILE:,} bytes")
-            return cls.from_dict(json.loads(content, object_pairs_hook=_without_repeats))
-        except (json.JSONDecodeError, UnicodeDecodeError, RecursionError) as error:
-            reason = f"it is not JSON: {error}"
-        except (OSError, ValueError) as error:
-            reason = getattr(error, "strerror", None) or str(error)
-        raise FileError(f"{str(file)!r} cannot be loaded: {reason}")
+        with reading(file, RULE.title):
+            return cls.from_dict(read_json(file, RULE))
 
     def draw(self, path: PathLike | None = None) -> Picture:
         """The rule as a graph, which notebooks show. A path's suffix picks a format to write."""
@@ -92,12 +81,3 @@ class Rule(updates.Rule):
             file = as_path("the path of a picture", path)
             write_atomically(file, picture.rendered_for(file))
         return picture
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    found: dict[str, Any] = {}
-    for key, value in pairs:
-        if key in found:
-            raise FileError(f"it has the key {key!r} twice")
-        found[key] = value
-    return found

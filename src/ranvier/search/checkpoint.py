@@ -5,12 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from ranvier import checks, rules
-from ranvier.errors import FileError
 from ranvier.search.population import Candidate, Generation, Population, Score, combined
 from ranvier.storage.atomic import write_atomically
-
-FORMAT, VERSION = "ranvier.search", 1
-MOST_BYTES = 256 << 20
+from ranvier.storage.reading import SEARCH, read_json, reading
 
 
 def save(path: Path, settings: dict[str, Any], population: Population) -> None:
@@ -20,8 +17,8 @@ def save(path: Path, settings: dict[str, Any], population: Population) -> None:
         return [[member.id, member.rule.to_dict(), member.score] for member in candidates]
 
     data = {
-        "format": FORMAT,
-        "version": VERSION,
+        "format": SEARCH.key,
+        "version": SEARCH.version,
         "settings": settings,
         "members": listed(population.members),
         "front": listed(population.front),
@@ -33,38 +30,16 @@ def save(path: Path, settings: dict[str, Any], population: Population) -> None:
 
 def load(path: Path, settings: dict[str, Any]) -> Population:
     """The population in a file, if that is of a search with these settings."""
-    data = _read(path)
-    try:
-        changed = [name for name in settings if data["settings"][name] != settings[name]]
-        if not changed:
-            return _population(data, settings["population_size"], len(settings["tasks"]))
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
-        raise FileError(f"the search in {str(path)!r} is damaged: {error}") from None
-    hint = "; a composition needs seed= for the same weights each time" * (changed[0] == "tasks")
-    raise FileError(
-        f"the search in {str(path)!r} differs in its {changed[0]}, so this one cannot go on from "
-        f"it; use the same, or another file{hint}"
-    )
-
-
-def _read(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            text = file.read(MOST_BYTES + 1)
-        if len(text) > MOST_BYTES:
-            raise ValueError(f"it is over the limit of {MOST_BYTES >> 20} MiB")
-        data = json.loads(text)
-    except (OSError, ValueError, RecursionError) as error:
-        reason = getattr(error, "strerror", None) or error
-        raise FileError(f"{str(path)!r} cannot be read as a search: {reason}") from None
-    if not isinstance(data, dict) or data.get("format") != FORMAT:
-        raise FileError(f"{str(path)!r} is not the checkpoint of a search")
-    if data.get("version") != VERSION:
-        raise FileError(
-            f"{str(path)!r} has format version {checks.shown(data.get('version'))}, but this "
-            f"ranvier reads version {VERSION}; upgrade ranvier"
-        )
-    return data
+    with reading(path, SEARCH.title):
+        data = read_json(path, SEARCH)
+        for name, own in settings.items():
+            if data["settings"][name] != own:
+                hint = "; a composition needs seed= for the same weights each time"
+                raise ValueError(
+                    f"it differs in its {name}, so this search cannot go on from it; use the "
+                    f"same, or another file{hint if name == 'tasks' else ''}"
+                )
+        return _population(data, settings["population_size"], len(settings["tasks"]))
 
 
 def _population(data: dict[str, Any], size: int, tasks: int) -> Population:

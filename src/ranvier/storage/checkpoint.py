@@ -5,7 +5,7 @@ from pathlib import Path
 from ranvier.errors import FileError, RanvierError
 from ranvier.graph.learning import Learner
 from ranvier.storage import container, contexts, graphs, members, migration
-from ranvier.storage.reading import reading
+from ranvier.storage.reading import CHECKPOINT, reading
 from ranvier.storage.records import Reader, Record, Writer
 from ranvier.training.runtime import runtime_of
 
@@ -29,7 +29,7 @@ def write_checkpoint(path: Path, root: Learner) -> None:
 
 def read_checkpoint(path: Path) -> Learner:
     """A new composition, as a checkpoint describes it."""
-    with reading(path, "a checkpoint", container.MOST_BYTES):
+    with reading(path, CHECKPOINT.title):
         version, content, arrays = container.read(path)
         migration.upgrade(version, content, arrays)
         return _build(Reader(arrays), content)

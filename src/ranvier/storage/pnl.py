@@ -16,7 +16,7 @@ from ranvier import checks
 from ranvier.errors import FileError
 from ranvier.ir import Array
 from ranvier.storage.atomic import write_atomically
-from ranvier.storage.reading import reading
+from ranvier.storage.reading import read_bytes, reading
 
 MOST_MATRICES = 10_000
 
@@ -77,8 +77,8 @@ def write_matrices(path: Path, matrices: Mapping[str, Array]) -> None:
 
 def read_matrices(path: Path, most_bytes: int) -> dict[str, Array]:
     """The matrices in a file by name, read-only."""
-    with reading(path, "a .pnl weight file for this composition", most_bytes):
-        data = path.read_bytes()
+    with reading(path, "a .pnl weight file for this composition"):
+        data = read_bytes(path, most_bytes)
         _screen(_pickle_in(data))
         found = _unpickle(data)
         if not isinstance(found, dict) or not all(
@@ -92,17 +92,14 @@ def _pickle_in(data: bytes) -> bytes:
     """The archive's pickle. Unlike torch, zipfile verifies its checksum."""
     if not data.startswith(b"PK"):
         raise ValueError("it is not a torch archive. If it is a checkpoint, use ranvier.restore()")
-    try:
-        with zipfile.ZipFile(io.BytesIO(data)) as archive:
-            records = archive.infolist()
-            pickles = [record for record in records if record.filename.endswith(".pkl")]
-            if len(pickles) != 1 or len(records) > _MOST_RECORDS:
-                raise ValueError("it is an archive of something other than matrices")
-            if any(record.compress_type != zipfile.ZIP_STORED for record in records):
-                raise ValueError("it is compressed, which torch's archives are not")
-            return archive.read(pickles[0])
-    except (zipfile.BadZipFile, EOFError) as error:
-        raise ValueError(f"it is truncated or damaged ({error})") from None
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        records = archive.infolist()
+        pickles = [record for record in records if record.filename.endswith(".pkl")]
+        if len(pickles) != 1 or len(records) > _MOST_RECORDS:
+            raise ValueError("it is an archive of something other than matrices")
+        if any(record.compress_type != zipfile.ZIP_STORED for record in records):
+            raise ValueError("it is compressed, which torch's archives are not")
+        return archive.read(pickles[0])
 
 
 def _screen(code: bytes) -> None:

@@ -6,16 +6,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import safetensors
 import safetensors.numpy
 
 from ranvier import checks
-from ranvier.errors import FileError
 from ranvier.ir import Array
 from ranvier.particles.methods.record import Generation, Standing
 from ranvier.storage.atomic import write_atomically
-
-FORMAT, VERSION = "ranvier.particles.search", 1
+from ranvier.storage.reading import POPULATION, read_tensors, reading
 
 
 def _digest(seed: object, arrays: dict[str, Array]) -> str:
@@ -39,56 +36,42 @@ def write(
     """Save a search. ``search`` describes it, and must be the same for it to be read."""
     arrays = _arrays(standing, history)
     digest = _digest(standing.seed, arrays)
-    header = {"version": VERSION, "search": search, "seed": standing.seed, "sha256": digest}
-    write_atomically(path, safetensors.numpy.save(arrays, {FORMAT: json.dumps(header)}))
+    header = {
+        "version": POPULATION.version,
+        "search": search,
+        "seed": standing.seed,
+        "sha256": digest,
+    }
+    write_atomically(path, safetensors.numpy.save(arrays, {POPULATION.key: json.dumps(header)}))
 
 
 def read(path: Path, search: dict[str, Any], like: Standing) -> tuple[Standing, list[Generation]]:
     """The saved state of a search that is described in the same way, and has arrays like these."""
-    name = repr(str(path))
-    try:
-        with safetensors.safe_open(path, "np") as file:
-            header = json.loads((file.metadata() or {})[FORMAT])
-            _check_header(name, header, search)
-            arrays = {key: file.get_tensor(key) for key in file.keys()}  # noqa: SIM118 - no dict
-        seed, is_intact = header["seed"], header["sha256"] == _digest(header["seed"], arrays)
-    except FileError:
-        raise
-    except OSError as error:
-        raise FileError(f"{name} cannot be read: {error}") from None
-    except (
-        safetensors.SafetensorError,
-        LookupError,
-        ValueError,
-        TypeError,
-        AttributeError,
-        RecursionError,
-    ):
-        raise FileError(f"{name} is damaged, or was not written by a search's save()") from None
+    with reading(path, POPULATION.title):
+        header, arrays = read_tensors(path, POPULATION)
+        for what, own in json.loads(json.dumps(search)).items():
+            if (saved := header["search"].get(what)) != own:
+                raise ValueError(
+                    f"it was saved with {what} {checks.shown(saved)}, but this search has "
+                    f"{checks.shown(own)}; build it as the saved one was built"
+                )
+        if header["sha256"] != _digest(header["seed"], arrays):
+            raise ValueError("it is damaged, as its contents do not match their checksum")
+        return _standing(header["seed"], arrays, like)
 
+
+def _standing(
+    seed: object, arrays: dict[str, Array], like: Standing
+) -> tuple[Standing, list[Generation]]:
     rows = arrays.pop("history", np.zeros(()))
     wanted = {key: array for key, array in _arrays(like, []).items() if key != "history"}
     forms = [{key: (a.shape, a.dtype) for key, a in side.items()} for side in (arrays, wanted)]
     is_history = (
         rows.shape[1:] == (len(Generation._fields),) and np.isfinite(rows[:, [0, -1]]).all()
     )
-    if not (is_intact and is_history and forms[0] == forms[1] and type(seed) is int and seed >= 0):
-        raise FileError(f"{name} is damaged: its arrays are not those that its header describes")
+    if not (is_history and forms[0] == forms[1] and type(seed) is int and seed >= 0):
+        raise ValueError("it is damaged, as its arrays are not those that its header describes")
     history = [Generation(int(n), a, b, c, int(failed)) for n, a, b, c, failed in rows.tolist()]
     best_fitness = history[-1].best_so_far if history else np.inf
     state = {key: arrays[f"state/{key}"] for key in like.arrays}
     return Standing(seed, len(history), best_fitness, arrays["best"], state), history
-
-
-def _check_header(name: str, header: Any, search: dict[str, Any]) -> None:
-    if header["version"] != VERSION:
-        raise FileError(
-            f"{name} has format version {checks.shown(header['version'])}, but this ranvier reads "
-            f"version {VERSION}; upgrade ranvier"
-        )
-    for what, own in json.loads(json.dumps(search)).items():
-        if (saved := header["search"].get(what)) != own:
-            raise FileError(
-                f"{name} was saved with {what} {checks.shown(saved)}, but this search has "
-                f"{checks.shown(own)}; build it as the saved one was built"
-            )
