@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 
 from ranvier import checks
+from ranvier.component import Component
 from ranvier.errors import SettingError
 from ranvier.graph import ports
 from ranvier.graph.named import Named
@@ -15,13 +16,10 @@ from ranvier.graph.ports import InputPort, Port
 from ranvier.graph.projections import sending_port
 from ranvier.ir import Array
 
-if TYPE_CHECKING:
-    from ranvier.graph.mechanisms import Mechanism
-
 P = TypeVar("P", bound=Port)
 
 
-def default_variable(owner: Mechanism, variable: Any, shapes: object) -> list[Array]:
+def default_variable(owner: Component, variable: Any, shapes: object) -> list[Array]:
     """A vector for each input port, or none if neither argument was given."""
     defaults = [ports.zeros(f"input_shapes of {owner!r}", width) for width in _widths(shapes)]
     if variable is None:
@@ -35,7 +33,7 @@ def default_variable(owner: Mechanism, variable: Any, shapes: object) -> list[Ar
     return given
 
 
-def input_ports(owner: Mechanism, specs: object, defaults: list[Array]) -> Named[InputPort]:
+def input_ports(owner: Component, specs: object, defaults: list[Array]) -> Named[InputPort]:
     """The input ports, attached. One with no width takes that of its first sender."""
     made = [ports.as_input_port(f"input_ports of {owner!r}", spec) for spec in ports.listed(specs)]
     made = made or [InputPort() for _ in range(len(defaults) or 1)]
@@ -54,7 +52,7 @@ def input_ports(owner: Mechanism, specs: object, defaults: list[Array]) -> Named
     return distinct(owner, made, "input port")
 
 
-def distinct(owner: Mechanism, made: list[P], kind: str) -> Named[P]:
+def distinct(owner: Component, made: list[P], kind: str) -> Named[P]:
     """Ports by name, which each must have to itself."""
     named = Named(made, kind)
     if len(set(named.names)) < len(named):

@@ -12,15 +12,13 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.compatibility import ported
-from ranvier.component import Slot, State
+from ranvier.component import Component, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
 from ranvier.keywords import ALL, MATRIX, VALUE, VARIABLE
 
 if TYPE_CHECKING:
     import pandas as pd
-
-    from ranvier.graph.member import Member
 
 MODULATED = "mod_"
 """What goes before a parameter's name, to mean the value that was in effect."""
@@ -36,7 +34,40 @@ class LogCondition(Enum):
     EXECUTION = PROCESSING = auto()
 
 
-def log_slot(member: Member, item: str) -> Slot:
+class Loggable(Component):
+    """A component whose executions can be recorded."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.logged: tuple[str, ...] = ()
+
+    def log_widths(self) -> dict[str, tuple[int, ...]]:
+        """What can be logged, with the widths of the rows that each entry has."""
+        return {}
+
+    @property
+    def log(self) -> Log:
+        """The entries recorded for this member, by context."""
+        return Log(self)
+
+    @property
+    def loggable_items(self) -> dict[str, str]:
+        """Each item that can be logged, with the name of its condition."""
+        return self.log.loggable_items
+
+    @property
+    def logged_items(self) -> dict[str, str]:
+        """The items that are being recorded."""
+        return self.log.logged_items
+
+    def set_log_conditions(
+        self, items: object, log_condition: LogCondition | bool = LogCondition.EXECUTION
+    ) -> None:
+        """Record one item or several, such as ``VALUE`` or ``MATRIX``, at each execution."""
+        self.log.set_log_conditions(items, log_condition)
+
+
+def log_slot(member: Loggable, item: str) -> Slot:
     """Where the entries for one item are kept, among a state's histories."""
     return Slot(member, f"log of {item}")
 
@@ -44,7 +75,7 @@ def log_slot(member: Member, item: str) -> Slot:
 class Log:
     """A view of one member's entries. ``entries`` picks items; ``contexts`` picks contexts."""
 
-    def __init__(self, member: Member) -> None:
+    def __init__(self, member: Loggable) -> None:
         self._member = member
 
     @property

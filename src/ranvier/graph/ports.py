@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
@@ -19,9 +19,9 @@ from ranvier.functions.transfer import first_peak
 from ranvier.graph.named import checked_name
 from ranvier.ir import Array, Node
 
-if TYPE_CHECKING:
-    from ranvier.graph.mechanisms import Mechanism
-    from ranvier.graph.projections import MappingProjection
+# Mechanisms and projections are built from ports, so their classes cannot be named here.
+Owner: TypeAlias = Any
+Link: TypeAlias = Any
 
 WHOLE = -1
 """The item of an output port that asks for the whole value, which must then have one item."""
@@ -73,7 +73,7 @@ class Port(Component):
         super().__init__()
         self.name = "" if name is None else checked_name("port", name)
         self.width = 0
-        self.links: list[MappingProjection] = []
+        self.links: list[Link] = []
 
     def __getstate__(self) -> dict[str, Any]:
         # Projections restore these. Following them would recurse as deep as the network is.
@@ -84,9 +84,9 @@ class Port(Component):
         return own if self.parent is None else f"{own} of {self.parent!r}"
 
     @property
-    def owner(self) -> Mechanism:
+    def owner(self) -> Owner:
         """The mechanism that has this port."""
-        return cast("Mechanism", self.parent)
+        return self.parent
 
     @property
     def full_name(self) -> str:
@@ -103,7 +103,7 @@ class Port(Component):
         """A port's slots hold what comes from outside for one trial."""
         return np.zeros(self.width)
 
-    def attach(self, owner: Mechanism, default_name: str) -> None:
+    def attach(self, owner: Component, default_name: str) -> None:
         """Become part of a mechanism."""
         if self.parent is not None:
             raise SettingError(f"{self!r} cannot also be a port of {owner!r}; make another")
@@ -157,7 +157,7 @@ class InputPort(Port):
             self.default, self.width = default, len(default)
 
     @property
-    def path_afferents(self) -> list[MappingProjection]:
+    def path_afferents(self) -> list[Link]:
         """The projections into this port."""
         return list(self.links)
 
@@ -197,7 +197,7 @@ class OutputPort(Port):
         raise checks.refuse(f"variable of {self!r}", "(OWNER_VALUE, i)", variable)
 
     @property
-    def efferents(self) -> list[MappingProjection]:
+    def efferents(self) -> list[Link]:
         """The projections out of this port."""
         return list(self.links)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import UserDict
 from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from functools import partial
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, Protocol, TypeVar
 
 from ranvier import checks
 from ranvier.compatibility import GUIDE, absent_attribute
@@ -14,13 +14,26 @@ from ranvier.errors import CompositionError, SettingError
 from ranvier.graph import conditions
 from ranvier.graph.clock import PASSES, TIME_STEPS, Clock, Count, Flag, every, negation, some
 from ranvier.graph.conditions import AllHaveRun, Condition, EveryNCalls, TimeScale, as_condition
-
-if TYPE_CHECKING:
-    from ranvier.graph.graph import Graph
+from ranvier.graph.structure import Structure
 
 MAX_PASSES = 10_000
 
 K = TypeVar("K")
+
+
+class Scheduled(Protocol):
+    """A composition, as its scheduler sees it."""
+
+    scheduler: Scheduler
+
+    @property
+    def structure(self) -> Structure:
+        """The order of its nodes."""
+
+    def require_node(self, node: object) -> Component:
+        """One of its own nodes, or the one with some name."""
+
+    def _edited(self, *, is_code: bool = True) -> None: ...
 
 
 def trial_ending(what: str, value: object) -> Condition | None:
@@ -66,9 +79,9 @@ class Scheduler:
     when every node has run, and is an error if it has not ended after ``max_passes``.
     """
 
-    max_passes = Setting(checks.whole)
+    max_passes = Setting(checks.count)
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Scheduled) -> None:
         self._graph = graph
         self._conditions: dict[Component, Condition] = {}
         self.ending: Condition = AllHaveRun()
@@ -130,7 +143,7 @@ class Scheduler:
 class Schedule:
     """A scheduler's rules for one call, written once for plain numbers and for traced ones."""
 
-    def __init__(self, graph: Graph, ending: Condition | None = None) -> None:
+    def __init__(self, graph: Scheduled, ending: Condition | None = None) -> None:
         self.graph, structure = graph, graph.structure
         self.ending = ending or graph.scheduler.ending
         self.levels = structure.levels
@@ -211,7 +224,7 @@ class Schedule:
         return int(clock.passes)
 
 
-def endless_trial(graph: Graph, idle: list[Component] | None = None) -> CompositionError:
+def endless_trial(graph: Scheduled, idle: list[Component] | None = None) -> CompositionError:
     """The error for a trial that reached the limit."""
     clue = f" ({', '.join(map(repr, idle))} never ran)" if idle else ""
     return CompositionError(

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum, auto
 from graphlib import TopologicalSorter
-from typing import TYPE_CHECKING, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from ranvier.component import Component
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort, OutputPort
-
-if TYPE_CHECKING:
-    from ranvier.graph.graph import Graph
+from ranvier.graph.projections import MappingProjection
 
 T = TypeVar("T")
 
@@ -61,10 +59,27 @@ def loops(nodes: Iterable[T], edges: Iterable[tuple[T, T]]) -> dict[T, T]:
     return leaders
 
 
+class Wiring(Protocol):
+    """A composition, as far as its structure follows from it."""
+
+    members: dict[Any, int]
+    links: dict[MappingProjection, int]
+    feedback: set[MappingProjection]
+
+    def mechanisms_in(self, node: Component) -> Iterator[Mechanism]:
+        """A mechanism itself, or all those in a composition."""
+
+    def ports_of(self, node: Component) -> tuple[list[InputPort], list[OutputPort]]:
+        """The ports through which a node can take inputs and give results."""
+
+    def asked_roles(self, node: Component) -> tuple[set[NodeRole], set[NodeRole]]:
+        """The roles that a node has whatever its place, and those that it never has."""
+
+
 class Structure:
     """One composition's own nodes, with each nested composition as a single node."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: Wiring) -> None:
         self._graph, nodes = graph, list(graph.members)
         self.holder: dict[Component, Component] = {
             mechanism: node for node in nodes for mechanism in graph.mechanisms_in(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
@@ -16,8 +16,19 @@ from ranvier.ir import Array
 from ranvier.parallel import Workers, pulse, require_memory
 from ranvier.particles.templates.base import Descent, Job, Template
 
-if TYPE_CHECKING:
-    from ranvier.particles.population import Population
+
+class Members(Protocol):
+    """A population, as a fitness function sees it."""
+
+    template: Template
+    executor: object
+    generation: int
+
+    @property
+    def weights(self) -> torch.Tensor:
+        """A row for each member."""
+
+    def __len__(self) -> int: ...
 
 
 class Fitness:
@@ -42,11 +53,11 @@ class Fitness:
             self._workers.clear()
             self._stack.close()
 
-    def _prepare(self, population: Population) -> Any:
+    def _prepare(self, population: Members) -> Any:
         """What all workers hold."""
         raise NotImplementedError
 
-    def _spread(self, population: Population, task: Callable[[Any, Array], Any]) -> list[Any]:
+    def _spread(self, population: Members, task: Callable[[Any, Array], Any]) -> list[Any]:
         """The results of ``task(prepared, rows)`` for runs of members, in order."""
         with self._workers_for(population) as (workers, prepared):
             rows = population.weights.numpy()
@@ -54,7 +65,7 @@ class Fitness:
             return workers.map(task, [rows[share] for share in shares])
 
     @contextmanager
-    def _workers_for(self, population: Population) -> Iterator[tuple[Workers[Any], Any]]:
+    def _workers_for(self, population: Members) -> Iterator[tuple[Workers[Any], Any]]:
         wanted = (population.template, len(population))
         if self._prepared is None or self._prepared[:2] != wanted:
             self._prepared = (*wanted, self._prepare(population))
@@ -77,11 +88,11 @@ class Responses(Fitness):
         super().__init__()
         self._inputs = inputs
 
-    def __call__(self, population: Population) -> torch.Tensor:
+    def __call__(self, population: Members) -> torch.Tensor:
         """(members, patterns, outputs)."""
         return torch.from_numpy(np.concatenate(self._spread(population, _outputs)))
 
-    def _prepare(self, population: Population) -> Job:
+    def _prepare(self, population: Members) -> Job:
         template, size = population.template, len(population)
         job = template.job(self._inputs, None, None, size)
         # Twice, because the parts are joined at the end.
@@ -119,7 +130,7 @@ class Supervised(Fitness):
                 "learning_rate and minibatch_size have no effect without gradient_steps"
             )
 
-    def __call__(self, population: Population) -> torch.Tensor:
+    def __call__(self, population: Members) -> torch.Tensor:
         """Each member's loss over all the patterns."""
         # Each generation takes up the minibatches where the one before left off.
         descent = self._descent._replace(start=population.generation * self._descent.steps)
@@ -129,7 +140,7 @@ class Supervised(Fitness):
             np.concatenate(weights, out=population.weights.numpy())
         return torch.from_numpy(np.concatenate(losses))
 
-    def _prepare(self, population: Population) -> Job:
+    def _prepare(self, population: Members) -> Job:
         return population.template.job(*self._data, len(population))
 
 
@@ -142,11 +153,11 @@ class EachMember(Fitness):
             raise checks.refuse("the argument of EachMember", "a function of a member", function)
         self._function = function
 
-    def __call__(self, population: Population) -> torch.Tensor:
+    def __call__(self, population: Members) -> torch.Tensor:
         """The function's number for each member."""
         return torch.from_numpy(np.concatenate(self._spread(population, _scores)))
 
-    def _prepare(self, population: Population) -> tuple[Template, Callable[[Any], Any]]:
+    def _prepare(self, population: Members) -> tuple[Template, Callable[[Any], Any]]:
         return population.template, self._function
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import threading
 import warnings
 from collections.abc import Callable, Iterator
-from typing import TYPE_CHECKING, Any
+from contextlib import AbstractContextManager
+from typing import Any, Protocol
 
 import numpy as np
 import torch
@@ -17,9 +18,6 @@ from ranvier.ir import Array
 from ranvier.parallel import pulse
 from ranvier.particles.templates.base import Descent
 
-if TYPE_CHECKING:
-    from ranvier.particles.templates.module import ModuleTemplate
-
 Tensors = tuple[torch.Tensor, ...]
 
 # A block of members works in about this many numbers. More would only fall out of the cache.
@@ -27,6 +25,23 @@ _BLOCK_ELEMENTS = 1 << 21
 _LEAST_BLOCKS, _SHORT_BLOCK = 4, 64
 
 _FILTERING = threading.RLock()  # Warning filters belong to the whole process.
+
+
+class ModuleSource(Protocol):
+    """A module's template, as a job sees it."""
+
+    title: str
+    start: Array
+
+    @property
+    def example(self) -> torch.Tensor:
+        """A parameter, whose dtype and device the data is given."""
+
+    def trainable(self) -> torch.Tensor:
+        """For each weight in a row, whether gradient steps change it."""
+
+    def borrowed(self) -> AbstractContextManager[tuple[torch.nn.Module, Callable[..., Any]]]:
+        """A module for this thread alone, and ``forward(row, *inputs)`` through it."""
 
 
 def as_arguments(
@@ -60,7 +75,7 @@ class ModuleJob:
     """Blocks of members under ``torch.vmap``, or one by one if the module does not allow that."""
 
     def __init__(
-        self, template: ModuleTemplate, inputs: Tensors, targets: object, loss: Any, size: int
+        self, template: ModuleSource, inputs: Tensors, targets: object, loss: Any, size: int
     ) -> None:
         if loss is not None and not callable(loss):
             raise checks.refuse("loss", "a function of (output, target)", loss)
