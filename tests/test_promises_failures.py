@@ -107,7 +107,7 @@ def test_task(kind, seed):
     task = search.Task(net, x, T, steps=2 * TRIALS, minibatch_size=batch)
     rule = net.optimizer.replace(learning_rate=0.01)
     if kind == "endless":
-        with pytest.raises(error, match="did not end|within 20"):
+        with pytest.raises(error, match=r"did not end|within 20"):
             search.evaluate([rule], task)
     else:
         assert search.evaluate([rule], task).item() == np.inf

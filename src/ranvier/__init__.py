@@ -356,8 +356,9 @@ __all__ = [
 ]
 
 # These load torch, or are seldom needed, so each waits until it is used.
-_PARTS = ("analog", "particles", "rules", "search")
+_PARTS = ("analog", "particles", "rules", "schedules", "search")
 _LAZY = {
+    "Curves": "ranvier.composition.curves",
     "PytorchCompositionWrapper": "ranvier.composition.bridge.module",
     "PytorchMechanismWrapper": "ranvier.composition.bridge.members",
     "Sweep": "ranvier.composition.results",

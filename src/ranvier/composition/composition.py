@@ -11,16 +11,18 @@ from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import OLD_ATTRIBUTES, Alias, ported
 from ranvier.component import Slot, State
-from ranvier.composition import files, inspection, pictures, pytorch, running, sweeping
+from ranvier.composition import files, inspection, pictures, pytorch, running, scoring, sweeping
 from ranvier.composition.inspection import Observable
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import OutputPort
 from ranvier.graph.scales import Scale
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
+from ranvier.schedules import Schedule
 from ranvier.training.arguments import AS_CONSTRUCTED, read_settings
 from ranvier.training.callbacks import Callback
 from ranvier.training.history import History
@@ -38,7 +40,7 @@ Ending = Mapping[TimeScale, Condition] | None
 
 _RECORDS = (
     "results", "learning_results", "value", "output_values",
-    "torch_losses", "trial_losses", "torch_sample_values", "torch_targets",
+    "torch_losses", "trial_losses", "torch_sample_values", "torch_targets", "curves",
 )  # fmt: skip
 
 
@@ -85,6 +87,8 @@ class Composition(Learner):
     """The trained outputs: (minibatch, 1, 1, width) for each step."""
     torch_targets = Observable()
     """Their targets, in the same form."""
+    curves = Observable()
+    """The ``Curves`` of the latest call of ``learn``: its losses, metrics and probes by name."""
     pytorch_representation = Observable()
     """A module like ``to_torch()``'s, but the same one each time, until the graph changes.
 
@@ -104,6 +108,8 @@ class Composition(Learner):
     get_results_by_nodes = inspection.get_results_by_nodes
     clear_losses = inspection.clear_losses
     plot_losses = inspection.plot_losses
+    predict = scoring.predict
+    score = scoring.score
     sweep = sweeping.sweep
     save = files.save
     load = files.load
@@ -260,8 +266,17 @@ class Composition(Learner):
         randomize_minibatches: bool = False,
         sequence_length: int | None = None,
         sequence_starts: object = None,
+        sequences_per_minibatch: int | None = None,
         target_mask: object = None,
         rewards: object = None,
+        validation: object = None,
+        metrics: scoring.Metrics = None,
+        probes: Mapping[str, tuple[Mechanism | OutputPort | str, object]] | None = None,
+        check_every: int | None = None,
+        restore_best: bool = False,
+        schedule: str | Schedule | None = None,
+        schedule_steps: int | None = None,
+        max_grad_norm: float | None = None,
         synch_projection_matrices_with_torch: Scale = AS_CONSTRUCTED,
         synch_node_variables_with_torch: Scale = AS_CONSTRUCTED,
         synch_node_values_with_torch: Scale = AS_CONSTRUCTED,
@@ -289,16 +304,41 @@ class Composition(Learner):
     ) -> Array:
         """Train for some ``epochs`` (one by default) or ``steps``, and give the last output.
 
-        Data is ``inputs`` with ``targets``; a dict of "inputs", "targets" and "epochs"; a generator
-        of such dicts; or a function of the trial number that gives one. ``learning_rate`` holds for
-        this call, and may be a dict by projection. Training stops once the mean loss of
-        ``patience`` epochs in a row has not beaten the best by more than ``min_delta``. If a call
-        stops within an epoch, the next one on the same data goes on from there.
+        If a call stops within an epoch, the next one on the same data goes on from there. The
+        ``runtime_params``, ``reset_*``, ``termination_processing``, ``report_*``,
+        ``execution_mode`` and ``context`` are those of ``run``. Each ``call_*`` is called at that
+        point, each ``synch_*`` says how often those callbacks see new values, and each
+        ``retain_*`` how often a record is kept.
 
-        Gradients flow through state within a minibatch. State is reset every ``sequence_length``
-        trials, or where ``sequence_starts`` is True, and shuffling keeps such sequences whole.
-        Trials where ``target_mask`` is False have no loss. ``rewards``, for local rules, is a
-        number for each trial or a node that computes it.
+        Args:
+            inputs: Arrays or a dict by node; a dict of "inputs", "targets" and "epochs"; a
+                generator of such dicts, or a function of the trial number that gives one; or a
+                torch ``Dataset`` or ``DataLoader``, of which each batch is a minibatch.
+            targets: Arrays or a dict by node, unless the inputs hold them.
+            num_trials: The trials in an epoch, for which the data is cycled through.
+            epochs: How often to go through the data.
+            learning_rate: The rate for this call, or a dict of rates by projection.
+            minibatch_size: The trials in a step. Gradients flow through state within it.
+            optimizations_per_minibatch: How many steps each minibatch gets.
+            patience: Stop once so many checks in a row have not beaten the best validation loss.
+                With no validation data, it counts epochs and follows their training loss.
+            min_delta: By how much a loss must be lower to beat another.
+            steps: Stop after so many steps.
+            randomize_minibatches: Shuffle the trials, or whole sequences, for each epoch.
+            sequence_length: State is reset before every so many trials.
+            sequence_starts: Or before the trials where this is True.
+            sequences_per_minibatch: So many whole sequences make a minibatch, and run side by side.
+            target_mask: The trials where this is False have no loss.
+            rewards: For local rules: a number for each trial, or a node that computes it.
+            validation: Data to ``score`` at each check: (inputs, targets), a dict, or torch data.
+            metrics: What else to compute on it, as in ``score``.
+            probes: By name, pairs of (node, inputs). Each check records that node's activity.
+            check_every: The epochs between checks (one by default), or with ``steps``, the steps.
+            restore_best: End with the weights that had the lowest loss that patience follows.
+            schedule: What multiplies every rate at each step: "cosine", "linear", "warmup",
+                "step", one from ``ranvier.schedules``, or a function of (step, steps).
+            schedule_steps: The length of a schedule that spans several calls.
+            max_grad_norm: Scale all gradients down together, so that their norm is at most this.
         """
         return running.call(locals(), learns=True)
 

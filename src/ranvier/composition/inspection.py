@@ -9,6 +9,7 @@ import numpy as np
 
 from ranvier.component import Rows, State
 from ranvier.component.rows import by_port
+from ranvier.composition.curves import Curves
 from ranvier.drawing import curves
 from ranvier.errors import CompositionError
 from ranvier.graph.learning import Learner
@@ -45,6 +46,10 @@ def observe(composition: Learner, name: str, state: State) -> Any:
             return history.results()
         case "learning_results":
             return history.learning_results()
+        case "curves":
+            return Curves(
+                {} if history.curves is None else history.curves.of_lane(), composition.name
+            )
         case "torch_losses":
             return history.losses.array()[:, None]
         case "trial_losses":

@@ -9,15 +9,16 @@ from typing import TYPE_CHECKING, Any, overload
 import numpy as np
 
 from ranvier import checks
+from ranvier.composition.curves import Curves, Grouping, Names
 from ranvier.drawing import intervals
-from ranvier.drawing.curves import save_figure
 from ranvier.errors import CompositionError, NotFoundError, SettingError
 from ranvier.graph.learning import SEED
 from ranvier.ir import Array
 from ranvier.memory import require_memory
 from ranvier.parallel.members import Members
 from ranvier.parallel.table import FINAL, LOSSES, MEANS, STATUS, STEPS, Table
-from ranvier.storage.atomic import PathLike, as_path
+from ranvier.storage.atomic import PathLike
+from ranvier.training import curves
 from ranvier.training.faults import Status
 
 if TYPE_CHECKING:
@@ -106,6 +107,34 @@ class Sweep(Sequence[Any]):
         return self._table[FINAL]
 
     @property
+    def curves(self) -> Curves:
+        """What each check found, by name, with an axis over the members first."""
+        return self._as_curves(self._members.curves(self._table))
+
+    def _as_curves(self, arrays: dict[str, Array]) -> Curves:
+        for name in arrays.keys() & {curves.STEPS, curves.EPOCHS}:
+            arrays[name] = np.broadcast_to(arrays[name], (len(self), len(arrays[name])))
+        return Curves(arrays, self._members.net.name, Grouping(self._frame, self._groups))
+
+    @property
+    def validation_losses(self) -> Array:
+        """Each member's validation loss at its last check, or at the one whose weights it kept.
+
+        It is NaN for a member that failed.
+        """
+        losses, wanted = self.curves[curves.VALIDATION_LOSS], self._members.settings.checks
+        reached = (self.curves[curves.STEPS] <= self.steps[:, None]).sum(1)
+        if wanted and wanted.restores_best:
+            final = np.fmin.reduce(losses, 1)
+        else:
+            final = losses[np.arange(len(self)), reached - 1]
+        return np.where(self._table[STATUS] >= Status.DIVERGED, np.nan, final)
+
+    @property
+    def _validates(self) -> bool:
+        return bool((wanted := self._members.settings.checks) and wanted.validation)
+
+    @property
     def steps(self) -> Array:
         """How many steps each member took."""
         return self._table[STEPS]
@@ -124,66 +153,68 @@ class Sweep(Sequence[Any]):
 
     @property
     def best(self) -> int:
-        """The number of the member with the lowest final loss."""
-        if np.isnan(self.final_losses).all():
+        """The number of the member with the lowest validation loss, or else final loss."""
+        losses = self.validation_losses if self._validates else self.final_losses
+        if np.isnan(losses).all():
             raise CompositionError(f"{self!r} has no best member; lower the learning rates")
-        return int(np.nanargmin(self.final_losses))
+        return int(np.nanargmin(losses))
 
     def to_dataframe(self, per: str = "member") -> DataFrame:
         """Settings, status and loss, with a row for each "member", "epoch" or "step"."""
-        pandas = checks.optional_module("pandas", "to_dataframe()")
         checks.one_of("per", per, ("member", "epoch", "step"))
-        numbers = np.arange(len(self))
+        frame = self._frame()
+        if per == "member":
+            frame = frame.assign(steps=self.steps, loss=self.final_losses)
+            return (
+                frame.assign(validation_loss=self.validation_losses) if self._validates else frame
+            )
+        losses = self._losses(per)
+        size = losses.size * 8 * 2 * (len(frame.columns) + 3)
+        require_memory(f"a data frame per {per}", size, "use the arrays of losses instead")
+        members, positions = np.nonzero(~np.isnan(losses))
+        rows = frame.iloc[members].reset_index()
+        return rows.assign(**{per: positions + 1}, loss=losses[members, positions])
+
+    def _frame(self) -> DataFrame:
+        """Each member's settings and status."""
+        pandas = checks.optional_module("pandas", "to_dataframe()")
         columns: dict[str, Any] = {}
         for axis, positions in zip(self._members.grid.axes, self._positions(), strict=True):
             values = [v.copy() if isinstance(v, np.ndarray) else v for v in axis.values]
             columns[axis.name] = pandas.Series(values).to_numpy()[positions]
         columns["status"] = pandas.Categorical.from_codes(self._table[STATUS], _STATUS_NAMES)
         columns["diverged"] = self.diverged
-        frame: DataFrame = pandas.DataFrame(columns, index=pandas.Index(numbers, name="member"))
-        if per == "member":
-            return frame.assign(steps=self.steps, loss=self.final_losses)
-        curves = self._curves(per)
-        size = curves.size * 8 * 2 * (len(columns) + 3)
-        require_memory(f"a data frame per {per}", size, "use the arrays of losses instead")
-        members, positions = np.nonzero(~np.isnan(curves))
-        rows = frame.iloc[members].reset_index()
-        return rows.assign(**{per: positions + 1}, loss=curves[members, positions])
+        frame: DataFrame = pandas.DataFrame(columns, pandas.RangeIndex(len(self), name="member"))
+        return frame
 
     def plot(
         self,
         path: PathLike | None = None,
         *,
-        by: str | Sequence[str] | None = None,
+        by: Names = None,
         interval: float = 0.9,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draw the median loss and the middle ``interval`` of the members, and save it to a path.
+        """Draw the mean loss and the middle ``interval`` of the members, and save it to a path.
 
-        There is one curve for each combination of the axes in ``by``: by default, all but the
-        seeds. Members that failed are left out, and counted in the legend.
+        There is one line for each combination of the axes in ``by``: by default, all but the
+        seeds. Members that failed are left out, and counted in the legend. The validation loss is
+        drawn too, if there is one. ``ax`` takes the place of a new figure.
         """
-        interval = checks.number("interval", interval, 0, 1)
-        target = None if path is None else as_path("the path of a plot", path)
-        has_epochs = self._members.epochs > 1 or not self._members.keeps_steps
-        unit = "epoch" if has_epochs else "step"
-        if not self._curves(unit).size:
-            raise CompositionError(f"{self!r} has kept no losses: it did not finish an epoch")
-        positions, curves = intervals.binned(self._curves(unit))
-        has_failed, groups = self._table[STATUS] >= Status.DIVERGED, {}
-        for label, members in self._groups(by).items():
-            failed = int(has_failed[members].sum())
-            note = f" ({failed} of {len(members)} failed)" if failed else ""
-            groups[(label + note).strip()] = curves[members[~has_failed[members]]]
-        title = self._members.net.name
-        axes = intervals.plot_intervals(
-            positions, groups, interval, title=title, unit=unit, axes=ax
-        )
-        if target is not None:
-            save_figure(axes.figure, target)
-        return axes
+        members, drawn = self._members, self.curves
+        if members.settings.checks is None:
+            by_epoch = members.epochs > 1 or not members.keeps_steps
+            losses = self._losses("epoch" if by_epoch else "step")
+            if not losses.size:
+                raise CompositionError(f"{self!r} has kept no losses: it did not finish an epoch")
+            steps = np.arange(1, losses.shape[1] + 1)
+            epochs = steps if by_epoch else steps / members.epoch_steps
+            drawn = self._as_curves(
+                {curves.STEPS: steps, curves.EPOCHS: epochs, curves.LOSS: losses}
+            )
+        return drawn.plot(path, by=by, interval=interval, ax=ax)
 
-    def _curves(self, unit: str) -> Array:
+    def _losses(self, unit: str) -> Array:
         if unit == "step" and not self._members.keeps_steps:
             raise SettingError(
                 "each step's loss was not kept; sweep with retain_torch_losses=MINIBATCH"
@@ -194,8 +225,8 @@ class Sweep(Sequence[Any]):
         """For each axis, where each member is on it."""
         return np.unravel_index(np.arange(len(self)), self.shape) if self.shape else ()
 
-    def _groups(self, by: str | Sequence[str] | None) -> dict[str, Array]:
-        """The members behind each curve, by its label."""
+    def _groups(self, by: Names) -> dict[str, Array]:
+        """The members behind each line that have not failed, by its label."""
         axes = self.axes
         if by is None:
             by = [name for name in axes if name != SEED and len(axes[name]) > 1]
@@ -217,4 +248,9 @@ class Sweep(Sequence[Any]):
                 parts.append(f"{name}={f'#{position}' if np.ndim(value) else f'{value:.10g}'}")
             label = ", ".join(parts)
             groups[label] = np.union1d(groups.get(label, []), np.flatnonzero(is_in)).astype(int)
-        return groups
+        sound, labelled = self._table[STATUS] < Status.DIVERGED, {}
+        for label, members in groups.items():
+            failed = int((~sound[members]).sum())
+            note = f" ({failed} of {len(members)} failed)" if failed else ""
+            labelled[(label + note).strip()] = members[sound[members]]
+        return labelled

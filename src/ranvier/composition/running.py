@@ -7,8 +7,8 @@ from ranvier.errors import DataError
 from ranvier.graph.learning import Learner
 from ranvier.graph.scales import Scales
 from ranvier.ir import Array
-from ranvier.training import cache, data
-from ranvier.training.arguments import read_settings, with_training
+from ranvier.training import cache, data, loaders
+from ranvier.training.arguments import AS_CONSTRUCTED, read_settings, with_training
 from ranvier.training.callbacks import NO_CALLBACKS
 from ranvier.training.calls import checked_call
 from ranvier.training.columns import SEQUENCE_LENGTH, SEQUENCE_STARTS
@@ -26,8 +26,11 @@ def call(arguments: dict[str, Any], *, learns: bool) -> Array:
     if (checked := cache.recall(runtime, key, inputs, targets, learns=learns)) is None:
         if learns and isinstance(inputs, dict) and any(map(data.is_packed, inputs.values())):
             return _learn_nested(runtime, inputs, targets, arguments, context)
+        given = loaders.in_memory(inputs, has_targets=learns)
+        if learns and (loaders.is_dataset(given) or loaders.is_loader(given)):
+            arguments = loaders.for_learning(given, arguments, AS_CONSTRUCTED)
         settings = read_settings(runtime, arguments, learns=learns)
-        checked = checked_call(runtime, data.packed(inputs, arguments), targets, settings)
+        checked = checked_call(runtime, data.packed(given, arguments), targets, settings)
         cache.remember(checked, key, inputs, targets)
     return checked.make(context)
 

@@ -9,7 +9,7 @@ from ranvier.compatibility import current_arguments
 from ranvier.errors import ArgumentError
 from ranvier.graph.learning import Learner
 from ranvier.graph.scales import Scales
-from ranvier.training import columns, data
+from ranvier.training import columns, data, loaders
 from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.callbacks import CALLBACK_NAMES
 from ranvier.training.runtime import runtime_of
@@ -24,6 +24,8 @@ _OF_LEARN = (
     "randomize_minibatches", "patience", "min_delta", "execution_mode", "termination_processing",
     "runtime_params", "report_progress", "reset_stateful_functions_to",
     "reset_stateful_functions_when", "retain_torch_losses", *columns.NAMES,
+    "sequences_per_minibatch", "validation", "metrics", "probes", "check_every", "restore_best",
+    "schedule", "schedule_steps", "max_grad_norm",
 )  # fmt: skip
 _WATCHING = {*CALLBACK_NAMES, "report_output", "report_params", *Scales._fields} - {*_OF_LEARN}
 
@@ -63,7 +65,7 @@ def sweep(
     options |= {} if learning_rate is None else {"learning_rate": learning_rate}
     options = current_arguments(f"{type(self).__name__}.sweep()", options, (*_OF_LEARN, *_OWN))
     check_executor(executor)
-    data.require_fixed(inputs, "members share one data set")
+    inputs = loaders.fixed(inputs, "members share one data set")
     runtime = runtime_of(self)
     rates, swept = split_rates(runtime.network, options.get("learning_rate"))
     settings = read_settings(runtime, options | {"learning_rate": rates}, learns=True)

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from ranvier.ir import build
 from ranvier.ir.node import Node
-from ranvier.ir.ops import Op
+from ranvier.ir.ops import ANY, Op
 from ranvier.ir.program import Program, placeholder
 
 # Below this size a step waits for its arithmetic, and not for memory.
@@ -28,7 +28,7 @@ class _Update(NamedTuple):
 
 
 def defer_updates(program: Program) -> Program:
-    """An equal program whose outermost scans defer what they can."""
+    """An equal program whose scans over steps defer what they can."""
     new: dict[Node, Node] = {}
     results: dict[Node, list[Node]] = {}
     for node in program.nodes:
@@ -38,8 +38,10 @@ def defer_updates(program: Program) -> Program:
         new[node] = node.on([new[arg] for arg in node.args])
         if node.op is Op.SCAN and (updates := _deferrable(node)):
             results[node] = _deferred(new[node], updates)
-    if not results:
-        return program
+        elif node.op is Op.SCAN and node.attr.length == ANY:
+            # The steps may be nested in a loop over intervals, which must not change their sums.
+            bodies = [*map(defer_updates, node.bodies)]
+            new[node] = Node(Op.SCAN, new[node].args, node.attr, bodies)
     return Program(program.inputs, [new[output] for output in program.outputs])
 
 

@@ -9,10 +9,10 @@ from ranvier.graph.learning import REPEAT, TRIAL_NUMBER
 from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
-from ranvier.lowering.request import ORDER, Request
+from ranvier.lowering.request import ORDER, RATE_FACTOR, Request
 from ranvier.lowering.step import Steps
 
-PER_STEP = {TRIAL_NUMBER: Kind.INT, REPEAT: Kind.INT}
+PER_STEP = {TRIAL_NUMBER: Kind.INT, REPEAT: Kind.INT, RATE_FACTOR: Kind.FLOAT}
 
 
 def lower(network: Network, request: Request) -> Lowered:

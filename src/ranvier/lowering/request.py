@@ -8,12 +8,16 @@ from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import NUMBER, MappingProjection
+from ranvier.ir import Program
 
 # Names of slots that a call fills. Those of ports hold a table with one row for each pattern.
 INPUT, TARGET, ORDER, CLOCK, RESET_TO = "input", "target", "order", "clock", "reset to"
 
 # Names of the tables that hold one number for each pattern.
 MASK, REWARD, STARTS = "target mask", "reward", "sequence start"
+
+RATE_FACTOR, MAX_GRAD_NORM = "factor of the schedule", "max_grad_norm"
+"""What multiplies every rate at a step, and the length to which gradients are clipped."""
 
 # Names of what each step records.
 RESULTS, SAMPLES, TARGETS, LOSS, OVERRUN = "results", "samples", "targets", "loss", "overrun"
@@ -45,12 +49,24 @@ class Request(NamedTuple):
     batch: int = 1
     short_batch: int = 0
     """The size of an epoch's last minibatch, if that is smaller."""
+    sequences: int = 0
+    """So many sequences run side by side, each in an equal part of the ``batch``."""
+    has_gaps: bool = False
+    """Whether some sequence is shorter than its part, or missing."""
     repeats: int = 1
     """How many steps each minibatch gets."""
     is_uneven: bool = False
     """Whether minibatches may differ in how many targets they hold, so that ``TERMS`` is needed."""
+    is_scheduled: bool = False
+    clips_gradients: bool = False
     scored: int = 0
     """In place of steps, so many trials that are scored together."""
+    metrics: tuple[tuple[str, Program | None], ...] = ()
+    """By name, programs of all scored outputs and targets. None stands for the accuracy."""
+    stacked: tuple[Slot, ...] = ()
+    """The slots of which a score takes a stack, to score the network in each of those states."""
+    outputs: tuple[OutputPort, ...] = ()
+    """The ports whose values are the results, if not the network's output ports."""
     records: frozenset[str] = frozenset({RESULTS})
     frozen: frozenset[MappingProjection] = frozenset()
     untrained: frozenset[Component] = frozenset()
@@ -66,10 +82,20 @@ class Request(NamedTuple):
     reward: OutputPort | None = None
     """The port whose value is the reward, if that is not data."""
 
+    @property
+    def is_padded(self) -> bool:
+        """Whether a minibatch may be filled up with patterns of -1, which are no trials."""
+        return self.has_gaps or bool(self.short_batch)
+
 
 def rate_slot(projection: MappingProjection) -> Slot:
     """Where a call puts a projection's learning rate."""
     return Slot(projection, "learning rate", NUMBER)
+
+
+def metric_slot(root: Component, name: str) -> Slot:
+    """Where a score records a metric."""
+    return Slot(root, f"metric {name}")
 
 
 def override_slot(parameter: Slot) -> Slot:

@@ -23,12 +23,14 @@ from ranvier.lowering.request import (
     RESULTS,
     REWARD,
     SAMPLES,
+    STARTS,
     TARGET,
     TARGETS,
     TERMS,
     Edge,
     Request,
 )
+from ranvier.lowering.sequences import IS_TRIAL, over_sequences, skipping_gaps, trials_before
 from ranvier.lowering.trial import Trial
 
 SENT = "sent"
@@ -69,7 +71,10 @@ class Steps:
         self.descending = [p for p in learners if not network.rule_of(p).is_local]
         self.adapting = [p for p in learners if network.rule_of(p).is_local]
 
-        watched = [*network.output_ports, request.reward]
+        self.outputs = request.outputs or network.output_ports
+        self._is_trial = Slot(self.root, IS_TRIAL)
+
+        watched = [*self.outputs, request.reward]
         watched += [port for o in self.objectives for port in (o.port, o.teacher)]
         ports = [port for port in dict.fromkeys(watched) if port is not None]
         late = [p for p in ports if request.trains and p.owner.exclude_from_gradient_calc]
@@ -83,16 +88,17 @@ class Steps:
             scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
         records = run(Trial(self.network, self.request), scope)
         sent = {Slot(port, SENT): port.send(scope) for port in ports}
-        return close(scope, records | sent, tidy=True)
+        trial = close(scope, records | sent, tidy=True)
+        return skipping_gaps(trial, self._is_trial) if self.request.has_gaps else trial
 
     def lower(self, size: int) -> Lowered:
         """The step for a minibatch of some size, whose patterns the slot ``ORDER`` names."""
         scope, root = trial_scope(self.network, is_learning=self.request.is_learning), self.root
-        count, rows = scope.read(self.counter), self._rows(scope, size)
+        count, (rows, trials) = scope.read(self.counter), self._rows(scope, size)
         in_use = read_weights(self.network, scope)
         if self.request.trains:
             eligibility.attach(self.network, scope)
-        stacks = over_trials(self.trial, scope, rows, size)
+        stacks = self._forward(scope, rows, size)
         records = {slot: stacks[slot] for slot in self.trial.records if slot.name != SENT}
         comparisons = [self._comparison(objective, rows, stacks) for objective in self.objectives]
         if self.request.trains:
@@ -100,20 +106,37 @@ class Steps:
         if self.request.is_uneven and comparisons:
             records[Slot(root, TERMS)] = loss_terms(comparisons)
         for objective, output, target, _ in comparisons if self.request.scored else ():
+            records[Slot(objective.port, SENT)] = stacks[Slot(objective.port, SENT)]
             records[Slot(objective.port, JUDGED)] = output
             records[Slot(objective.port, AIMED_AT)] = target
         if self.late is not None:
             read_weights(self.network, scope)
             stacks |= over_trials(self.late, scope, rows | stacks, size)
+            self._keep_last(self.late, scope, rows, stacks)
             records |= {slot: stacks[slot] for slot in self.late.records if slot.name != SENT}
         if self.request.part in (None, Edge.CLOSING):
-            scope.write(self.counter, count + size)
+            scope.write(self.counter, count + trials)
         for slot in in_use:
             del scope.written[slot]
         return close(scope, records | self._recorded(rows, stacks))
 
-    def _rows(self, scope: Scope, size: int) -> Values:
-        """All that differs between the trials of a minibatch, with a row for each."""
+    def _forward(self, scope: Scope, rows: Values, size: int) -> Values:
+        """Run the trials of a minibatch, and give all that they write and record."""
+        if not self.request.sequences:
+            return over_trials(self.trial, scope, rows, size)
+        stacks = over_sequences(self.trial, scope, rows, self.request.sequences)
+        self._keep_last(self.trial, scope, rows, stacks)
+        return stacks
+
+    def _keep_last(self, trial: Lowered, scope: Scope, rows: Values, stacks: Values) -> None:
+        """Leave the state of a minibatch's last trial, which gaps may follow."""
+        is_trial = rows.get(self._is_trial)
+        last = None if is_trial is None else ir.where(is_trial, np.arange(len(is_trial)), 0).max()
+        for slot in trial.writes if self.request.sequences else ():
+            scope.write(slot, stacks[slot][-1] if last is None else ir.gather(stacks[slot], last))
+
+    def _rows(self, scope: Scope, size: int) -> tuple[Values, int | Node]:
+        """All that differs between the trials of a minibatch, a row for each; and their number."""
         order = scope.read(Slot(self.root, ORDER), ir.Type((size,), Kind.INT))
 
         def gathered(slot: Slot, width: int) -> Node:
@@ -125,7 +148,20 @@ class Steps:
         rows |= {slot: gathered(slot, 1)[:, 0] for slot in self.request.columns}
         for counter in (self.counter, Slot(self.root, TRIAL_NUMBER)):
             rows[counter] = scope.read(counter) + np.arange(size)
-        return rows
+        if not (sequences := self.request.sequences):
+            return rows, size
+        rows[Slot(self.root, TRIAL_NUMBER)] = order
+        rows[Slot(self.root, STARTS)] = ir.constant(
+            1.0 * (np.arange(size) % (size // sequences) == 0)
+        )
+        if not self.request.has_gaps:
+            return rows, size
+        is_trial = rows[self._is_trial] = order >= 0
+        for mask in (Slot(objective.port, MASK) for objective in self.objectives):
+            rows[mask] = ir.where(is_trial, rows.get(mask, 1.0), 0.0)
+        before, trials = trials_before(is_trial, sequences)
+        rows[self.counter] = scope.read(self.counter) + before
+        return rows, trials
 
     def _train(
         self, scope: Scope, rows: Values, stacks: Values, comparisons: list[Comparison], size: int
@@ -136,7 +172,7 @@ class Steps:
             masks = [comparison.mask for comparison in comparisons]
             is_always_taught = any(mask is None for mask in masks)
             updated = scope.branch()
-            updating.descend(self.network, updated, loss, self.descending)
+            loss = updating.descend(self.network, self.request, updated, loss, self.descending)
             # A minibatch with no target at all is no step: even momentum and decay wait.
             merge(scope, updated, is_always_taught or ir.concatenate(masks).any())
         if self.adapting:
@@ -145,13 +181,17 @@ class Steps:
                 signals["reward"] = stacks[Slot(self.request.reward, SENT)][:, 0]
             elif Slot(self.root, REWARD) in rows:
                 signals["reward"] = rows[Slot(self.root, REWARD)]
+            if self._is_trial in rows:
+                signals[IS_TRIAL] = rows[self._is_trial]
 
             def activity(slot: Slot) -> Node:
                 if slot in stacks:
                     return stacks[slot]
                 return ir.stack([scope.read(slot)] * size)  # It did not run in these trials.
 
-            updating.adapt(self.network, scope, self.adapting, activity, signals, size)
+            updating.adapt(
+                self.network, self.request, scope, self.adapting, activity, signals, size
+            )
         return loss
 
     def _comparison(self, objective: Objective, rows: Values, stacks: Values) -> Comparison:
@@ -170,7 +210,7 @@ class Steps:
 
     def _recorded(self, rows: Values, stacks: Values) -> Values:
         parts = {
-            RESULTS: [stacks[Slot(port, SENT)] for port in self.network.output_ports],
+            RESULTS: [stacks[Slot(port, SENT)] for port in self.outputs],
             SAMPLES: [stacks[Slot(objective.port, SENT)] for objective in self.objectives],
             TARGETS: [self._target(objective, rows, stacks) for objective in self.objectives],
         }

@@ -3,6 +3,8 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 
+import numpy as np
+
 from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.errors import GradientError, SettingError
@@ -12,11 +14,15 @@ from ranvier.ir import Kind, Node
 from ranvier.keywords import VALUE
 from ranvier.lowering.lowered import close, over_trials
 from ranvier.lowering.network import Network
-from ranvier.lowering.request import rate_slot
+from ranvier.lowering.request import MAX_GRAD_NORM, RATE_FACTOR, Request, rate_slot
+from ranvier.lowering.sequences import IS_TRIAL, skipping_gaps
 from ranvier.updates import Rule
 from ranvier.updates.underflow import ignores_underflow
 
 Signals = Mapping[str, Node]
+
+# As in torch, this is added to the norm that clipping divides by.
+NORM_FLOOR = 1e-6
 
 
 class OpenRule(Rule, ABC):
@@ -41,10 +47,7 @@ def optimizer_slot(projection: MappingProjection, name: str) -> Slot:
 def gradients(
     network: Network, scope: Scope, loss: Node, learners: Sequence[MappingProjection]
 ) -> dict[MappingProjection, Node]:
-    """The gradient of each matrix that the loss can reach, with its weight decay.
-
-    As in torch, the others do not even decay.
-    """
+    """The gradient of each matrix that the loss can reach. As in torch, no other even decays."""
     weights = [scope.read(projection.slot) for projection in learners]
     try:
         slopes = ir.gradients([loss], [ir.constant(1.0)], weights)
@@ -53,27 +56,38 @@ def gradients(
             f"{network.root!r} cannot learn through a schedule whose length depends on the data "
             f"({error}); use conditions that count calls or passes, in place of Threshold"
         ) from None
-    found = {}
-    for projection, matrix, slope in zip(learners, weights, slopes, strict=True):
-        if slope is not ir.full(matrix.type):
-            decay = scope.parameter(network.trainers[projection], "weight_decay")
-            found[projection] = slope + decay * matrix if isinstance(decay, Node) else slope
-    return found
+    found = dict(zip(learners, slopes, strict=True))
+    return {projection: x for projection, x in found.items() if x is not ir.full(x.type)}
 
 
 def descend(
-    network: Network, scope: Scope, loss: Node, learners: Sequence[MappingProjection]
-) -> None:
-    """Update each matrix by its gradient."""
-    previous = Slot(network.root, PREVIOUS_LOSS)
-    for projection, gradient in gradients(network, scope, loss, learners).items():
-        _apply(network, scope, projection, {"grad": gradient, "loss": loss})
+    network: Network,
+    request: Request,
+    scope: Scope,
+    loss: Node,
+    learners: Sequence[MappingProjection],
+) -> Node:
+    """Update each matrix by its gradient. Gives the loss, or NaN if clipping has no finite norm."""
+    slopes, reported = gradients(network, scope, loss, learners), loss
+    if request.clips_gradients and slopes:
+        norm = ir.sqrt(ir.stack([(slope * slope).sum() for slope in slopes.values()]).sum())
+        limit = scope.read(Slot(network.root, MAX_GRAD_NORM), ir.Type())
+        factor = ir.clip(limit / (norm + NORM_FLOOR), None, 1.0)
+        slopes = {projection: slope * factor for projection, slope in slopes.items()}
+        # An infinite norm would turn all gradients into zeros, and training would go on.
+        reported = ir.where(norm < np.inf, loss, np.nan)
+    for projection, slope in slopes.items():
+        decay = scope.parameter(network.trainers[projection], "weight_decay")
+        gradient = slope + decay * scope.read(projection.slot) if isinstance(decay, Node) else slope
+        _apply(network, request, scope, projection, {"grad": gradient, "loss": loss})
     if any("prev_loss" in network.rule_of(projection).asks for projection in learners):
-        scope.write(previous, loss)
+        scope.write(Slot(network.root, PREVIOUS_LOSS), loss)
+    return reported
 
 
 def adapt(
     network: Network,
+    request: Request,
     scope: Scope,
     learners: Sequence[MappingProjection],
     activity: Callable[[Slot], Node],
@@ -87,15 +101,17 @@ def adapt(
     trial = Scope(is_learning=True)
     shared = {Slot(network.root, name): value for name, value in signals.items()}
     rows = {slot: value for slot, value in shared.items() if value.shape}
-    known = {slot.name: trial.read(slot, ir.Type()) for slot in shared}
+    known = {slot.name: trial.read(slot, ir.Type()) for slot in shared if slot.name != IS_TRIAL}
     for projection in learners:
         slots = (projection.sender.slot, _receiving_slot(projection))
         rows |= {slot: activity(slot) for slot in slots}
         ends = {"pre": projection.sender.send(trial)[:, None], "post": trial.read(slots[1])[None]}
-        _apply(network, trial, projection, known | ends)
+        _apply(network, request, trial, projection, known | ends)
     outer = scope.branch()
     outer.written.update(shared)
     lowered = close(trial, {})
+    if request.has_gaps:
+        lowered = skipping_gaps(lowered, Slot(network.root, IS_TRIAL))
     # An open rule's slots have types that their owners do not know.
     for slot in (slot for slot in lowered.writes if slot in trial.inputs):
         outer.read(slot, trial.inputs[slot].type)
@@ -115,14 +131,22 @@ def _receiving_slot(projection: MappingProjection) -> Slot:
     return Slot(port.owner, VALUE, item)
 
 
-def _apply(network: Network, scope: Scope, projection: MappingProjection, signals: Signals) -> None:
+def _apply(
+    network: Network,
+    request: Request,
+    scope: Scope,
+    projection: MappingProjection,
+    signals: Signals,
+) -> None:
     rule, updates = network.rule_of(projection), Slot(projection, UPDATES, COUNT)
     state = {name: optimizer_slot(projection, name) for name in rule.state}
-    step = scope.read(updates) + 1
+    step, rate = scope.read(updates) + 1, scope.read(rate_slot(projection))
+    if request.is_scheduled:
+        rate = rate * scope.read(Slot(network.root, RATE_FACTOR), ir.Type())
     known = {
         "param": scope.read(projection.slot),
         "step": ir.cast(step, Kind.FLOAT),
-        "learning_rate": scope.read(rate_slot(projection)),
+        "learning_rate": rate,
         **signals,
         **{name: scope.read(slot) for name, slot in state.items()},
     }

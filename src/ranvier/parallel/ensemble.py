@@ -20,7 +20,8 @@ from ranvier.lowering.scoring import lower_score
 from ranvier.memory import require_memory
 from ranvier.parallel.local import Local
 from ranvier.parallel.threads import pulse
-from ranvier.training import data
+from ranvier.schedules import Schedule
+from ranvier.training import data, loaders
 from ranvier.training.arguments import as_mode, read_settings
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
@@ -28,7 +29,9 @@ from ranvier.training.plan import Plan
 from ranvier.training.rates import check_rates
 from ranvier.training.requests import request_for
 from ranvier.training.runtime import runtime_of
+from ranvier.training.schedule import factors_for
 from ranvier.training.scorer import score_request
+from ranvier.training.settings import Settings
 from ranvier.training.sources import Source
 from ranvier.training.tracker import Tracker
 
@@ -81,8 +84,8 @@ class Ensemble:
         self, inputs: object, targets: object = None, execution_mode: object = None
     ) -> "Problem":
         """The ensemble with some data, in the formats that ``run`` and ``learn`` take."""
-        data.require_fixed(inputs, "members share one data set")
-        has_targets = targets is not None or (data.is_packed(inputs) and "targets" in inputs)  # type: ignore[operator]
+        inputs = loaders.fixed(inputs, "members share one data set")
+        has_targets = targets is not None or (data.is_packed(inputs) and "targets" in inputs)
         dataset = data.parse(self.runtime.network, inputs, targets, is_learning=has_targets)
         return Problem(self, dataset, has_targets, execution_mode)
 
@@ -135,7 +138,7 @@ class Ensemble:
     ) -> Array:
         """Each member's ``LOSS`` or ``RESULTS``, on all patterns or on its own row of ``order``."""
         is_shared, record = order is None, Slot(self.net, name)
-        request = score_request(self.runtime.network, dataset, outputs=name == RESULTS)
+        request = score_request(self.runtime.network, dataset, Settings(), outputs=name == RESULTS)
         plan = self.plan(request, mode, is_shared, lambda: self._lower(request, record, is_shared))
         shape = (len(rows), *plan.lowered.program.outputs[-1].shape[1:])
         size = math.prod(shape) * rows.itemsize
@@ -193,17 +196,24 @@ class Problem:
         learning_rate: object = None,
         minibatch_size: int | None = None,
         start: int = 0,
+        schedule: str | Schedule | None = None,
+        max_grad_norm: float | None = None,
+        sequences_per_minibatch: int | None = None,
     ) -> Array:
         """The weights after some steps of the composition's optimizer, from minibatch ``start`` on.
 
         A minibatch is all patterns by default. A member that fails keeps the weights of its last
-        whole step.
+        whole step. The other options are those of ``learn``.
         """
         self._require_targets()
         ensemble, dataset, runtime = self.ensemble, self.dataset, self.ensemble.runtime
         found, first = ensemble.rows(weights).copy(), checks.count("start", start, 0)
+        is_whole = minibatch_size is None and sequences_per_minibatch is None
         arguments = {
-            "minibatch_size": TRAINING_SET if minibatch_size is None else minibatch_size,
+            "minibatch_size": TRAINING_SET if is_whole else minibatch_size,
+            "sequences_per_minibatch": sequences_per_minibatch,
+            "schedule": schedule,
+            "max_grad_norm": max_grad_norm,
             "optimizations_per_minibatch": 1,
             "learning_rate": learning_rate,
             "retain_torch_losses": None,
@@ -214,9 +224,11 @@ class Problem:
         request, given = request_for(runtime.network, settings, dataset, sampler)
         request = request._replace(records=frozenset(), is_uneven=False)
         plan = ensemble.plan(request, self._mode, None, lambda: None)
+        factors = factors_for(settings, checks.count("steps", steps))
         for position, row in enumerate(found):
             tracker = Tracker(settings)
-            tracker.begin(range(first, first + checks.count("steps", steps)), sampler.epoch_steps)
+            tracker.factors = factors
+            tracker.begin(range(first, first + steps), sampler.epoch_steps)
             values = {**given, **dataset.tables, **ensemble.matrices(row)}
             executor = Executor(plan, ensemble.state, values, [sampler], tracker)
             for _ in executor.slices():

@@ -3,17 +3,19 @@
 import copy
 from collections.abc import Iterator
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from ranvier.backends import ExecutionMode, optimize
 from ranvier.component import Slot, State
 from ranvier.graph.learning import SEED, Learner
-from ranvier.ir import Array, Op, Program, Type
+from ranvier.ir import ANY, Array, Op, Program, Shape, Type
 from ranvier.keywords import MATRIX
 from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered
-from ranvier.lowering.request import LOSS, OVERRUN, TERMS
+from ranvier.lowering.request import LOSS, ORDER, OVERRUN, TERMS, Request
+from ranvier.lowering.scoring import lower_score
 from ranvier.memory import require_memory
 from ranvier.parallel import table as keys
 from ranvier.parallel.differences import differences
@@ -23,16 +25,18 @@ from ranvier.parallel.members import Members
 from ranvier.parallel.table import Layout, Table, empty_table, row_bytes
 from ranvier.parallel.threads import get_num_threads, pulse
 from ranvier.parallel.workers import Workers
+from ranvier.training.curves import STEPS, CurveLog
 from ranvier.training.executor import Executor
 from ranvier.training.faults import Status
 from ranvier.training.losses import mean_loss
-from ranvier.training.plan import Plan
+from ranvier.training.plan import Plan, snapshot_slots
 from ranvier.training.progress import Progress
 from ranvier.training.requests import request_for
 from ranvier.training.runtime import runtime_of
+from ranvier.training.scorer import Checker, scorings
 from ranvier.training.settings import Settings
 from ranvier.training.sources import Source
-from ranvier.training.tracker import Ending, Patience, Tracker
+from ranvier.training.tracker import Ending
 
 Values = dict[Slot, Array]
 
@@ -107,6 +111,7 @@ def _layout(members: Members, writes: dict[Slot, Type], columns: int) -> Layout:
         keys.FINAL: ((), double),
         keys.MEAN: ((), double),
         keys.PATIENCE: ((2,), double),
+        **{(keys.CURVE, name): (shape, double) for name, shape in members.curve_shapes().items()},
         **{slot: (shape, kind.dtype(precision.name)) for slot, (shape, kind) in writes.items()},
     }
 
@@ -118,8 +123,17 @@ def _require_room(members: Members, layout: Layout) -> None:
     require_memory(
         f"a sweep of {grid.size} members of {members.net!r}",
         rows * row_bytes(layout) + _VALUE_BYTES * sum(axis.length for axis in grid.axes),
-        "sweep fewer at a time, or keep fewer losses with retain_torch_losses=EPOCH",
+        "sweep fewer at a time, check less often, or keep fewer losses with "
+        "retain_torch_losses=EPOCH",
     )
+
+
+class _Compiled(NamedTuple):
+    """The loop for a block, what checks it, and the inputs that are the same for all members."""
+
+    plan: Plan
+    checker: Checker | None
+    shared: Values
 
 
 class Job:
@@ -132,9 +146,11 @@ class Job:
         self.request = request._replace(records=frozenset())
         self.given = {**given, **source.dataset.tables}
         self._single: Local[Lowered] = Local()
-        self._plan: Local[tuple[Plan, Values]] = Local()
-        single = self._lowered()
-        self.differing: set[Slot] = set().union(*differences(members, single.reads, self.given))
+        self._scores: Local[dict[Request, Lowered]] = Local()
+        self._compiled: Local[_Compiled] = Local()
+        single, self._shapes = self._lowered(), self._fixed_inputs()
+        reads = [*self._shapes, Slot(members.net, ORDER)]
+        self.differing: set[Slot] = set().union(*differences(members, reads, self.given))
         self.width = self._width(single.program)
         slots = (*single.writes, *single.records)
         types = {slot: x.type for slot, x in zip(slots, single.program.outputs, strict=True)}
@@ -150,14 +166,14 @@ class Job:
 
     def train(self, share: slice, whole: Table | None) -> tuple[list[Array], ExecutionMode]:
         """The rows of some members, in a table if given one, and the mode that trained them."""
-        (plan, shared), count = self._plan.get(self._compile), share.stop - share.start
+        compiled, count = self._compiled.get(self._compile), share.stop - share.start
         table = empty_table(count, self.layout) if whole is None else _rows(whole, share)
         for first in range(0, count, self.width):
             block = slice(first, min(first + self.width, count))
-            executor = self._executor(plan, shared, range(share.start, share.stop)[block])
+            executor = self._executor(compiled, range(share.start, share.stop)[block])
             for fraction in self._train_block(executor, _rows(table, block)):
                 pulse((first + fraction * (block.stop - first)) / count)
-        return [*table.values()], plan.mode
+        return [*table.values()], compiled.plan.mode
 
     def _lowered(self) -> Lowered:
         """The loop of one member, which records only what tells how it fares."""
@@ -172,6 +188,27 @@ class Job:
 
         return self._single.get(lowered)
 
+    def _checks(self) -> dict[Request, Lowered]:
+        """The programs of one member's checks."""
+
+        def lowered() -> dict[Request, Lowered]:
+            network, checks = runtime_of(self.members.net).network, self.members.settings.checks
+            wanted = scorings(checks).values() if checks else ()
+            requests = (scoring.request._replace(stacked=stacked) for scoring in wanted)
+            return {request: lower_score(network, request) for request in requests}
+
+        stacked = snapshot_slots(self._lowered().writes)
+        return self._scores.get(lowered)
+
+    def _fixed_inputs(self) -> dict[Slot, Shape]:
+        """The shape of each slot that training or a check reads, apart from data and its order."""
+        return {
+            slot: node.shape
+            for program, reads, _, _ in (self._lowered(), *self._checks().values())
+            for slot, node in zip(reads, program.inputs, strict=True)
+            if ANY not in node.shape and slot.name != ORDER
+        }
+
     def _width(self, program: Program) -> int:
         """How many members train at once. It depends on neither the threads nor the processor."""
         if any(x.op is Op.FOREIGN or x.size > _LARGEST_TENSOR for x in program.all_nodes()):
@@ -182,38 +219,40 @@ class Job:
         size = next((size for most, size in _BLOCK_BYTES.items() if weights <= most), 0)
         return max(1, min(size // np.dtype(net.dtype).itemsize, 1 << (count - 1).bit_length()))
 
-    def _compile(self) -> tuple[Plan, Values]:
-        """The loop for a block, and the inputs that are the same for all members."""
-        runtime, single = runtime_of(self.members.net), self._lowered()
-        network, mode = runtime.network, self.members.settings.mode
-        plan = Plan(network, self.request, mode, runtime.device, single, self.differing, self.width)
-        state, shared = self.members.state_of(0), dict(self.given)
-        for slot, node in zip(single.reads, single.program.inputs, strict=True):
-            if slot not in {*self.differing, *self.given, plan.order, *plan.per_step}:
-                array = np.broadcast_to(state.read(slot), node.shape)
-                shared[slot] = plan.lanes.joined(slot, [array] * self.width)
-        return plan, shared
+    def _compile(self) -> _Compiled:
+        runtime, settings = runtime_of(self.members.net), self.members.settings
 
-    def _executor(self, plan: Plan, shared: Values, block: range) -> Executor:
+        def in_lanes(request: Request, single: Lowered, differing: set[Slot]) -> Plan:
+            network, device = runtime.network, runtime.device
+            return Plan(network, request, settings.mode, device, single, differing, self.width)
+
+        plan = in_lanes(self.request, self._lowered(), self.differing)
+        varying = plan.lanes.varying - {plan.order}
+        scores = {each: in_lanes(each, single, varying) for each, single in self._checks().items()}
+        state, shared = self.members.state_of(0), dict(self.given)
+        for slot, shape in self._shapes.items():
+            if slot not in self.differing and slot not in self.given:
+                array = np.broadcast_to(state.read(slot), shape)
+                shared[slot] = plan.lanes.joined(slot, [array] * self.width)
+        return _Compiled(
+            plan, settings.checks and Checker(settings.checks, scores.__getitem__), shared
+        )
+
+    def _executor(self, compiled: _Compiled, block: range) -> Executor:
         """One for a block of members. Lanes without a member repeat one that has."""
-        members, single, seed = self.members, self._lowered(), Slot(self.members.net, SEED)
+        members, plan, seed = self.members, compiled.plan, Slot(self.members.net, SEED)
         states = [*map(self._start, block)]
         states += states[-1:] * (self.width - len(block))
-        values = dict(shared)
-        for slot, node in zip(single.reads, single.program.inputs, strict=True):
-            if slot in self.differing and slot != plan.order:
+        values = dict(compiled.shared)
+        for slot, shape in self._shapes.items():
+            if slot in self.differing:
                 arrays = [state.read(slot) for state in states]
-                arrays = [
-                    x if x.shape == node.shape else np.broadcast_to(x, node.shape) for x in arrays
-                ]
+                arrays = [x if x.shape == shape else np.broadcast_to(x, shape) for x in arrays]
                 values[slot] = plan.lanes.joined(slot, arrays)
         shuffling = states if plan.order in plan.lanes.varying else states[:1]
         samplers = [self.source.sampler(members.settings, int(s.read(seed))) for s in shuffling]
-        tracker = Tracker(members.settings, len(block), self.width, needs_means=True)
-        tracker.begin(members.span.steps, members.epoch_steps, members.span.earlier)
-        if (waiting := members.waiting) is not None:
-            tracker.patience = [Patience(waiting.best, waiting.waited)] * self.width
-        return Executor(plan, members.state, values, samplers, tracker)
+        tracker = members.tracker(len(block), self.width)
+        return Executor(plan, members.state, values, samplers, tracker, checker=compiled.checker)
 
     def _start(self, member: int) -> State:
         state = self.members.state_of(member)
@@ -240,6 +279,22 @@ class Job:
         rows[keys.PATIENCE][:] = tracker.patience[:count]
         for ending in tracker.endings:
             self._keep(ending, executor.plan, rows)
+            if tracker.best is not None and ending.fault is None:
+                for lane in ending.lanes:
+                    for slot, weights in tracker.best.weights(lane).items():
+                        rows[slot][lane] = weights
+        if tracker.curves is not None:
+            self._keep_curves(tracker.curves, rows)
+
+    def _keep_curves(self, log: CurveLog, rows: Table) -> None:
+        """Write what the checks found. After a member's end there is NaN."""
+        found, count = log.arrays(), len(rows[keys.STEPS])
+        is_reached = self.members.marks.arrays()[STEPS] <= rows[keys.STEPS][:, None]
+        for name in self.members.curve_shapes():
+            curves = rows[keys.CURVE, name]
+            if name in found:
+                curves[:, : len(found[name])] = np.moveaxis(found[name], -1, 0)[:count]
+            curves[~is_reached] = np.nan
 
     def _keep(self, ending: Ending, plan: Plan, rows: Table) -> None:
         """Write the rows of some lanes, and wipe what they went on to compute after their end."""

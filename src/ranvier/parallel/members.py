@@ -9,18 +9,33 @@ import numpy as np
 from ranvier.backends import ExecutionMode
 from ranvier.component import Rows, Slot, State
 from ranvier.graph.learning import SEED, Learner
-from ranvier.ir import Array
+from ranvier.ir import Array, Shape
 from ranvier.keywords import MATRIX, RUN
 from ranvier.parallel.grid import Grid
-from ranvier.parallel.table import LATEST, LOSSES, MEAN, MEANS, PATIENCE, STATUS, STEPS, Table
+from ranvier.parallel.table import (
+    CURVE,
+    LATEST,
+    LOSSES,
+    MEAN,
+    MEANS,
+    PATIENCE,
+    STATUS,
+    STEPS,
+    Table,
+)
+from ranvier.training import curves
+from ranvier.training.curves import CurveLog
 from ranvier.training.faults import Status
 from ranvier.training.history import Epoch, Fingerprint, History, Waiting
 from ranvier.training.rates import rate_of
 from ranvier.training.recorder import EVERY_STEP
-from ranvier.training.resuming import span_of, waiting_at_start, weights_digest
+from ranvier.training.resuming import require_check, span_of, waiting_at_start, weights_digest
 from ranvier.training.runtime import runtime_of
-from ranvier.training.settings import Settings
+from ranvier.training.schedule import factors_for
+from ranvier.training.scorer import scorings
+from ranvier.training.settings import Interval, Settings
 from ranvier.training.sources import Source
+from ranvier.training.tracker import Patience, Tracker
 
 
 class Members:
@@ -29,6 +44,8 @@ class Members:
     def __init__(
         self, net: Learner, state: State, grid: Grid, settings: Settings, source: Source
     ) -> None:
+        # Each epoch's loss is kept whatever is retained, so there is always a curve.
+        settings = settings._replace(interval=settings.interval or Interval())
         self.net, self.state, self.grid, self.settings = net, state, grid, settings
         runtime, sampler = runtime_of(net), source.sampler(settings, 0)
         history = runtime.history(state)
@@ -47,6 +64,38 @@ class Members:
             self.span = span._replace(data=Fingerprint((), 0))
         self.writes: tuple[Slot, ...] = ()
         self.mode: ExecutionMode | None = None
+        self.factors = factors_for(settings, self.steps, history.schedule)
+        require_check(tracker := self.tracker(1, 1), self.steps)
+        self.marks = tracker.marks(self.steps)
+
+    def tracker(self, count: int, width: int) -> Tracker:
+        """One that follows ``count`` members from their start, in so many lanes."""
+        tracker = Tracker(self.settings, count, width, needs_means=True)
+        tracker.factors, tracker.curves = self.factors, self.settings.checks and CurveLog()
+        tracker.begin(self.span.steps, self.epoch_steps, self.span.earlier)
+        if self.waiting is not None:
+            tracker.patience = [Patience(self.waiting.best, self.waiting.waited)] * width
+        return tracker
+
+    def curve_shapes(self) -> dict[str, Shape]:
+        """The shape of each curve that one member's checks give."""
+        if self.settings.checks is None:
+            return {}
+        count = -(-(self.marks.steps.stop - self.marks.steps.start) // self.marks.steps.step)
+        shapes: dict[str, Shape] = {curves.LOSS: (count,)}
+        for name, (dataset, request, metrics) in scorings(self.settings.checks).items():
+            if request.outputs:
+                shapes[name] = count, dataset.size, sum(port.width for port in request.outputs)
+            else:
+                shapes |= {name + figure: (count,) for figure in (curves.LOSS, *metrics)}
+        return shapes
+
+    def curves(self, table: Table) -> dict[str, Array]:
+        """The curves in a table or in one row of it. Steps and epochs have no axis of members."""
+        found = {name: table[CURVE, name] for name in self.curve_shapes()}
+        by_step = self.settings.interval and self.settings.interval.counts_steps
+        found = found or {curves.LOSS: table[LOSSES if by_step else MEANS]}
+        return self.marks.arrays() | found if self.marks.steps else {}
 
     @cached_property
     def _fillings(self) -> list[list[dict[Slot, Array]]]:
@@ -108,6 +157,11 @@ class Members:
             losses = Rows((latest[:, :1] if np.isnan(latest).any() else latest).copy())
             epoch = Epoch(number, before + 1, losses, (), data if before + 1 < length else None)
             vars(history).update(history.after(epoch, data), last_epoch=())
+            count = len(range(self.marks.steps.start, steps + 1, self.marks.steps.step))
+            reached = {name: x[:count].copy() for name, x in self.curves(row).items() if count}
+            history.curves = CurveLog.of(reached)
+            if self.factors is not None:
+                history.schedule = self.factors.after(steps)
             if self.settings.refreshes:
                 history.losses = Rows()
             if self.keeps_steps:

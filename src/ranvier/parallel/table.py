@@ -17,6 +17,8 @@ STATUS, STEPS, PATIENCE = "status", "steps", "patience"
 LOSSES = "the loss of each step, if that is retained"
 MEANS = "the mean loss of each epoch"
 LATEST = "the table of losses of the latest epoch"
+CURVE = "curve"
+"""With a name, the key of what the checks found."""
 FINAL, MEAN = "the mean loss of the latest epoch", "the mean loss of all steps"
 
 

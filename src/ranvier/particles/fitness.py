@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol, Self
+from typing import Any, NamedTuple, Protocol, Self
 
 import numpy as np
 import torch
@@ -15,6 +15,8 @@ from ranvier.errors import DataError, SettingError
 from ranvier.ir import Array
 from ranvier.parallel import Workers, pulse, require_memory
 from ranvier.particles.templates.base import Descent, Job, Template
+from ranvier.schedules import Schedule, as_schedule
+from ranvier.training.arguments import as_norm
 
 
 class Members(Protocol):
@@ -101,11 +103,19 @@ class Responses(Fitness):
         return job
 
 
+class _Jobs(NamedTuple):
+    training: Job
+    scoring: Job
+    block: int
+
+
 class Supervised(Fitness):
     """The loss on a data set, after some ``gradient_steps`` that change the members in place.
 
     A composition takes data as ``learn`` does, and has its own loss and optimizer. A module takes
     tensors and ``loss(output, target)``, by default the mean squared error, and uses plain SGD.
+    The other options are those of ``learn``, and a schedule runs its course in each call. With
+    ``validation``, a pair of (inputs, targets), the loss is the one on that data.
     """
 
     def __init__(
@@ -117,18 +127,26 @@ class Supervised(Fitness):
         gradient_steps: int = 0,
         learning_rate: float | None = None,
         minibatch_size: int | None = None,
+        sequences_per_minibatch: int | None = None,
+        schedule: str | Schedule | None = None,
+        max_grad_norm: float | None = None,
+        validation: tuple[object, object] | None = None,
     ) -> None:
         super().__init__()
-        self._data = (inputs, targets, loss)
+        if not (validation is None or (isinstance(validation, tuple) and len(validation) == 2)):
+            raise checks.refuse("validation", "a pair of (inputs, targets)", validation)
+        self._data, self._validation, self._loss = (inputs, targets), validation, loss
         self._descent = Descent(
             checks.whole("gradient_steps", gradient_steps, 0),
             None if learning_rate is None else checks.number("learning_rate", learning_rate, 0),
             None if minibatch_size is None else checks.whole("minibatch_size", minibatch_size),
+            schedule=None if schedule is None else as_schedule("schedule", schedule),
+            max_grad_norm=as_norm(max_grad_norm),
+            sequences_per_minibatch=sequences_per_minibatch,
         )
-        if not gradient_steps and (learning_rate, minibatch_size) != (None, None):
-            raise SettingError(
-                "learning_rate and minibatch_size have no effect without gradient_steps"
-            )
+        for name, value in {**self._descent._asdict(), "validation": validation}.items():
+            if not gradient_steps and name not in ("steps", "start") and value is not None:
+                raise SettingError(f"{name} has no effect without gradient_steps; give those too")
 
     def __call__(self, population: Members) -> torch.Tensor:
         """Each member's loss over all the patterns."""
@@ -140,8 +158,11 @@ class Supervised(Fitness):
             np.concatenate(weights, out=population.weights.numpy())
         return torch.from_numpy(np.concatenate(losses))
 
-    def _prepare(self, population: Members) -> Job:
-        return population.template.job(*self._data, len(population))
+    def _prepare(self, population: Members) -> _Jobs:
+        template, size = population.template, len(population)
+        job = template.job(*self._data, self._loss, size)
+        held_out = self._validation and template.job(*self._validation, self._loss, size)
+        return _Jobs(job, held_out or job, job.block)
 
 
 class EachMember(Fitness):
@@ -165,11 +186,11 @@ def _outputs(job: Job, rows: Array) -> Array:
     return job.outputs(rows)
 
 
-def _losses(job: Job, rows: Array, descent: Descent) -> tuple[Array, Array | None]:
+def _losses(jobs: _Jobs, rows: Array, descent: Descent) -> tuple[Array, Array | None]:
     if not descent.steps:
-        return job.losses(rows), None
-    rows = job.descend(rows, descent)
-    return job.losses(rows), rows
+        return jobs.scoring.losses(rows), None
+    rows = jobs.training.descend(rows, descent)
+    return jobs.scoring.losses(rows), rows
 
 
 def _scores(shared: tuple[Template, Callable[[Any], Any]], rows: Array) -> Array:

@@ -18,6 +18,7 @@ from ranvier.particles.arithmetic import Arithmetic, Operator, as_scalar, wrong_
 from ranvier.particles.errors import SpeciesError
 from ranvier.particles.fitness import EachMember, Responses, Supervised
 from ranvier.particles.templates import template_of
+from ranvier.schedules import Schedule
 
 
 def as_seed(seed: object) -> int:
@@ -181,8 +182,15 @@ class Population(Arithmetic):
         steps: int = 1,
         learning_rate: float | None = None,
         minibatch_size: int | None = None,
+        sequences_per_minibatch: int | None = None,
+        schedule: str | Schedule | None = None,
+        max_grad_norm: float | None = None,
+        validation: tuple[object, object] | None = None,
     ) -> torch.Tensor:
-        """Take gradient steps in place, each member on its own, and give the losses afterwards."""
+        """Take gradient steps in place, each member on its own, and give the losses afterwards.
+
+        The arguments are those of ``Supervised``.
+        """
         return Supervised(
             inputs,
             targets,
@@ -190,6 +198,10 @@ class Population(Arithmetic):
             gradient_steps=checks.whole("steps", steps),
             learning_rate=learning_rate,
             minibatch_size=minibatch_size,
+            sequences_per_minibatch=sequences_per_minibatch,
+            schedule=schedule,
+            max_grad_norm=max_grad_norm,
+            validation=validation,
         )(self)
 
     def map(self, function: Callable[[Any], Any]) -> torch.Tensor:

@@ -20,21 +20,23 @@ from ranvier.ir import Array, Op
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.network import Network
-from ranvier.lowering.request import ORDER, REWARD, rate_slot
+from ranvier.lowering.request import MAX_GRAD_NORM, ORDER, REWARD, Request, rate_slot
 from ranvier.parallel import pulse, require_memory
+from ranvier.schedules import Schedule
 from ranvier.search.bytecode import Bytecode, Capacity
 from ranvier.search.network import OpenNetwork
-from ranvier.training import data
+from ranvier.training import data, loaders
 from ranvier.training.arguments import check_trainable, read_settings
-from ranvier.training.data import Dataset
+from ranvier.training.checking import read_validation
 from ranvier.training.executor import Executor
 from ranvier.training.faults import Status
 from ranvier.training.plan import Plan
 from ranvier.training.rates import followers, rate_of
 from ranvier.training.requests import request_for
-from ranvier.training.resuming import span_of
+from ranvier.training.resuming import require_check, span_of
 from ranvier.training.runtime import runtime_of
-from ranvier.training.scorer import Scorer, has_loss, score_request
+from ranvier.training.schedule import factors_for
+from ranvier.training.scorer import Checker, has_loss, records_of, score_request
 from ranvier.training.sources import read_sources
 from ranvier.training.tracker import Tracker
 from ranvier.updates import Rule
@@ -77,6 +79,9 @@ class Task:
     The score is the loss after training, over all of ``validation``, a pair of (inputs, targets),
     or else over the training data. In its place, ``score(weights, outputs)`` may give any number to
     minimise, from the learning matrices by name and the outputs on that data.
+
+    The other options are those of ``learn``. With ``patience`` or ``restore_best``, training is
+    checked on the validation data, and the weights that it ends with are scored.
     """
 
     def __init__(
@@ -88,12 +93,23 @@ class Task:
         steps: int = 200,
         minibatch_size: int | str | None = None,
         randomize_minibatches: bool = False,
+        sequence_length: int | None = None,
+        sequence_starts: object = None,
+        sequences_per_minibatch: int | None = None,
+        target_mask: object = None,
         rewards: object = None,
+        schedule: str | Schedule | None = None,
+        max_grad_norm: float | None = None,
         validation: object = None,
+        check_every: int | None = None,
+        patience: int | None = None,
+        min_delta: float = 0,
+        restore_best: bool = False,
         score: Score | None = None,
         execution_mode: ExecutionMode | None = None,
         name: str | None = None,
     ) -> None:
+        arguments = locals() | {"retain_torch_losses": None}
         if not isinstance(composition, Composition):
             raise checks.refuse("the first argument of Task", "a composition", composition)
         if name is not None and not isinstance(name, str):
@@ -102,17 +118,13 @@ class Task:
             raise checks.refuse("score", "a function of (weights, outputs)", score)
         self.name, self.steps = name or composition.name, checks.count("steps", steps)
         self._score, runtime = score, runtime_of(composition)
-        arguments = {
-            "steps": steps,
-            "minibatch_size": minibatch_size,
-            "randomize_minibatches": randomize_minibatches,
-            "rewards": rewards,
-            "execution_mode": execution_mode,
-            "retain_torch_losses": None,
-        }
+        if patience is None and not restore_best:
+            if check_every is not None:
+                raise SettingError(f"check_every of {self!r} needs patience or restore_best")
+            arguments["validation"] = None
         settings = read_settings(runtime, arguments, learns=True)
         state, network = composition.state_in(), runtime.network
-        data.require_fixed(inputs, f"the data of {self!r} must repeat")
+        inputs = loaders.fixed(inputs, f"the data of {self!r} must repeat")
         check_trainable(network, settings)
         source, _ = read_sources(runtime, data.packed(inputs, arguments), targets, settings)
         if source.epochs is not None:
@@ -125,35 +137,37 @@ class Task:
         request, _ = request_for(rewarded, settings, source.dataset, sampler)
         short_batch = request.short_batch if (self._order() < 0).any() else 0
         request = request._replace(records=frozenset(), short_batch=short_batch, is_uneven=False)
-        scored = source.dataset if validation is None else self._validation(network, validation)
+        scored = (
+            source.dataset
+            if validation is None
+            else read_validation(network, validation, arguments)
+        )
         if score is None and not has_loss(network, scored):
             raise DataError(f"{self!r} has no loss to score; give it targets, or score=")
         parts = (composition, settings, request, source.dataset, scored, _start_of(network, state))
         self._net, self._settings, self._request, self._data, self._scored, self._start = (
             copy.deepcopy(parts)
         )
+        self._factors = factors_for(settings, self.steps)
+        require_check(self._tracker(), self.steps)
         self._renew()
 
     def _order(self) -> Array:
         """The patterns of all steps. The sampler keeps them for every attempt."""
         return self._sampler.order(self._steps.start, self.steps)
 
-    def _validation(self, network: Network, given: Any) -> Dataset:
-        if isinstance(given, tuple) and len(given) == 2:
-            given = {"inputs": given[0], "targets": given[1]}
-        if not data.is_packed(given):
-            wanted = 'a pair of (inputs, targets), or a dict of "inputs" and "targets"'
-            raise checks.refuse(f"validation of {self!r}", wanted, given)
-        given = {key: value for key, value in given.items() if value is not None}
-        return data.parse(network, given, is_learning="targets" in given)
-
     def _renew(self) -> None:
         self._lock = threading.Lock()
         self._plans: dict[tuple[bool, Capacity], Plan] = {}
-        self._scorer: Scorer | None = None
+
+    def _tracker(self) -> Tracker:
+        tracker = Tracker(self._settings)
+        tracker.factors = self._factors
+        tracker.begin(self._steps, self._sampler.epoch_steps)
+        return tracker
 
     def __getstate__(self) -> dict[str, Any]:
-        renewed = ("_lock", "_plans", "_scorer")
+        renewed = ("_lock", "_plans")
         return {name: value for name, value in vars(self).items() if name not in renewed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -169,10 +183,15 @@ class Task:
         state.values |= self._start
         return state
 
+    def _given(self) -> dict[Slot, Array]:
+        """The numbers that every attempt gets, apart from its rule and its rates."""
+        limit = np.asarray(self._settings.max_grad_norm or math.inf)
+        return self._data.tables | {Slot(self._net, MAX_GRAD_NORM): limit}
+
     def digest(self) -> int:
         """A checksum of the training program, and of all the numbers that it starts from."""
         network, state = runtime_of(self._net).network, self._fresh_state()
-        given = self._data.tables | {Slot(self._net, ORDER): self._order()}
+        given = self._given() | {Slot(self._net, ORDER): self._order()}
         given |= {Slot(self._net, name): np.asarray(0) for name in PER_STEP}
         given |= {rate_slot(p): np.asarray(rate_of(network, p, {})) for p in network.trainers}
         lowered = lower(network, self._request)
@@ -183,6 +202,10 @@ class Task:
         open_network = OpenNetwork(self._net, ("learning_rate",), Capacity())
         following = set(followers(open_network, {}, DEFAULT_LEARNING_RATE))
         arrays.append(np.array([projection in following for projection in network.trainers]))
+        arrays += [] if self._factors is None else [self._factors.values]
+        if (settings := self._settings).checks and settings.interval:
+            stopping = (settings.patience or 0, settings.min_delta, settings.checks.restores_best)
+            arrays.append(np.array([*settings.interval, *stopping], float))
         checksum = zlib.crc32(" ".join(node.op for node in nodes).encode())
         for array in arrays:
             checksum = zlib.crc32(array.tobytes(), checksum)
@@ -220,27 +243,32 @@ class Task:
 
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
         """Train by a rule and score it, unless the early loss is above a bar."""
-        plan, scorer = self._compiled(rule.is_local, bytecode.capacity)
+        plan = self._compiled(rule.is_local, bytecode.capacity)
         network, rates = plan.network, as_rates("learning_rate", rule.learning_rate)
         assert isinstance(network, OpenNetwork)
-        values = {**self._data.tables, **network.loaded(bytecode)}
+        values = {**self._given(), **network.loaded(bytecode)}
         for projection in network.trainers:
             rate = rate_of(network, projection, rates if projection in network.replaced else {})
             values[rate_slot(projection)] = np.asarray(rate)
-        tracker, exact = Tracker(self._settings), not ignores_underflow(rule.formula)
-        tracker.begin(self._steps, self._sampler.epoch_steps)
+        exact, wanted = not ignores_underflow(rule.formula), self._settings.checks
         executor = Executor(
-            plan, self._fresh_state(), values, [self._sampler], tracker, exact=exact
+            plan,
+            self._fresh_state(),
+            values,
+            [self._sampler],
+            self._tracker(),
+            exact=exact,
+            checker=wanted and Checker(wanted, self._score_plan),
         )
         pause = math.ceil(_EARLY_SHARE * self.steps)
         if (losses := self._train(executor, None if bar == math.inf else pause)) is None:
             return Attempt()
-        early = float(losses[pause // 2 : pause].mean(dtype=float))
+        early = float(losses[min(pause, len(losses)) // 2 : pause].mean(dtype=float))
         if early > bar:
             return Attempt(early, was_stopped=True)
         if self._train(executor, None) is None:
             return Attempt(early)
-        final = self._final(scorer, executor)
+        final = self._final(executor)
         return Attempt(early, final if math.isfinite(final) else math.inf)
 
     def _train(self, executor: Executor, steps: int | None) -> Array | None:
@@ -252,14 +280,17 @@ class Task:
         for ending in tracker.endings:
             if ending.fault and ending.status is Status.ENDLESS:
                 raise ending.fault.error(self._net, tracker.steps)
-        return np.concatenate(losses) if tracker.live else None
+        return np.concatenate(losses) if all(end.fault is None for end in tracker.endings) else None
 
-    def _final(self, scorer: Scorer, executor: Executor) -> float:
+    def _final(self, executor: Executor) -> float:
         """The score after training."""
-        state, values, network = executor.state, executor.values, scorer.plan.network
-        records = scorer(state, values)
+        state, best, network = executor.state, executor.tracker.best, runtime_of(self._net).network
+        values = executor.values | (best.weights(0) if best else {})
+        request = score_request(network, self._scored, self._settings, outputs=bool(self._score))
+        plan = self._score_plan(request)
+        records = records_of(plan, self._scored, state, values)
         if self._score is None:
-            return float(records[scorer.plan.loss])
+            return float(records[plan.loss])
         weights = {
             network.path_name(p): (
                 values[p.slot] if p.slot in values else state.read(p.slot)
@@ -267,23 +298,23 @@ class Task:
             for p in network.trainers
         }
         with np.errstate(all="ignore"):
-            given = self._score(weights, records[scorer.plan.results])
+            given = self._score(weights, records[plan.results])
         found = checks.real_array("the score of a Task", given)
         if found.size != 1:
             raise checks.refuse("the score of a Task", "one number", given)
         return float(found.item())
 
-    def _compiled(self, is_local: bool, capacity: Capacity) -> tuple[Plan, Scorer]:
-        """The loop that trains on a machine, and what scores its weights."""
+    def _compiled(self, is_local: bool, capacity: Capacity) -> Plan:
+        """The loop that trains on a machine."""
         runtime, mode, key = runtime_of(self._net), self._settings.mode, (is_local, capacity)
         with self._lock:
             if key not in self._plans:
                 network = OpenNetwork(self._net, self.offers(is_local), capacity)
                 lowered = network.lowered(self._request)
                 self._plans[key] = Plan(network, self._request, mode, runtime.device, lowered)
-            if self._scorer is None:
-                outputs = self._score is not None
-                request = score_request(runtime.network, self._scored, outputs=outputs)
-                self._scorer = Scorer(runtime.plan(request, mode), self._scored)
                 self._order()
-            return self._plans[key], self._scorer
+            return self._plans[key]
+
+    def _score_plan(self, request: Request) -> Plan:
+        with self._lock:
+            return runtime_of(self._net).plan(request, self._settings.mode)

@@ -14,6 +14,7 @@ from ranvier.graph.log import MODULATED, TIMES, log_slot
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array, Kind
 from ranvier.storage.records import Reader, Record, Writer, natural
+from ranvier.training.curves import STEPS, CurveLog
 from ranvier.training.history import Epoch, Fingerprint, History, Kept, Retained, Spans, Waiting
 from ranvier.training.runtime import runtime_of
 
@@ -143,7 +144,7 @@ def _as_rows(array: Array, *row: int) -> Rows:
 
 
 def _write_history(writer: Writer, history: History) -> Record:
-    waiting = history.waiting
+    waiting, curves = history.waiting, history.curves.of_lane() if history.curves else {}
     unfinished = [_write_epoch(writer, epoch) for epoch in history.unfinished]
     return {
         "calls": history.calls,
@@ -152,6 +153,8 @@ def _write_history(writer: Writer, history: History) -> Record:
         "unfinished": unfinished,
         # A best loss may be infinite, which JSON cannot say.
         "waiting": waiting and waiting._asdict() | {"best": writer.array(np.array(waiting.best))},
+        "schedule": list(history.schedule),
+        "curves": [[name, writer.array(values)] for name, values in curves.items()],
         "results": [
             {"widths": list(widths), "rows": _write_rows(writer, rows)}
             for widths, rows in history.segments
@@ -172,6 +175,8 @@ def _read_history(reader: Reader, record: Record) -> History:
         weights = None if waiting["weights"] is None else natural(waiting["weights"])
         best, waited = float(reader.array(waiting["best"]).item()), natural(waiting["waited"])
         history.waiting = Waiting(_counts(waiting["task"]), best, waited, weights)
+    taken, total = _counts(record["schedule"])
+    history.schedule, history.curves = (taken, total), _read_curves(reader, record["curves"])
     for segment in record["results"]:
         widths = _counts(segment["widths"])
         history.segments.append((widths, _read_rows(reader, segment["rows"], sum(widths))))
@@ -181,6 +186,13 @@ def _read_history(reader: Reader, record: Record) -> History:
     history.samples = Retained(*(_read_kept(reader, block) for block in record["samples"]))
     history.targets = Retained(*(_read_kept(reader, block) for block in record["targets"]))
     return history
+
+
+def _read_curves(reader: Reader, record: list[Any]) -> CurveLog | None:
+    curves = {str(name): reader.array(array) for name, array in record}
+    if any(x.ndim not in (1, 3) or len(x) != len(curves[STEPS]) for x in curves.values()):
+        raise ValueError("its curves differ in length")
+    return CurveLog.of(curves) if curves else None
 
 
 def _write_epoch(writer: Writer, epoch: Epoch) -> Record:

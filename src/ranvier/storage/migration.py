@@ -20,7 +20,7 @@ def _to_version_2(content: Record, arrays: dict[str, Array]) -> None:
 
 def _split_cursor(history: Record, arrays: dict[str, Array]) -> None:
     cursor, name = history.pop("cursor"), history.pop("epoch_losses")
-    history |= {"latest": None, "unfinished": [], "waiting": None}
+    history |= {"latest": None, "unfinished": [], "waiting": None, "schedule": [0, 0], "curves": []}
     if name is None:
         return
     arrays[name] = arrays[name].reshape(-1, 1)

@@ -11,7 +11,9 @@ from ranvier.graph.projections import sending_port
 from ranvier.graph.scales import Scales, as_scale
 from ranvier.graph.scheduler import trial_ending
 from ranvier.lowering.network import Network
+from ranvier.schedules import as_schedule
 from ranvier.training.callbacks import read_callbacks
+from ranvier.training.checking import with_checks
 from ranvier.training.overrides import by_mechanism, with_parameters, with_resets
 from ranvier.training.progress import is_wanted
 from ranvier.training.rates import call_rates, check_rates
@@ -31,6 +33,14 @@ def as_mode(value: object) -> ExecutionMode | None:
     return modes[checks.one_of("execution_mode", value, modes)]
 
 
+def as_norm(value: object) -> float | None:
+    """The length to which gradients are clipped, or None."""
+    norm = None if value is None else checks.number("max_grad_norm", value, 0)
+    if norm == 0:
+        raise checks.refuse("max_grad_norm", "above 0, or None to clip nothing", value)
+    return norm
+
+
 def read_settings(runtime: Runtime, arguments: Arguments, *, learns: bool = False) -> Settings:
     """The settings of a call. Nothing has changed if this refuses one."""
     network, get = runtime.network, arguments.get
@@ -47,14 +57,15 @@ def read_settings(runtime: Runtime, arguments: Arguments, *, learns: bool = Fals
         starts_logs=checks.flag("log", get("log", False)),
     )
     settings = with_resets(settings, network, arguments)
-    settings = with_training(settings, network, arguments) if learns else settings
-    return with_parameters(settings, network, arguments)
+    settings = with_parameters(settings, network, arguments)
+    return with_training(settings, network, arguments) if learns else settings
 
 
 def with_training(settings: Settings, network: Network, arguments: Arguments) -> Settings:
     """Settings that also say how a network trains. What a call leaves open is up to that."""
     root, get = network.root, arguments.get
     batch, rewards = get("minibatch_size"), get("rewards")
+    schedule = get("schedule")
     scales = {
         name: as_scale(name, arguments[name])
         for name in Scales._fields
@@ -65,19 +76,32 @@ def with_training(settings: Settings, network: Network, arguments: Arguments) ->
         epochs=None if get("epochs") is None else checks.whole("epochs", get("epochs")),
         steps=_count(arguments, "steps"),
         batch=root.minibatch_size if batch is None else as_batch_size("minibatch_size", batch),
+        sequences=_count(arguments, "sequences_per_minibatch"),
         repeats=_count(arguments, "optimizations_per_minibatch")
         or root.optimizations_per_minibatch,
         shuffles=checks.flag("randomize_minibatches", get("randomize_minibatches", False)),
         patience=_count(arguments, "patience", least=0),
         min_delta=checks.number("min_delta", get("min_delta", 0), 0),
         rates=call_rates(network, get("learning_rate")),
+        schedule=None if schedule is None else as_schedule("schedule", schedule),
+        schedule_steps=_count(arguments, "schedule_steps"),
+        max_grad_norm=as_norm(get("max_grad_norm")),
         scales=root.scales._replace(**scales) if scales else root.scales,
         refreshes=root._refreshes_losses,
         reward=sending_port(rewards) if isinstance(rewards, Component) else None,
     )
     if settings.min_delta and settings.patience is None:
         raise SettingError("min_delta has no effect without patience; give that too")
-    return settings
+    if settings.schedule_steps and schedule is None:
+        raise SettingError("schedule_steps has no effect without a schedule; give that too")
+    if settings.sequences and batch is not None:
+        raise SettingError(
+            "minibatch_size and sequences_per_minibatch both say how large a minibatch is; "
+            "give one of them"
+        )
+    return with_checks(
+        settings._replace(batch=1) if settings.sequences else settings, network, arguments
+    )
 
 
 def check_trainable(network: Network, settings: Settings) -> None:

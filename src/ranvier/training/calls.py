@@ -1,6 +1,7 @@
 """One call of a composition in one context. Running is learning with no loss."""
 
 from collections.abc import Iterable, Mapping
+from functools import partial
 from itertools import chain
 from typing import NamedTuple
 
@@ -11,19 +12,29 @@ from ranvier.errors import DataError
 from ranvier.graph.learning import SEED
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH, VALUE, VARIABLE
-from ranvier.training import data
 from ranvier.training.arguments import check_trainable
 from ranvier.training.callbacks import NO_CALLBACKS
+from ranvier.training.curves import CurveLog
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
+from ranvier.training.loaders import UNKNOWN_LENGTH, Batches
 from ranvier.training.plan import Plan
 from ranvier.training.progress import Progress
-from ranvier.training.recorder import Recorder
+from ranvier.training.recorder import EVERY_STEP, Recorder
 from ranvier.training.replay import Replays
 from ranvier.training.requests import request_for
-from ranvier.training.resuming import span_of, waiting_at_start, weights_digest
+from ranvier.training.resuming import (
+    Span,
+    require_check,
+    span_of,
+    steps_of,
+    waiting_at_start,
+    weights_digest,
+)
 from ranvier.training.runtime import Runtime
 from ranvier.training.sampler import Sampler
+from ranvier.training.schedule import factors_for
+from ranvier.training.scorer import Checker
 from ranvier.training.settings import Settings
 from ranvier.training.sources import Source, read_sources
 from ranvier.training.tracker import Patience, Tracker
@@ -83,7 +94,10 @@ def _loop(
 ) -> Loop:
     request, given = request_for(runtime.network, settings, dataset, sampler)
     request = request._replace(is_uneven=True) if is_uneven else request
-    return Loop(runtime.plan(request, settings.mode), given)
+    plan = runtime.plan(request, settings.mode)
+    if settings.checks is None:  # Otherwise, how it is compiled depends on how many there are.
+        plan.compiled()
+    return Loop(plan, given)
 
 
 class _Steps:
@@ -99,6 +113,7 @@ class _Steps:
         self.has_begun = False
         self._first_trial = 0
         """The items of a stream are numbered as if they were one data set."""
+        self._checker: Checker | None = None
         self._prepared: tuple[object, Loop] | None = None
 
     def take_all(self) -> Array:
@@ -107,9 +122,11 @@ class _Steps:
         try:
             for source in chain([call.first], call.rest):
                 self._take(source, call.loop if source is call.first else None)
-                self._first_trial += source.trials
+                self._first_trial += 0 if isinstance(source.data, Batches) else source.trials
                 if not tracker.live or tracker.steps == self.settings.steps:
                     break
+            if tracker.best is not None:
+                self.state.values.update(tracker.best.weights(0))
         finally:
             self.progress.close()
             self.recorder.finish()
@@ -146,20 +163,34 @@ class _Steps:
             self._follow(source, sampler, loop)
             return
         span = span_of(history, settings, source, sampler, tracker.steps)
+        if not tracker.steps and settings.interval is not None:
+            tracker.curves = CurveLog(is_lazy=settings.scales.retain_torch_losses in EVERY_STEP)
         tracker.begin(span.steps, sampler.epoch_steps, span.earlier)
         self.recorder.begin(span.data, span.resumed)
-        self.progress.total = tracker.steps + tracker.stop - tracker.position
-        if settings.patience is not None and not tracker.steps:
-            network = self.runtime.network
-            history.waiting = waiting_at_start(network, self.state, history, settings, source, span)
-            tracker.patience = [Patience(history.waiting.best, history.waiting.waited)]
+        if not tracker.steps:
+            self._start_training(source, span)
         try:
             self._follow(source, sampler, loop)
         finally:
             if tracker.endings and tracker.endings[0].fault:
                 history.unfinished, history.waiting = history.without(span.data), None
-            elif tracker.position % sampler.epoch_steps:
+            elif isinstance(source.data, Batches) and not source.data.can_resume:
+                history.unfinished = history.without(span.data)
+            elif tracker.position % tracker.epoch_steps:
                 span.data.digest()  # Once the call is over, the user may change the data.
+
+    def _start_training(self, source: Source, span: Span) -> None:
+        """Check and set up what depends on the length of the call, and on calls before it."""
+        settings, tracker, history = self.settings, self.tracker, self.history
+        steps = self.progress.total = steps_of(settings, source, span)
+        tracker.factors = factors_for(settings, steps, history.schedule)
+        if settings.checks is not None:
+            require_check(tracker, None if source.trials == UNKNOWN_LENGTH else steps)
+            self._checker = Checker(settings.checks, partial(self.runtime.plan, mode=settings.mode))
+        if settings.patience is not None:
+            network = self.runtime.network
+            history.waiting = waiting_at_start(network, self.state, history, settings, source, span)
+            tracker.patience = [Patience(history.waiting.best, history.waiting.waited)]
 
     def _follow(self, source: Source, sampler: Sampler, loop: Loop | None) -> None:
         """Take steps in native code for as long as no Python has to run between them."""
@@ -190,9 +221,15 @@ class _Steps:
     def _minibatch(self, source: Source, sampler: Sampler, watcher: Watcher) -> None:
         """The steps of one minibatch, with the callbacks around them."""
         settings, tracker, callbacks = self.settings, self.tracker, self.settings.callbacks
-        is_uneven = sampler.trials % sampler.batch != 0
+        is_uneven = sampler.is_uneven
         number = self._first_trial + sampler.trials_before(tracker.position)
         dataset, sampler = self._fetch(source, sampler)
+        if isinstance(batches := source.data, Batches):
+            is_uneven, number = True, batches.trials_before
+            length = (
+                batches.taken if batches.next is None else max(source.trials, batches.taken + 1)
+            )
+            tracker.resize(length * settings.repeats)
         first_trial = number - sampler.trials_before(tracker.position)
         if not self.has_begun:
             self._begin(self._prepare(dataset, sampler, is_uneven).plan)
@@ -227,7 +264,11 @@ class _Steps:
         """Tables that hold the next minibatch, and what finds it in them."""
         if isinstance(source.data, Dataset):
             return source.data, sampler
-        dataset = data.joined([*map(source.data, self._patterns(sampler))])
+        if isinstance(source.data, Batches):
+            tracker = self.tracker
+            dataset = source.data([tracker.position % tracker.epoch_steps // sampler.repeats])
+        else:
+            dataset = source.data(self._patterns(sampler))
         if self.settings.shuffles and dataset.starts is not None:
             raise DataError(
                 "sequences from a function cannot be shuffled, as their starts are not known "
@@ -248,7 +289,9 @@ class _Steps:
         if not self.has_begun:
             self._begin(plan)
         values = {**given, **dataset.tables}
-        executor = Executor(plan, state, values, [sampler], tracker, first_trial=first_trial)
+        executor = Executor(
+            plan, state, values, [sampler], tracker, first_trial=first_trial, checker=self._checker
+        )
         is_long = steps is None and tracker.stop - tracker.position > tracker.epoch_steps
         replays = Replays(self.history, dataset, executor) if is_long else None
         for taken in executor.slices(steps):

@@ -32,13 +32,14 @@ class Fault(NamedTuple):
     step: int | None
     """Counted within the slice. Weights are seen only at its end, so for them it is not known."""
     culprit: Any = None
-    """The composition whose trial did not end, or the projection whose weights are not finite."""
+    """The composition whose trial did not end, the projection that diverged, or words for that."""
 
     def error(self, root: Component, steps: int) -> Exception:
         """What a single network raises, after so many sound steps."""
         if self.status is Status.ENDLESS:
             return endless_trial(self.culprit)
-        cause = "the loss" if self.culprit is None else f"the matrix of {self.culprit!r}"
+        cause = self.culprit or "the loss"
+        cause = cause if isinstance(cause, str) else f"the matrix of {cause!r}"
         return DivergenceError(
             f"{cause} stopped being finite at step {steps + 1} of training {root!r}; the "
             "weights are those from before that step. Lower the learning rate, or scale the data",
@@ -48,7 +49,7 @@ class Fault(NamedTuple):
 
 def find_faults(plan: Plan, outcome: Outcome, lanes: Iterable[int]) -> dict[int, Fault]:
     """The fault in each of some lanes that has one."""
-    writes, records = outcome
+    writes, records, _ = outcome
     losses, overrun = records.get(plan.loss), records.get(plan.overrun)
     if (
         (losses is None or is_finite(losses))
@@ -66,14 +67,15 @@ def require_ended(plan: Plan, outcome: Outcome) -> None:
 
 
 def _first_fault(plan: Plan, outcome: Outcome, lane: int) -> Fault | None:
-    (writes, records), spread, found = outcome, plan.lanes.spread, []
+    (writes, records, _), spread, found = outcome, plan.lanes.spread, []
     if plan.overrun in records:
         numbers = spread(plan.overrun, records[plan.overrun])[..., lane]
         for step, trial in np.argwhere(numbers)[:1].tolist():
             found.append(Fault(Status.ENDLESS, step, plan.network.graphs[numbers[step, trial] - 1]))
     if plan.loss in records:
         is_sound = np.isfinite(spread(plan.loss, records[plan.loss])[:, lane])
-        found += [] if is_sound.all() else [Fault(Status.DIVERGED, int(is_sound.argmin()))]
+        cause = "the loss or the norm of its gradient" if plan.request.clips_gradients else None
+        found += [] if is_sound.all() else [Fault(Status.DIVERGED, int(is_sound.argmin()), cause)]
     if found:
         return min(found, key=lambda fault: fault.step or 0)
     for slot in plan.matrices:

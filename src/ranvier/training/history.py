@@ -9,6 +9,7 @@ import numpy as np
 from ranvier.component import Later, Rows
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
+from ranvier.training.curves import CurveLog
 from ranvier.training.data import Dataset
 
 Spans = tuple[tuple[int, int], ...]
@@ -110,6 +111,9 @@ class History:
         self.latest: Epoch | None = None
         self.unfinished: tuple[Epoch, ...] = ()
         self.waiting: Waiting | None = None
+        self.schedule = 0, 0
+        """How many steps of the latest schedule have been taken, and how many it has."""
+        self.curves: CurveLog | None = None
         self.losses = Rows()
         self.samples, self.targets = Retained(), Retained()
         self.visible_results: int | None = None

@@ -1,18 +1,21 @@
 """A request, lowered and compiled for one mode."""
 
 import math
+import threading
 import time
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from ranvier.backends import ExecutionMode, compile_program
+from ranvier.backends import Executable, ExecutionMode, compile_program
 from ranvier.backends.base import shape_of
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError, ModeError
+from ranvier.graph.projections import OPTIMIZER, TRACE
 from ranvier.ir import ANY, Array, Op, Shape
 from ranvier.keywords import MATRIX
+from ranvier.lowering.intervals import in_intervals
 from ranvier.lowering.lanes import Lanes
 from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.lowered import Lowered
@@ -39,12 +42,22 @@ _RECORDED_BYTES, _RECORDS_PER_STATE, _MOST_RECORDED_BYTES = 3 << 20, 16, 32 << 2
 # A trial of open length may take thousands of times longer than those before it.
 _MOST_OPEN_TRIALS = 128
 
+# An interval of more work than this, in trials times weights, outweighs a return to Python.
+_MOST_NESTED_WORK = 1 << 22
+
 
 class Outcome(NamedTuple):
     """What some steps did. Until it is committed, no state has changed."""
 
     writes: dict[Slot, Array]
     records: dict[Slot, Array]
+    snapshots: Mapping[Slot, Array] = {}
+    """If the steps came in intervals: what some of the writes were after each."""
+
+
+def snapshot_slots(writes: Collection[Slot]) -> tuple[Slot, ...]:
+    """Those of a loop's writes that a run of the network could read."""
+    return tuple(s for s in writes if not s.name.startswith(OPTIMIZER) and s.name != TRACE)
 
 
 class Plan:
@@ -69,12 +82,10 @@ class Plan:
         self.lanes = Lanes(single, differing, width)
         self.lowered = lowered = self.lanes.lowered
         self.mode = self._choose(mode, device)
-        self._exact = compile_program(lowered.program, self.mode, root.dtype, device)
-        self._quick = (
-            self._exact.flushing() if request.trains and may_flush(network) else self._exact
-        )
-        self.flushes = self._quick is not self._exact
+        self.flushes = self.mode is ExecutionMode.LLVMRun and request.trains and may_flush(network)
         """Whether subnormal results are rounded to zero, unless a call asks for exact ones."""
+        self._device, self._lock = device, threading.Lock()
+        self._executables: dict[int, tuple[Executable, Executable]] = {}
 
         names = (ORDER, LOSS, TERMS, OVERRUN, RESULTS, SAMPLES, TARGETS)
         self.order, self.loss, self.terms, self.overrun, self.results, samples, self.targets = (
@@ -84,6 +95,7 @@ class Plan:
         self.samples = samples if samples in lowered.records else self.results
         self.per_step = [s for s in lowered.reads if s.owner is root and s.name in PER_STEP]
         self.matrices = [slot for slot in lowered.writes if slot.name == MATRIX]
+        self.snapshots = snapshot_slots(lowered.writes)
         trained = (o.port for o in network.objectives if o.port not in request.untrained)
         self.trained_widths = tuple(port.width for port in trained) if request.trains else ()
 
@@ -101,6 +113,25 @@ class Plan:
         if self.overrun in lowered.records:
             self._most_steps = min(self._most_steps, max(1, _MOST_OPEN_TRIALS // request.batch))
         self.slice_steps = 1
+        self.most_snapshots = max(1, _RECORDED_BYTES // max(1, self.state_bytes))
+
+    def compiled(self, interval: int = 0) -> tuple[Executable, Executable]:
+        """The loop, perhaps over intervals: as it mostly runs, and with exact subnormals."""
+        with self._lock:
+            if interval not in self._executables:
+                program, dtype = self.lowered.program, self.network.root.dtype
+                if interval:
+                    per_step = (self.order, *self.per_step)
+                    program = in_intervals(self.lowered, interval, per_step, self.snapshots)
+                exact = compile_program(program, self.mode, dtype, self._device)
+                self._executables[interval] = exact.flushing() if self.flushes else exact, exact
+            return self._executables[interval]
+
+    def can_nest(self, interval: int) -> bool:
+        """Whether a loop over intervals of so many steps saves time, and fits into a slice."""
+        weights = sum(math.prod(projection.shape) for projection in self.network.projections)
+        is_short = interval * self.request.batch * weights <= _MOST_NESTED_WORK
+        return is_short and interval <= self._most_steps and self.mode is ExecutionMode.LLVMRun
 
     def _choose(self, mode: ExecutionMode | None, device: str) -> ExecutionMode:
         needs_torch = f"device={device!r}" if device != "cpu" else None
@@ -117,23 +148,37 @@ class Plan:
         return ExecutionMode.PyTorch
 
     def execute(
-        self, state: State, given: Mapping[Slot, Array], steps: int = 1, *, exact: bool = False
+        self,
+        state: State,
+        given: Mapping[Slot, Array],
+        steps: int = 1,
+        *,
+        exact: bool = False,
+        interval: int = 0,
     ) -> Outcome:
-        """Run the program on what is given, and otherwise on what a state holds."""
+        """Run the program on what is given, and otherwise on what a state holds.
+
+        With an ``interval``, which divides the steps, the outcome has a snapshot after each.
+        """
         _, reads, writes, records = self.lowered
         args = [given[slot] if slot in given else state.read(slot) for slot in reads]
         if [*map(shape_of, args)] != self._fitting:
             args = [*map(self._fitted, reads, args, self._shapes)]
             self._fitting = [*map(shape_of, args)]
+        run = (self._executables.get(interval) or self.compiled(interval))[exact]
+        for slot in (self.order, *self.per_step) if interval else ():
+            args[reads.index(slot)] = given[slot].reshape(-1, interval, *given[slot].shape[1:])
         start = time.perf_counter()
-        outputs = (self._exact if exact else self._quick)(*args)
+        outputs = run(*args)
         elapsed = time.perf_counter() - start + 1e-7
         if steps >= self.slice_steps or elapsed > SLICE_SECONDS:
             self.slice_steps = max(1, min(int(steps * SLICE_SECONDS / elapsed), self._most_steps))
-        return Outcome(
-            dict(zip(writes, outputs, strict=False)),
-            dict(zip(records, outputs[len(writes) :], strict=True)),
-        )
+        written, stacks = dict(zip(writes, outputs, strict=False)), outputs[len(writes) :]
+        if not interval:
+            return Outcome(written, dict(zip(records, stacks, strict=True)))
+        by_step = {s: x.reshape(steps, *x.shape[2:]) for s, x in zip(records, stacks, strict=False)}
+        snapshots = dict(zip(self.snapshots, stacks[len(records) :], strict=True))
+        return Outcome(written, by_step, snapshots)
 
     def _fitted(self, slot: Slot, array: Array, shape: Shape) -> Array:
         if ANY not in shape:

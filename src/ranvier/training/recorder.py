@@ -52,9 +52,9 @@ class Recorder:
 
     def commit(self, taken: Slice, replay: Replay | None = None) -> None:
         """Keep a slice that the tracker has counted. A replay stands in for its outputs."""
-        plan, (writes, records) = taken.plan, taken.outcome
+        plan, (writes, records, _) = taken.plan, taken.outcome
         order, history = taken.given[plan.order], self.history
-        is_short = bool(plan.request.short_batch)
+        is_short = plan.request.is_padded
         trials = int((order >= 0).sum()) if is_short else order.size
         changes: list[Change] = [partial(self.state.values.update, writes)]
         changed: dict[str, object] = {}
@@ -110,6 +110,9 @@ class Recorder:
         if tracker.settings.patience is not None:
             waiting, (best, waited) = history.waiting if tracker.live else None, tracker.patience[0]
             changed["waiting"] = waiting and waiting._replace(best=best, waited=waited)
+        changed["curves"] = tracker.curves
+        if tracker.factors is not None:
+            changed["schedule"] = tracker.factors.after(tracker.steps)
         data = self._data if steps < tracker.epoch_steps else None
         epoch = Epoch(number, steps, tracker.epoch, self._spans, data)
         return changed | history.after(epoch, self._data)
@@ -153,8 +156,17 @@ def _kept(taken: Slice, slot: Slot, steps: slice | None, replay: Replay | None =
         values = np.asarray(values)[steps].copy()
     elif replay is not None:
         values = replay.later(slot, np.asarray(values))
-    sizes = (order >= 0).sum(1) if plan.request.short_batch else _full(order.shape[1])[: len(order)]
+    if plan.request.has_gaps:
+        whole = order if replay is None else replay.order
+        values = Later(values.shape, partial(_without_gaps, values, whole))
+    sizes = (order >= 0).sum(1) if plan.request.is_padded else _full(order.shape[1])[: len(order)]
     return Kept(values, sizes, plan.trained_widths)
+
+
+def _without_gaps(values: Array | Later, order: Array | Later) -> Array:
+    """Each step's trials, moved to the start of its minibatch."""
+    places = np.argsort(np.asarray(order) < 0, axis=1, kind="stable")
+    return np.take_along_axis(np.asarray(values), places[..., None], 1)
 
 
 @lru_cache

@@ -60,7 +60,7 @@ class Replays:
         self._pays = plan.mode is ExecutionMode.LLVMRun and size >= max(
             self._least, _LEAST_SAVING * data
         )
-        if self._pays:
+        if self._pays and executor.checker is None:
             executor.cuts.append(self._stop)
 
     def of(self, taken: Slice, state: State) -> Replay | None:

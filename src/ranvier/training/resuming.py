@@ -4,6 +4,7 @@ import zlib
 from typing import NamedTuple
 
 from ranvier.component import State
+from ranvier.errors import SettingError
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.training.data import Dataset
@@ -11,6 +12,7 @@ from ranvier.training.history import Epoch, Fingerprint, History, Waiting
 from ranvier.training.sampler import Sampler
 from ranvier.training.settings import Settings
 from ranvier.training.sources import Source
+from ranvier.training.tracker import Tracker
 
 
 class Span(NamedTuple):
@@ -45,11 +47,32 @@ def span_of(
     return Span(range(first, stop), data, resumed)
 
 
+def steps_of(settings: Settings, source: Source, span: Span) -> int | None:
+    """How many steps a call takes that starts on a source, or None if that cannot be known."""
+    if not source.is_streamed:
+        return span.steps.stop - span.steps.start
+    known = source.steps and source.steps - (0 if span.resumed is None else span.resumed.steps)
+    return min(filter(None, (settings.steps, known)), default=None)
+
+
+def require_check(tracker: Tracker, steps: int | None) -> None:
+    """Refuse a call of so many steps that asks for checks, if it would end before the first."""
+    interval = tracker.settings.interval
+    if interval and tracker.settings.checks and steps and steps < tracker.next_check()[0]:
+        unit = "steps" if interval.counts_steps else "epochs"
+        raise SettingError(
+            f"the first check comes after {interval.length} {unit}, but the call ends before that; "
+            "lower check_every"
+        )
+
+
 def waiting_at_start(
     network: Network, state: State, history: History, settings: Settings, source: Source, span: Span
 ) -> Waiting:
     """The patience that a call starts with: that of the call before, if nothing has changed."""
     data = () if source.is_streamed else (*span.data.signature, span.data.digest())
+    if settings.checks and settings.checks.validation and settings.interval:
+        data = (*data, settings.checks.validation.dataset.digest(), *map(int, settings.interval))
     task, left = (settings.patience or 0, *data), history.waiting
     if left and left.task == task and left.weights in (None, weights_digest(network, state)):
         return left._replace(weights=None)

@@ -1,7 +1,9 @@
 """All that a call was told, once that has been checked."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
+
+from numpy.typing import ArrayLike
 
 from ranvier.backends import ExecutionMode
 from ranvier.component import Slot
@@ -11,13 +13,42 @@ from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import Rate
 from ranvier.graph.scales import Scales
 from ranvier.ir import Array
-from ranvier.lowering.request import Reset
+from ranvier.lowering.request import Request, Reset
+from ranvier.schedules import Schedule
 from ranvier.training.callbacks import NO_CALLBACKS, Callbacks
+from ranvier.training.data import Dataset
 
 Arguments = Mapping[str, Any]
 """Options of ``run`` or ``learn``, under the names that they have there. Any may be left out."""
 
 _EMPTY: Mapping[Any, Any] = {}
+
+Metric = Callable[[Array, Array], ArrayLike]
+"""From outputs and targets of (trials, width) to one number, or to one for each trial."""
+
+
+class Scoring(NamedTuple):
+    """Some data, and what to compute on it."""
+
+    dataset: Dataset
+    request: Request
+    metrics: Mapping[str, Metric | None] = _EMPTY
+    """By name. Those that the request computes are None, and the others run in Python."""
+
+
+class Checks(NamedTuple):
+    """What training looks at after each interval."""
+
+    validation: Scoring | None = None
+    probes: Mapping[str, Scoring] = _EMPTY
+    restores_best: bool = False
+
+
+class Interval(NamedTuple):
+    """The distance between the points of a call's curves: so many epochs, or steps."""
+
+    length: int = 1
+    counts_steps: bool = False
 
 
 class Settings(NamedTuple):
@@ -45,12 +76,20 @@ class Settings(NamedTuple):
     epochs: int | None = None
     steps: int | None = None
     batch: int | str = 1
+    sequences: int | None = None
+    """In place of ``batch``, so many whole sequences."""
     repeats: int = 1
     """How many steps each minibatch gets."""
     shuffles: bool = False
     patience: int | None = None
     min_delta: float = 0.0
     rates: Mapping[object, Rate] = _EMPTY
+    schedule: Schedule | None = None
+    schedule_steps: int | None = None
+    max_grad_norm: float | None = None
+    interval: Interval | None = None
+    """None if the call keeps no curves."""
+    checks: Checks | None = None
     refreshes: bool = False
     """Whether the losses of earlier calls are forgotten."""
     reward: OutputPort | None = None

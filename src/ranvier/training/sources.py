@@ -1,6 +1,7 @@
 """The data of a call, in any of its formats, as a series of sources of trials."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,22 +9,29 @@ import numpy as np
 from ranvier import checks
 from ranvier.errors import DataError
 from ranvier.keywords import TRAINING_SET
-from ranvier.training import data
+from ranvier.training import data, loaders
 from ranvier.training.data import Dataset
+from ranvier.training.loaders import Batches
 from ranvier.training.runtime import Runtime
-from ranvier.training.sampler import Sampler
+from ranvier.training.sampler import Sampler, SequenceSampler
 from ranvier.training.settings import Settings
+
+Read = Callable[[Any, range | None], tuple[Dataset, int | None]]
+"""From an item of data, and the trials that it stands for, to its tables and its epochs."""
 
 
 class Source(NamedTuple):
-    """Patterns to go through for some epochs: a data set, or a function of their number."""
+    """Patterns to go through for some epochs: a data set, or a function of their numbers."""
 
-    data: Dataset | Callable[[int], Dataset]
+    data: Dataset | Callable[[Sequence[int]], Dataset]
     patterns: int
     trials: int
     """How many make an epoch."""
     epochs: int | None = None
     is_streamed: bool = False
+    """Whether more sources may follow."""
+    steps: int | None = None
+    """If they may, how many steps all of them take together, where that is known."""
 
     @property
     def dataset(self) -> Dataset:
@@ -33,13 +41,26 @@ class Source(NamedTuple):
 
     def sampler(self, settings: Settings, seed: int) -> Sampler:
         """The order of the patterns. Shuffling, which the seed is for, keeps sequences whole."""
-        trials, repeats = self.trials, settings.repeats
-        batch = trials if isinstance(settings.batch, str) else min(settings.batch, trials)
-        if not settings.shuffles:
-            return Sampler(self.patterns, trials, batch, repeats)
-        sampler = Sampler(self.patterns, trials, batch, repeats, seed)
+        trials, repeats, starts = self.trials, settings.repeats, None
+        if isinstance(self.data, Batches):
+            return Sampler(trials, trials, 1, repeats)
         if isinstance(self.data, Dataset) and (flags := self.data.starts) is not None:
-            sampler.starts = np.union1d([0], np.flatnonzero(np.resize(flags, trials)))
+            is_needed = settings.shuffles or settings.sequences
+            starts = (
+                np.union1d([0], np.flatnonzero(np.resize(flags, trials))) if is_needed else None
+            )
+        shuffle = seed if settings.shuffles else None
+        if settings.sequences:
+            if starts is None:
+                raise DataError(
+                    "sequences_per_minibatch needs to know the sequences beforehand; give the data "
+                    "as arrays, with sequence_length or sequence_starts"
+                )
+            count = min(settings.sequences, len(starts))
+            return SequenceSampler(self.patterns, trials, starts, count, repeats, shuffle)
+        batch = trials if isinstance(settings.batch, str) else min(settings.batch, trials)
+        sampler = Sampler(self.patterns, trials, batch, repeats, shuffle)
+        sampler.starts = starts
         return sampler
 
 
@@ -52,6 +73,13 @@ def read_sources(
         raise DataError(
             f"the inputs of {runtime.graph!r} must have at least one trial, but they are empty"
         )
+    if settings.sequences and (found := first.sampler(settings, 0).sequences) < settings.sequences:
+        raise DataError(
+            f"sequences_per_minibatch is {settings.sequences}, but there are only {found} "
+            "sequences; lower it"
+        )
+    if isinstance(first.data, Batches):
+        return first, sources
     if isinstance(settings.batch, int) and settings.batch > first.trials:
         raise DataError(
             f"minibatch_size is {settings.batch}, but there are only {first.trials} trials; "
@@ -74,7 +102,11 @@ def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) ->
         epochs = item.get("epochs") if data.is_packed(item) else None
         return dataset, None if epochs is None else checks.whole("epochs", epochs)
 
-    if stream is None and not callable(inputs):
+    if loaders.is_dataset(inputs) or loaders.is_loader(inputs):
+        if targets is not None:
+            raise DataError(f"a {type(inputs).__name__} gives its own targets; drop targets=")
+        yield from _from_torch(inputs, read, settings)
+    elif stream is None and not callable(inputs):
         dataset, epochs = read(inputs, None if count is None else range(count))
         yield Source(dataset, dataset.size, count or dataset.size, epochs)
     elif targets is not None:
@@ -99,12 +131,47 @@ def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) ->
                 )
             return dataset.copy()  # The function may fill the same array for the next trial.
 
-        yield Source(one_trial, count, count)
+        yield Source(lambda numbers: data.joined([*map(one_trial, numbers)]), count, count)
+
+
+def _from_torch(inputs: Any, read: Read, settings: Settings) -> Iterator[Source]:
+    """A data set that can be indexed is one source, and each epoch of a loader is one."""
+    if not settings.learns:
+        yield from _streamed(loaders.items(inputs, has_targets=False), read, settings.num_trials, 1)
+        return
+
+    def parse(batch: Any) -> Dataset:
+        return read(batch, None)[0]
+
+    if loaders.is_indexed(inputs):
+        if size := len(inputs):
+            parse(loaders.picked(inputs, [0]))  # What is wrong with it shows before any step.
+            trials = settings.num_trials or size
+            yield Source(lambda numbers: parse(loaders.picked(inputs, numbers)), size, trials)
+        return
+    if isinstance(batch := settings.batch, str):
+        raise DataError("an IterableDataset cannot be one minibatch; give minibatch_size a number")
+    epochs, length = (
+        settings.epochs or (None if settings.steps else 1),
+        loaders.length_of(inputs, batch),
+    )
+    if epochs not in (1, None):
+        loaders.require_repeatable(inputs)
+    steps = length and epochs and length * epochs * settings.repeats
+    can_resume = loaders.is_indexed(getattr(inputs, "dataset", None))
+    for epoch in itertools.islice(itertools.count(), epochs):
+        each = loaders.items(inputs, has_targets=True, batch=batch)
+        if (batches := Batches(each, parse, can_resume=can_resume)).next is None:
+            if epoch:
+                raise loaders.spent(inputs)
+            return
+        size = length or loaders.UNKNOWN_LENGTH
+        yield Source(batches, size, size, 1, is_streamed=True, steps=steps)
 
 
 def _streamed(
     items: Iterator[Any],
-    read: Callable[[Any, range], tuple[Dataset, int | None]],
+    read: Read,
     most: int | None,
     batch: int | str,
 ) -> Iterator[Source]:

@@ -11,6 +11,7 @@ from ranvier import checks
 from ranvier.errors import ArgumentError, SettingError
 from ranvier.ir import Array, Shape
 from ranvier.particles.errors import SpeciesError
+from ranvier.schedules import Schedule
 
 
 class Descent(NamedTuple):
@@ -21,6 +22,9 @@ class Descent(NamedTuple):
     minibatch_size: int | None
     start: int = 0
     """The number of the first minibatch."""
+    schedule: Schedule | None = None
+    max_grad_norm: float | None = None
+    sequences_per_minibatch: int | None = None
 
 
 class Job(Protocol):

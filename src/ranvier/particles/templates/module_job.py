@@ -15,8 +15,11 @@ from torch.nn import functional
 from ranvier import checks
 from ranvier.errors import DataError, RanvierError, SettingError
 from ranvier.ir import Array
+from ranvier.lowering.updating import NORM_FLOOR
 from ranvier.parallel import pulse
 from ranvier.particles.templates.base import Descent
+from ranvier.training.schedule import factors_for
+from ranvier.training.settings import Settings
 
 Tensors = tuple[torch.Tensor, ...]
 
@@ -118,6 +121,12 @@ class ModuleJob:
         """Plain gradient descent, on minibatches in order. Frozen parameters stay."""
         if descent.learning_rate is None:
             raise SettingError("gradient steps on torch modules need a learning_rate")
+        if descent.sequences_per_minibatch is not None:
+            raise SettingError("sequences_per_minibatch is for compositions; give minibatch_size")
+        factors = factors_for(Settings(schedule=descent.schedule), descent.steps)
+        rates = descent.learning_rate * (
+            np.ones(descent.steps) if factors is None else factors.values
+        )
         if torch.is_inference_mode_enabled():
             raise SettingError("gradient steps cannot be taken in torch.inference_mode(); leave it")
         if True not in self._can_vmap:
@@ -127,13 +136,17 @@ class ModuleJob:
         starts, result = range(0, patterns, batch), weights.copy()
         with self._template.borrowed() as (_, forward), torch.enable_grad():
             for at, rows in self._split(weights):
-                for step in range(descent.steps):
+                for step, rate in enumerate(rates.tolist()):
                     first = starts[(descent.start + step) % len(starts)]
                     chosen = slice(None) if batch >= patterns else slice(first, first + batch)
                     rows = rows.detach().requires_grad_()
                     losses = self._mapped(self._loss_of(forward, chosen))(rows)
                     # Each loss depends on one row, so the gradient of their sum is each one's own.
-                    rows = rows - descent.learning_rate * _gradient(losses, rows) * trainable
+                    slopes = _gradient(losses, rows) * trainable
+                    if descent.max_grad_norm is not None:
+                        norms = slopes.norm(dim=1, keepdim=True) + NORM_FLOOR
+                        slopes = slopes * (descent.max_grad_norm / norms).clamp(max=1)
+                    rows = rows - rate * slopes
                     pulse(at.start / len(weights))
                 is_finite = rows.isfinite().all(dim=1, keepdim=True).numpy()
                 np.copyto(result[at], rows.detach().numpy(), where=is_finite)

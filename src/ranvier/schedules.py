@@ -1,0 +1,100 @@
+"""Learning-rate schedules, for ``learn(schedule=...)``.
+
+A schedule is a function of ``(step, steps)``: an array of step numbers, from 0, and the number of
+steps in the whole schedule. It gives the factor by which every rate is multiplied at each step.
+"""
+
+from collections.abc import Callable
+from functools import partial
+from typing import cast
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from ranvier import checks
+
+__all__ = ["Schedule", "constant", "cosine", "linear", "step_decay", "warmup"]
+
+Steps = NDArray[np.int64]
+Schedule = Callable[[Steps, int], ArrayLike]
+
+
+def constant() -> Schedule:
+    """A factor of 1 throughout."""
+    return linear(final=1)
+
+
+def cosine(final: float = 0.0) -> Schedule:
+    """Half a cosine wave, from 1 at step 0 towards ``final`` after the last step."""
+    return partial(_cosine, checks.number("final of cosine()", final, 0))
+
+
+def linear(final: float = 0.0) -> Schedule:
+    """A straight line, from 1 at step 0 towards ``final`` after the last step."""
+    return partial(_linear, checks.number("final of linear()", final, 0))
+
+
+def step_decay(every: int | None = None, factor: float = 0.1) -> Schedule:
+    """Multiply by ``factor`` after ``every`` so many steps: by default, a third of them."""
+    every = None if every is None else checks.count("every of step_decay()", every)
+    return partial(_step_decay, every, checks.number("factor of step_decay()", factor, 0))
+
+
+def warmup(steps: int | None = None, then: str | Schedule = "constant") -> Schedule:
+    """Rise in equal increments to 1 over so many ``steps``: by default, a tenth of them.
+
+    The schedule ``then``, or the one of that name, runs its whole course over the other steps.
+    """
+    steps = None if steps is None else checks.count("steps of warmup()", steps)
+    return partial(_warmup, steps, as_schedule("then of warmup()", then))
+
+
+_NAMED: dict[str, Callable[[], Schedule]] = {
+    "constant": constant,
+    "cosine": cosine,
+    "linear": linear,
+    "step": step_decay,
+    "warmup": warmup,
+}
+
+
+def as_schedule(what: str, given: str | Schedule) -> Schedule:
+    """A schedule, from itself or its name. A ready-made one may be given without calling it."""
+    for ready_made in _NAMED.values():
+        if given is cast(object, ready_made):
+            return ready_made()
+    return given if callable(given) else _NAMED[checks.one_of(what, given, _NAMED)]()
+
+
+def factors(schedule: Schedule, numbers: Steps, steps: int) -> NDArray[np.float64]:
+    """What a schedule gives for some steps. Code that takes no arrays gets one step at a time."""
+    with np.errstate(all="ignore"):
+        try:
+            found = schedule(numbers, steps)
+        except (TypeError, ValueError):
+            found = [schedule(number, steps) for number in numbers.tolist()]  # type: ignore[assignment]
+    array = checks.real_array("the factors of the schedule", found)
+    if array.shape not in ((), numbers.shape):
+        raise checks.refuse("what the schedule gives", "one factor for each step", array)
+    return np.broadcast_to(array, numbers.shape)
+
+
+def _cosine(final: float, step: Steps, steps: int) -> ArrayLike:
+    half = (1 - final) / 2
+    return np.asarray(final + half + half * np.cos(step * (np.pi / steps)))
+
+
+def _linear(final: float, step: Steps, steps: int) -> ArrayLike:
+    return 1 + (final - 1) / steps * step
+
+
+def _step_decay(every: int | None, factor: float, step: Steps, steps: int) -> ArrayLike:
+    return factor ** (step // (every or -(-steps // 3)))
+
+
+def _warmup(length: int | None, then: Schedule, step: Steps, steps: int) -> ArrayLike:
+    length = length or -(-steps // 10)
+    found, is_later = (step + 1) / length, step >= length
+    if is_later.any():
+        found[is_later] = factors(then, step[is_later] - length, steps - length)
+    return found
