@@ -2,17 +2,20 @@
 
 import difflib
 import importlib
+import inspect
 import itertools
 import numbers
 import operator
 import reprlib
-from collections.abc import Collection, Iterable
+import warnings
+from collections.abc import Collection, Iterable, Iterator
 from types import ModuleType
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ranvier import containers
 from ranvier.errors import MissingDependencyError, RanvierError, SettingError
 
 T = TypeVar("T")
@@ -38,36 +41,57 @@ def refuse(what: str, wanted: str, value: object) -> SettingError:
     return SettingError(f"{what} must be {wanted}, but it is {shown(value)}")
 
 
+def warn(message: str) -> None:
+    """Warn of doubtful input, at the line of the user's code that gave it."""
+    frame, level = inspect.currentframe(), 1
+    while frame and frame.f_globals.get("__name__", "").startswith("ranvier."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
+
+
 def real_array(
     what: object, value: Any, dtype: str = "float64", error: type[RanvierError] = SettingError
 ) -> NDArray[Any]:
-    """Numbers in any container as an array of floats. It may share the container's memory."""
-    if type(value) is np.ndarray and value.dtype == dtype:
-        return np.asarray(value, order="C")
+    """Numbers in any container as an array of floats. It may share the container's memory.
+
+    What a masked array hides, and what is missing from a pandas object, becomes NaN.
+    """
+    if (array := containers.plain_array(value, dtype)) is not None:
+        return array
+    hidden: list[float] = []
     try:
-        if hasattr(value, "detach"):
-            value = value.detach().cpu()
-            value = value.double() if "bfloat" in str(value.dtype) else value
-        elif hasattr(value, "to_numpy") and hasattr(value, "isna"):
-            if np.asarray(value.isna()).any():
-                raise ValueError("some values are missing or NaN")
-            value = value.to_numpy()
-        elif isinstance(value, np.ndarray) and hasattr(value, "filled"):
-            value = np.ma.filled(value.astype(float), np.nan)
-        elif isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
-            value = [real_array(what, row, error=error) for row in value]
-        array = np.asarray(value)
-        if array.dtype.kind == "O":
-            array = np.array(array.tolist())
-        if array.dtype.kind not in "biuf":
-            raise ValueError(f"it is {shown(value)}")
-        if dtype == "float64" and array.itemsize <= 8:
-            return np.asarray(array, dtype, order="C")
-        with np.errstate(over="ignore"):
-            return np.asarray(array, dtype, order="C")
+        array = containers.as_floats(containers.unwrapped(value, hidden), dtype)
+    except containers.NoNumberError as cause:
+        raise error(f"{what} must be real numbers, but {_no_number(cause, value)}") from None
     except (ValueError, TypeError, RuntimeError, OverflowError) as cause:
         reason = "its rows differ in length" if "inhomogeneous" in str(cause) else cause
         raise error(f"{what} must be real numbers in a regular shape, but {reason}") from None
+    if hidden:
+        warn(
+            f"{what}: some rows are masked arrays, and the numbers under their masks, such as "
+            f"{hidden[0]:g}, are used as data; fill them in, or leave those rows out"
+        )
+    return array
+
+
+def _no_number(error: containers.NoNumberError, whole: Any) -> str:
+    """What an entry is, where it is in the outermost container, and what to do about it."""
+    entry, position = error.entry, error.position
+    found, fix = f"the {type(entry).__name__} {shown(entry)}", ""
+    if isinstance(entry, str | bytes):
+        found = f"the text {shown(entry)}"
+        fix = "; convert text to numbers, and categories to codes or one-hot rows"
+    elif isinstance(entry, Iterator):
+        found, fix = "a generator or an iterator", "; put its items in a list"
+    elif isinstance(entry, np.void):
+        found, fix = f"the record {entry}", "; make a pandas frame of the records"
+    elif entry is None:
+        found = "None"
+    if not position:
+        return f"it is {found}{fix}"
+    if len(position) == 2 and hasattr(whole, "iloc") and hasattr(whole, "columns"):
+        return f"row {position[0]} of column {whole.columns[position[1]]!r} is {found}{fix}"
+    return f"item {position} is {found}{fix}"
 
 
 def is_finite(array: NDArray[Any]) -> bool:

@@ -1,5 +1,6 @@
 """Read data in any of the shapes that users give it, as one table of trials for each port."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -29,11 +30,17 @@ def trials_by_port(
         array = array.reshape(-1, ports * width)
     if not checks.is_finite(array):
         trial, place = np.argwhere(~np.isfinite(array))[0]
+        column = f" (column {data.columns[place]!r})" if _is_frame(data, array) else ""
         raise DataError(
             f"{what} must be finite in {array.dtype}, but trial {trial} has "
-            f"{array[trial, place]} at unit {place % width}; NaN and infinity cannot be used"
+            f"{array[trial, place]} at unit {place % width}{column}; NaN, infinity and missing or "
+            "masked values cannot be used"
         )
     return [array] if ports == 1 else [part.copy() for part in np.split(array, ports, axis=1)]
+
+
+def _is_frame(data: Any, array: Array) -> bool:
+    return hasattr(data, "iloc") and data.shape == array.shape
 
 
 def _require_shape(what: object, array: Array, ports: int, width: int) -> None:
@@ -50,6 +57,8 @@ def _require_shape(what: object, array: Array, ports: int, width: int) -> None:
 
 
 def _ragged_columns(what: object, data: Any, widths: Sequence[int]) -> Sequence[Any]:
+    if hasattr(data, "iloc"):
+        data = data.to_numpy()  # Going through a frame gives the names of its columns.
     try:
         trials = [data] if _is_one_trial(data, widths) else data
         if set(map(len, trials)) == {len(widths)}:
@@ -64,6 +73,7 @@ def _ragged_columns(what: object, data: Any, widths: Sequence[int]) -> Sequence[
 
 def _is_one_trial(data: Any, widths: Sequence[int]) -> bool:
     try:
-        return len(data) == len(widths) and [np.size(item) for item in data] == [*widths]
+        sizes = (math.prod(np.shape(item)) for item in data)
+        return len(data) == len(widths) and [*sizes] == [*widths]
     except ValueError:  # An item is ragged itself, so it is a whole trial.
         return False
