@@ -2,7 +2,8 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
-from typing import Any
+from functools import cached_property
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +12,7 @@ from ranvier.backends import ExecutionMode, compile_program
 from ranvier.errors import SettingError, TraceError
 from ranvier.functions.traced import Traced
 from ranvier.functions.transfer import below_peak
-from ranvier.ir import Node, Op, Shape
+from ranvier.ir import Array, Node, Op, Shape
 
 
 class Loss(Enum):
@@ -73,7 +74,58 @@ _FORMULAS: dict[Loss, Callable[[Node, Node], Node]] = {
 
 _SUMMED = (Loss.SSE, Loss.L0, Loss.L1, Loss.NLL, Loss.POISSON_NLL, Loss.KL_DIV)
 
-_TORCH_CLASS_LOSSES = {"CrossEntropyLoss": Loss.CROSS_ENTROPY, "NLLLoss": Loss.NLL}
+# A margin loss is like NLL in what matters here: it takes the output as it is, and only labels.
+_TORCH_CLASS_LOSSES = {
+    "CrossEntropyLoss": Loss.CROSS_ENTROPY,
+    "NLLLoss": Loss.NLL,
+    "MultiMarginLoss": Loss.NLL,
+}
+
+
+class _Range(NamedTuple):
+    """The targets that a loss is defined for."""
+
+    low: float
+    high: float
+    words: str
+    ends_only: bool = False
+
+    def first_outside(self, table: Array, mask: Array | None) -> int | None:
+        """The flat position of the first unmasked number that is out of range, if any is."""
+        low, high, _, ends_only = self
+        if not ends_only:
+            # For a few numbers, Python's own min and max are quicker.
+            few = table.ravel().tolist() if table.size <= 32 else [table.min(), table.max()]
+            if low <= min(few) and max(few) <= high:
+                return None
+        is_inside = np.isin(table, (low, high)) if ends_only else (low <= table) & (table <= high)
+        if mask is not None and len(mask) in (1, len(table)):
+            is_inside |= mask == 0
+        return None if is_inside.all() else int(is_inside.argmin())
+
+
+# Probabilities that were computed in float32 may be off by a rounding error.
+_PROBABILITIES = _Range(-1e-6, 1 + 1e-6, "probabilities from 0 to 1")
+_LOG_PROBABILITIES = _Range(-np.inf, 1e-6, "log probabilities, of at most 0")
+_COUNTS = _Range(0, np.inf, "counts, of at least 0")
+_SIGNS = _Range(-1, 1, "-1 or 1", ends_only=True)
+
+_RANGES: dict[Loss | str, _Range] = {
+    Loss.CROSS_ENTROPY: _PROBABILITIES,
+    Loss.BINARY_CROSS_ENTROPY: _PROBABILITIES,
+    Loss.NLL: _PROBABILITIES,
+    Loss.KL_DIV: _PROBABILITIES,
+    Loss.POISSON_NLL: _COUNTS,
+    # Torch's modules and functions, by name.
+    **dict.fromkeys(("CrossEntropyLoss", "cross_entropy"), _PROBABILITIES),
+    **dict.fromkeys(("BCELoss", "binary_cross_entropy"), _PROBABILITIES),
+    **dict.fromkeys(("BCEWithLogitsLoss", "binary_cross_entropy_with_logits"), _PROBABILITIES),
+    **dict.fromkeys(("MultiLabelSoftMarginLoss", "multilabel_soft_margin_loss"), _PROBABILITIES),
+    **dict.fromkeys(("KLDivLoss", "kl_div"), _PROBABILITIES),
+    **dict.fromkeys(("PoissonNLLLoss", "poisson_nll_loss"), _COUNTS),
+    **dict.fromkeys(("SoftMarginLoss", "soft_margin_loss"), _SIGNS),
+    **dict.fromkeys(("HingeEmbeddingLoss", "hinge_embedding_loss"), _SIGNS),
+}
 
 
 class Criterion:
@@ -103,8 +155,65 @@ class Criterion:
     def __repr__(self) -> str:
         return str(self.spec) if self.traced is None else self.traced.name
 
-    def __call__(self, y: Node, t: Node) -> Node:
-        """The loss of a minibatch."""
+    @cached_property
+    def needs_labels(self) -> bool:
+        """Whether it is a torch loss that cannot take rows, and so gets each row's class."""
+        ignores_class = self.takes_labels and getattr(self.spec, "ignore_index", -1) >= 0
+        return self.traced is not None and (self._like is Loss.NLL or ignores_class)
+
+    @property
+    def weighs_classes(self) -> bool:
+        """Whether it has class weights. Torch then takes another mean for labels than for rows."""
+        return self.takes_labels and getattr(self.spec, "weight", None) is not None
+
+    def ignored_labels(self) -> list[int]:
+        """The labels that add nothing to a torch loss, nor to what its mean is divided by."""
+        if self.traced is None or not hasattr(self.spec, "ignore_index"):
+            return []
+        ignored = [self.spec.ignore_index]
+        if self.weighs_classes and not getattr(self.spec, "label_smoothing", 0):
+            ignored += np.flatnonzero(checks.real_array(self.what, self.spec.weight) == 0).tolist()
+        return ignored
+
+    @cached_property
+    def _range(self) -> _Range | None:
+        if self.traced is None:
+            return _RANGES.get(self.spec)
+        if not str(getattr(self.spec, "__module__", "")).startswith("torch."):
+            return None
+        is_logarithm = getattr(self.spec, "log_target", False)
+        return _LOG_PROBABILITIES if is_logarithm else _RANGES.get(self.traced.name)
+
+    def doubt(self, targets: Array, mask: Array | None = None) -> str | None:
+        """Why the loss cannot have a table of targets, and what to do; or None if it can."""
+        if self.takes_labels and targets.shape[1] == 1:
+            return (
+                "one output unit is one class, which leaves nothing to tell apart; give each class "
+                "a unit, or use Loss.BINARY_CROSS_ENTROPY"
+            )
+        if (wanted := self._range) and (place := wanted.first_outside(targets, mask)) is not None:
+            trial, found = place // targets.shape[1], targets.flat[place]
+            return f"it takes {wanted.words}, but trial {trial} has {found:g}; recode them"
+        if self.needs_labels and (is_soft := _are_soft(targets)).any():
+            return (
+                f"it takes labels, but trial {is_soft.argmax()} is no one-hot row, and only its "
+                "largest unit counts; use a loss that takes probabilities"
+            )
+        return None
+
+    def is_torch(self, width: int) -> bool:
+        """Whether it is torch code, which cannot be traced."""
+        trial = ir.Type((1, width))
+        return self.traced is not None and _has_foreign(ir.trace(self, trial, trial))
+
+    def __call__(
+        self, y: Node, t: Node, mask: Node | None = None, *, has_labels: bool = False
+    ) -> Node:
+        """The loss of a minibatch.
+
+        The rest is for torch code alone. It gets only the trials that ``mask`` leaves, and with
+        ``has_labels`` it gets the labels that the rows of ``t`` were made from.
+        """
         if self.traced is None:
             return _FORMULAS[self.spec](y, t)
         try:
@@ -112,7 +221,7 @@ class Criterion:
         except TraceError as untraceable:
             if self.spec is None:
                 raise
-            return self._in_torch(y, t, untraceable)
+            return self._in_torch(y, [t] if mask is None else [t, mask], has_labels, untraceable)
         if len(results) != 1 or results[0].size != 1:
             shapes = [result.shape for result in results]
             raise SettingError(
@@ -130,6 +239,16 @@ class Criterion:
         once, twice = (self.evaluate(output[:n], target[:n]) for n in (trials, 2 * trials))
         return abs(twice - 2 * once) < abs(twice - once)
 
+    def couples_trials(self, width: int) -> bool:
+        """Whether a user's code is neither the sum nor the mean of what it gives for each trial."""
+        if self.traced is None:
+            return False
+        target = np.concatenate([np.eye(1, width), np.eye(1, width, max(1, width - 1))])
+        output = 0.1 + 0.8 * target[[0, 0]]  # It is nearly right, and then quite wrong.
+        apart = sum(self.evaluate(y, t) for y, t in zip(output, target, strict=True))
+        together = self.evaluate(output, target)
+        return bool(np.isfinite(apart)) and not np.isclose(together, [apart, apart / 2]).any()
+
     def evaluate(self, output: object, target: object) -> float:
         """The loss of some numbers: one trial, or a minibatch of them."""
         arrays = [np.atleast_2d(checks.real_array(self.what, x)) for x in (output, target)]
@@ -137,14 +256,25 @@ class Criterion:
             shapes = [array.shape for array in arrays]
             raise SettingError(f"{self.what} takes two arrays of (minibatch, width), not {shapes}")
         program = ir.trace(self, *(ir.Type(array.shape) for array in arrays))
-        is_torch = any(node.op is Op.FOREIGN for node in program.nodes)
-        mode = ExecutionMode.PyTorch if is_torch else ExecutionMode.Python
+        mode = ExecutionMode.PyTorch if _has_foreign(program) else ExecutionMode.Python
         return float(compile_program(program, mode)(*arrays)[0])
 
-    def _in_torch(self, y: Node, t: Node, untraceable: TraceError) -> Node:
+    def _in_torch(
+        self, y: Node, given: list[Node], has_labels: bool, untraceable: TraceError
+    ) -> Node:
         from ranvier.backends.torch import Differentiated
 
-        function = Differentiated(self.spec, self.what, wants_labels=self._like is Loss.NLL)
+        function = Differentiated(self.spec, self.what, has_labels or self.needs_labels)
         function.rehearse(y.shape, untraceable)
-        loss, slope = ir.foreign(function, [*map(ir.stop_gradient, (y, t))], [ir.Type(), y.type])
+        args = [*map(ir.stop_gradient, (y, *given))]
+        loss, slope = ir.foreign(function, args, [ir.Type(), y.type])
         return ir.custom_gradient(loss, [y], lambda g, *_: [g * slope])
+
+
+def _has_foreign(program: ir.Program) -> bool:
+    return any(node.op is Op.FOREIGN for node in program.nodes)
+
+
+def _are_soft(rows: Array) -> Array:
+    """Whether each row is neither one-hot nor all zeros."""
+    return np.asarray(np.count_nonzero(rows, axis=1) != (rows == 1).any(1))

@@ -3,9 +3,12 @@
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ranvier import ir
+from ranvier import checks, ir
 from ranvier.graph.learning import Objective
 from ranvier.ir import Kind, Node
+
+LABELLED = "labelled"
+"""A column that data has if a port's targets came as class labels, and its loss can tell."""
 
 
 class Comparison(NamedTuple):
@@ -15,12 +18,20 @@ class Comparison(NamedTuple):
     output: Node
     target: Node
     mask: Node | None
+    has_labels: bool = False
+    """Whether the targets came as class labels, where that matters to the loss."""
 
     def loss(self) -> Node:
         """The loss of a minibatch that holds only the trials with a target."""
-        criterion = self.objective.criterion
-        if self.mask is None:
-            return criterion(self.output, self.target)
+        criterion, (trials, width) = self.objective.criterion, self.output.shape
+        if self.mask is None or criterion.is_torch(width):
+            return criterion(self.output, self.target, self.mask, has_labels=self.has_labels)
+        if trials > 1 and criterion.couples_trials(width):
+            checks.warn(
+                f"{criterion.what} is neither a sum nor a mean over trials, but with a target_mask "
+                "it is computed for each trial alone; write it in torch, which is given the "
+                "unmasked trials together"
+            )
         # Whatever the loss makes of the others, NaN included, must not reach the gradient.
         is_taught = self.mask != 0
         output = ir.where(is_taught[:, None], self.output, ir.stop_gradient(self.output))

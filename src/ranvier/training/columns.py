@@ -48,13 +48,3 @@ def sequence_starts(
             f"unequal length, give {SEQUENCE_STARTS}"
         )
     return np.asarray(np.arange(trials)[:, None] % length == 0, dtype)
-
-
-def without_masked(what: str, data: Any, mask: Array) -> Any:
-    """Targets with zeros at the masked trials, where they may have been NaN or no class at all."""
-    array = checks.real_array(what, data, mask.dtype.name, DataError)
-    if len(mask) == 1:
-        return array if mask.item() else np.zeros_like(array)
-    if array.shape[:1] != (len(mask),):
-        return array
-    return np.where(mask.reshape(-1, *(1,) * (array.ndim - 1)) != 0, array, 0)

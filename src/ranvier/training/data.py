@@ -17,9 +17,11 @@ from ranvier.graph.learning import TargetNode
 from ranvier.graph.ports import Port
 from ranvier.graph.shapes import trials_by_port
 from ranvier.ir import Array
+from ranvier.lowering.losses import LABELLED
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import INPUT, MASK, REWARD, STARTS, TARGET
-from ranvier.training import columns
+from ranvier.training import columns, frames
+from ranvier.training.targets import are_labels, counted, filled, is_vector, one_hot, without_masked
 
 _KEYS = ("inputs", "targets", "epochs", *columns.NAMES)
 
@@ -34,6 +36,7 @@ class Dataset(NamedTuple):
     size: int
     columns: tuple[Slot, ...] = ()
     """The tables that hold one number a trial, and that a data set need not have."""
+    names: frames.ColumnNames = frames.NO_NAMES
 
     @property
     def starts(self) -> Array | None:
@@ -54,7 +57,7 @@ class Dataset(NamedTuple):
     def head(self, size: int) -> Dataset:
         """The first trials."""
         tables = {slot: table[:size] for slot, table in self.tables.items()}
-        return Dataset(tables, min(size, self.size), self.columns)
+        return self._replace(tables=tables, size=min(size, self.size))
 
 
 def joined(parts: Sequence[Dataset]) -> Dataset:
@@ -71,7 +74,11 @@ def joined(parts: Sequence[Dataset]) -> Dataset:
         return np.broadcast_to(part.tables[slot], (part.size, part.tables[slot].shape[1]))
 
     tables = {slot: np.concatenate([whole(part, slot) for part in parts]) for slot in first.tables}
-    return Dataset(tables, sum(part.size for part in parts), first.columns)
+    names: frames.ColumnNames = {}
+    for part in (part for part in parts if part.names):
+        frames.compare_columns(names, part.names)
+        names = {**part.names, **names}
+    return Dataset(tables, sum(part.size for part in parts), first.columns, names)
 
 
 def as_stream(inputs: Any) -> Iterator[Any] | None:
@@ -145,12 +152,14 @@ def parse(
     reader.collect(inputs, INPUT, entries)
     reader.collect(targets, TARGET, entries)
     for key, ports, data in entries[INPUT]:
-        reader.store(key, ports, data, INPUT)
+        reader.store(key, ports, data, INPUT, data)
     trials = max(map(len, reader.tables.values()), default=1)
     if beside.get(columns.TARGET_MASK) is not None:
         reader.read_masks(beside[columns.TARGET_MASK])
     for key, ports, data in entries[TARGET]:
-        reader.store(key, ports, reader.as_rows(key, ports, data, trials), TARGET)
+        reader.store(key, ports, data, TARGET, reader.as_rows(key, ports, data, trials))
+        for port in ports:
+            reader.check_targets(port, is_part=numbers is not None)
     if is_learning:
         reader.require_targets(has_some=bool(entries[TARGET]))
     if beside:
@@ -198,6 +207,9 @@ class _Reader:
         self.taught = network.taught if is_learning else {}
         self.tables: dict[Slot, Array] = {}
         self.columns: dict[Slot, Array] = {}
+        self.names: dict[Slot, frames.Names] = {}
+        self.indexes = frames.Indexes()
+        self.labelled: set[Port] = set()
 
     def collect(
         self, data: Any, kind: str, entries: dict[str, list[Entry]], holder: Component | None = None
@@ -235,21 +247,64 @@ class _Reader:
         where = "" if key.root in network.lineage else f" is not in {self.root!r}, so"
         raise DataError(f"{key!r}{where} takes no {kind}s; the nodes that do are {takers}")
 
-    def store(self, key: Component, ports: Sequence[Port], data: Any, kind: str) -> None:
-        widths = [port.width for port in ports]
-        tables = trials_by_port(_Described(kind, key), data, widths, self.root.dtype)
+    def store(self, key: Component, ports: Sequence[Port], data: Any, kind: str, rows: Any) -> None:
+        """Keep the tables of some rows, and the labels of the data that they were made from."""
+        what, widths = _Described(kind, key), [port.width for port in ports]
+        tables = trials_by_port(what, rows, widths, self.root.dtype)
         for port, table in zip(ports, tables, strict=True):
             if self.tables.setdefault(Slot(port, kind), table) is not table:
                 raise DataError(f"{port!r} is given {kind}s twice; give them once")
+        self.indexes.compare(what, data, len(tables[0]))
+        if names := frames.column_names(what, data, len(tables[0])):
+            self.names[Slot(ports[0], kind)] = names
 
     def as_rows(self, key: Component, ports: Sequence[Port], data: Any, trials: int) -> Any:
         """Targets with labels spelt out, and with nothing but zeros where they are masked."""
-        if len(ports) == 1:
-            if self.columns and (mask := self.columns.get(Slot(ports[0], MASK))) is not None:
-                data = columns.without_masked(f"the targets for {key!r}", data, mask)
-            if self.taught[ports[0]].criterion.takes_labels:
-                return one_hot(key, data, ports[0].width, trials, self.root.dtype)
-        return data
+        what, port, mask = _Described(TARGET, key), ports[0], self._shared_mask(ports)
+        if len(ports) > 1:
+            if mask is None or len(mask) == len(ports):  # Then the data may be one trial.
+                return data
+            is_ragged = len({port.width for port in ports}) > 1
+            return filled(data, mask) if is_ragged else without_masked(what, data, mask)
+        criterion = self.taught[port].criterion
+        if mask is not None:
+            # One row that serves for all trials may be as long as the mask.
+            is_one_row = len(mask) > 1 and is_vector(data, port.width)
+            if is_one_row and criterion.takes_labels:
+                array = checks.real_array(what, data, self.root.dtype, DataError)
+                is_one_row = not are_labels(array, port.width, trials)
+            data = data if is_one_row else without_masked(what, data, mask)
+        if not criterion.takes_labels:
+            return data
+        array = checks.real_array(what, data, self.root.dtype, DataError)
+        if not are_labels(array, port.width, trials):
+            return array
+        self.labelled.add(port)
+        return one_hot(what, array, port.width, criterion)
+
+    def _shared_mask(self, ports: Sequence[Port]) -> Array | None:
+        """The mask of some ports, if they all have the same."""
+        first, *others = (self.columns.get(Slot(port, MASK)) for port in ports)
+        return first if all(other is first for other in others) else None
+
+    def check_targets(self, port: Port, *, is_part: bool) -> None:
+        """Warn of targets that the loss cannot have, and mask the labels that it ignores.
+
+        The parts of a stream must all have the same tables, so each gets a mask if any might.
+        """
+        criterion, table = self.taught[port].criterion, self.tables[Slot(port, TARGET)]
+        mask = self.columns.get(Slot(port, MASK))
+        if doubt := criterion.doubt(table, mask):
+            checks.warn(f"the targets for {port.owner!r} do not suit {criterion!r}: {doubt}")
+        is_labelled = port in self.labelled
+        if is_labelled and criterion.weighs_classes:
+            self.columns[Slot(port, LABELLED)] = np.ones((1, 1), table.dtype)
+        if (is_labelled or criterion.needs_labels) and criterion.ignored_labels():
+            is_counted = counted(table, criterion)
+            mask = np.ones((1, 1), table.dtype) if mask is None else mask
+            can_join = len(mask) == len(table) or 1 in (len(mask), len(table))
+            if can_join and (is_part or not is_counted.all()):
+                self.columns[Slot(port, MASK)] = mask * is_counted
 
     def require_targets(self, has_some: bool) -> None:
         """Only a port that no gradient could train may go without."""
@@ -268,7 +323,9 @@ class _Reader:
         else:
             entries[TARGET].append((self.root, [o.port for o in self.network.objectives], masks))
         for key, ports, data in entries[TARGET]:
-            table = columns.flags(f"the target_mask for {key!r}", data, self.root.dtype)
+            what = f"the target_mask for {key!r}"
+            table = columns.flags(what, data, self.root.dtype)
+            self.indexes.compare(what, data, len(table))
             self.columns |= {Slot(port, MASK): table for port in ports}
 
     def read_columns(self, beside: Mapping[str, Any], numbers: range | None) -> None:
@@ -276,8 +333,11 @@ class _Reader:
         if beside.get(columns.REWARDS) is not None:
             rewards = columns.numbers(columns.REWARDS, beside[columns.REWARDS], root.dtype)
             self.columns[Slot(root, REWARD)] = rewards
+            self.indexes.compare(columns.REWARDS, beside[columns.REWARDS], len(rewards))
         if (starts := columns.sequence_starts(beside, trials, numbers, root.dtype)) is not None:
             self.columns[Slot(root, STARTS)] = starts
+            given = beside.get(columns.SEQUENCE_STARTS)
+            self.indexes.compare(columns.SEQUENCE_STARTS, given, len(starts))
 
     def dataset(self) -> Dataset:
         given = self.tables | self.columns
@@ -298,26 +358,9 @@ class _Reader:
         for taught in self.taught:
             if (slot := Slot(taught, TARGET)) in given:
                 tables[slot] = given[slot]
-        return Dataset(tables | self.columns, size, tuple(self.columns))
-
-
-def one_hot(key: Component, data: Any, width: int, trials: int, dtype: str) -> Array:
-    """Class labels as rows. Anything that is rows already comes back as it is."""
-    what = f"the targets for {key!r}"
-    array = checks.real_array(what, data, dtype, DataError)
-    is_column = array.ndim <= 1 or (array.ndim == 2 and array.shape[1] == 1)
-    with np.errstate(invalid="ignore"):
-        is_one_row = array.shape == (width,) and (trials == 1 or (array % 1).any())
-        if width == 1 or not is_column or is_one_row or not array.size:
-            return array
-        labels = array.ravel()
-        is_class = (labels % 1 == 0) & (labels >= 0) & (labels < width)
-    if not is_class.all():
-        trial = int(is_class.argmin())
-        raise DataError(
-            f"{what} are labels, so must be whole numbers from 0 to {width - 1}, but trial "
-            f"{trial} has {labels[trial]:g}"
-        )
-    rows = np.zeros((len(labels), width), dtype)
-    rows[np.arange(len(labels)), labels.astype(np.intp)] = 1
-    return rows
+        if self.names:
+            # A nested composition may have been trained alone. The outermost has the last word.
+            graphs = reversed(self.network.graphs)
+            known = {slot: names for g in graphs for slot, names in g.column_names.items()}
+            frames.compare_columns(known, self.names)
+        return Dataset(tables | self.columns, size, tuple(self.columns), self.names)

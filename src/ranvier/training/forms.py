@@ -5,17 +5,16 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from ranvier import checks
 from ranvier.component import Component, Slot
+from ranvier.containers import plain_array
 from ranvier.errors import DataError
+from ranvier.functions.losses import Criterion
 from ranvier.ir import Array, Shape
 from ranvier.lowering.network import Network
-from ranvier.lowering.request import INPUT, TARGET
+from ranvier.lowering.request import INPUT, MASK, TARGET
 from ranvier.training import data
-
-_PLAIN = frozenset((np.ndarray, list, tuple, float, int))
+from ranvier.training.targets import are_labels, counted, one_hot
 
 
 class _Route(NamedTuple):
@@ -23,14 +22,28 @@ class _Route(NamedTuple):
 
     slot: Slot
     shape: Shape
-    takes_labels: bool
-    spelling: Shape = ()
+    spelling: Shape
     """The shape in which its numbers came, which may lack axes of length one."""
+    criterion: Criterion | None
+    """The loss, if these are targets."""
+    has_labels: bool
 
-    def numbers(self, item: Any, trials: int, dtype: str) -> Array:
-        if self.takes_labels:
-            return data.one_hot(self.slot.owner, item, self.shape[1], trials, dtype)
-        return checks.real_array("data", item, dtype, DataError)
+    def table(self, item: Any, trials: int, dtype: str) -> Array | None:
+        """The table for an item, or None if parsing it in full would give more or say something."""
+        _, shape, spelling, criterion, has_labels = self
+        array = plain_array(item, dtype)
+        if array is None or array.shape != spelling or not checks.is_finite(array):
+            return None
+        if criterion is None:
+            return array.reshape(shape)
+        if criterion.takes_labels and are_labels(array, shape[1], trials) != has_labels:
+            return None
+        if has_labels:
+            table = one_hot("labels", array, shape[1], criterion)
+        elif criterion.doubt(table := array.reshape(shape)):
+            return None
+        can_ignore = (has_labels or criterion.needs_labels) and criterion.ignored_labels()
+        return None if can_ignore and not counted(table, criterion).all() else table
 
 
 class Form(NamedTuple):
@@ -53,43 +66,44 @@ class Form(NamedTuple):
     ) -> Form | None:
         """The form of data that gave these tables, if each item is plain numbers for one port."""
         keys, items = _opened(inputs, targets)
-        if not _PLAIN.issuperset(map(type, items)):
+        dtype = network.root.dtype
+        arrays = [array for x in items if (array := plain_array(x, dtype)) is not None]
+        masks = (table for slot, table in tables.items() if slot.name == MASK)
+        if len(arrays) != len(items) or not all(mask.all() for mask in masks):
             return None
         inputs, targets, _ = data.unpacked(inputs, targets)
-        routes = []
+        slots = []
         for kind, part in (*_parts(INPUT, inputs), *_parts(TARGET, targets)):
             # A name may come to stand for another node.
             if type(part) is dict and not all(isinstance(key, Component) for key in part):
                 return None
-            slots = data.slots_for(network, part, kind, is_learning=is_learning)
-            if len(slots) != 1:
+            found = data.slots_for(network, part, kind, is_learning=is_learning)
+            if len(found) != 1:
                 return None
-            (slot,) = slots
-            takes_labels = slot.name == TARGET and network.taught[slot.owner].criterion.takes_labels
-            routes.append(_Route(slot, tables[slot].shape, takes_labels))
-        if len({route.slot for route in routes}) != len(items):
+            slots += found
+        if len(set(slots)) != len(items):
             return None
-        trials = max((r.shape[0] for r in routes if r.slot.name == INPUT), default=1)
-        dtype, spelled = network.root.dtype, []
-        for route, item in zip(routes, items, strict=True):
-            numbers = route.numbers(item, trials, dtype)
-            if numbers.size != tables[route.slot].size:
-                return None
-            spelled.append(route._replace(spelling=numbers.shape))
-        return cls(keys, spelled, trials, dtype)
+        trials = max((len(tables[slot]) for slot in slots if slot.name == INPUT), default=1)
+        routes = []
+        for slot, array in zip(slots, arrays, strict=True):
+            shape = tables[slot].shape
+            criterion = network.taught[slot.owner].criterion if slot.name == TARGET else None
+            takes_labels = criterion is not None and criterion.takes_labels
+            has_labels = takes_labels and are_labels(array, shape[1], trials)
+            routes.append(_Route(slot, shape, array.shape, criterion, has_labels))
+        return cls(keys, routes, trials, dtype)
 
     def read(self, inputs: Any, targets: Any) -> dict[Slot, Array] | None:
         """The tables of more data, or None if it has another form or anything wrong with it."""
         keys, items = _opened(inputs, targets)
-        if not _PLAIN.issuperset(map(type, items)) or keys != self.keys:
+        if len(items) != len(self.routes) or keys != self.keys:
             return None
         tables = {}
         try:
             for route, item in zip(self.routes, items, strict=True):
-                numbers = route.numbers(item, self.trials, self.dtype)
-                if numbers.shape != route.spelling or not checks.is_finite(numbers):
+                if (table := route.table(item, self.trials, self.dtype)) is None:
                     return None
-                tables[route.slot] = numbers.reshape(route.shape)
+                tables[route.slot] = table
         except DataError:
             return None  # Parsing it in full gives the better message.
         return tables
