@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from enum import Enum, auto
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,7 +154,7 @@ class Criterion:
     def __repr__(self) -> str:
         return str(self.spec) if self.traced is None else self.traced.name
 
-    @cached_property
+    @property
     def needs_labels(self) -> bool:
         """Whether it is a torch loss that cannot take rows, and so gets each row's class."""
         ignores_class = self.takes_labels and getattr(self.spec, "ignore_index", -1) >= 0
@@ -175,7 +174,7 @@ class Criterion:
             ignored += np.flatnonzero(checks.real_array(self.what, self.spec.weight) == 0).tolist()
         return ignored
 
-    @cached_property
+    @property
     def _range(self) -> _Range | None:
         if self.traced is None:
             return _RANGES.get(self.spec)
