@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -92,6 +93,9 @@ class Learner(Graph):
     trains_everything: ClassVar[bool] = False
     """Whether all learnable projections learn, or only those on learning pathways."""
     default_rate: ClassVar[float] = 0.05
+
+    column_names: Mapping[Slot, tuple[str, ...]] = MappingProxyType({})
+    """The columns of the frames that ports were given, which later frames should have too."""
 
     enable_learning = Setting(checks.flag)
     weight_decay = Parameter(0.0, low=0)

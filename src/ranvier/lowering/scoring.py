@@ -8,7 +8,7 @@ from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.graph.learning import TRIAL_NUMBER
 from ranvier.ir import ANY, Kind, Node, Op
-from ranvier.lowering.losses import Comparison, total_loss
+from ranvier.lowering.losses import LABELLED, Comparison, total_loss
 from ranvier.lowering.lowered import Lowered, Values, close
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import LOSS, MASK, ORDER, OVERRUN, RESULTS, Request
@@ -40,6 +40,7 @@ def lower_score(network: Network, request: Request) -> Lowered:
             found[Slot(objective.port, JUDGED)],
             found[Slot(objective.port, AIMED_AT)],
             mask(Slot(objective.port, MASK)),
+            Slot(objective.port, LABELLED) in request.columns,
         )
         for objective in steps.objectives
     ]

@@ -12,7 +12,7 @@ from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import IN_USE
 from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering import eligibility, updating
-from ranvier.lowering.losses import Comparison, loss_terms, total_loss
+from ranvier.lowering.losses import LABELLED, Comparison, loss_terms, total_loss
 from ranvier.lowering.lowered import Lowered, Values, close, merge, over_trials
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import (
@@ -99,7 +99,7 @@ class Steps:
             records[Slot(root, LOSS)] = self._train(scope, rows, stacks, comparisons, size)
         if self.request.is_uneven and comparisons:
             records[Slot(root, TERMS)] = loss_terms(comparisons)
-        for objective, output, target, _ in comparisons if self.request.scored else ():
+        for objective, output, target, *_ in comparisons if self.request.scored else ():
             records[Slot(objective.port, JUDGED)] = output
             records[Slot(objective.port, AIMED_AT)] = target
         if self.late is not None:
@@ -160,7 +160,8 @@ class Steps:
         has_logits = criterion.takes_logits and port.is_plain and logits in stacks
         output = stacks[logits if has_logits else Slot(port, SENT)]
         target = self._target(objective, rows, stacks)
-        return Comparison(objective, output, target, rows.get(Slot(port, MASK)))
+        mask, has_labels = rows.get(Slot(port, MASK)), Slot(port, LABELLED) in rows
+        return Comparison(objective, output, target, mask, has_labels)
 
     @staticmethod
     def _target(objective: Objective, rows: Values, stacks: Values) -> Node:

@@ -24,6 +24,7 @@ from ranvier.training import data
 from ranvier.training.arguments import as_mode, read_settings
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
+from ranvier.training.frames import remember_columns
 from ranvier.training.plan import Plan
 from ranvier.training.rates import check_rates
 from ranvier.training.requests import request_for
@@ -84,6 +85,7 @@ class Ensemble:
         data.require_fixed(inputs, "members share one data set")
         has_targets = targets is not None or (data.is_packed(inputs) and "targets" in inputs)  # type: ignore[operator]
         dataset = data.parse(self.runtime.network, inputs, targets, is_learning=has_targets)
+        remember_columns(self.net, dataset.names, learns=has_targets)
         return Problem(self, dataset, has_targets, execution_mode)
 
     def respond(

@@ -25,6 +25,7 @@ from ranvier.parallel.threads import get_num_threads, pulse
 from ranvier.parallel.workers import Workers
 from ranvier.training.executor import Executor
 from ranvier.training.faults import Status
+from ranvier.training.frames import remember_columns
 from ranvier.training.losses import mean_loss
 from ranvier.training.plan import Plan
 from ranvier.training.progress import Progress
@@ -59,6 +60,7 @@ def sweep(
     net, context, grid, source, settings = copy.deepcopy(
         (net, context, grid, source, settings), {id(x): x for x in unchanging}
     )
+    remember_columns(net, source.dataset.names, learns=True)
     members = Members(net, runtime_of(net).select(context), grid, settings, source)
     # The weights and losses alone may be too much, which spares looking at a billion seeds.
     weights = {p.slot: p.type_of(p.slot) for p in runtime_of(net).network.trainers}

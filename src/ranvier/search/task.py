@@ -29,6 +29,7 @@ from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
 from ranvier.training.faults import Status
+from ranvier.training.frames import compare_columns
 from ranvier.training.plan import Plan
 from ranvier.training.rates import followers, rate_of
 from ranvier.training.requests import request_for
@@ -126,6 +127,7 @@ class Task:
         short_batch = request.short_batch if (self._order() < 0).any() else 0
         request = request._replace(records=frozenset(), short_batch=short_batch, is_uneven=False)
         scored = source.dataset if validation is None else self._validation(network, validation)
+        compare_columns(source.dataset.names, scored.names)
         if score is None and not has_loss(network, scored):
             raise DataError(f"{self!r} has no loss to score; give it targets, or score=")
         parts = (composition, settings, request, source.dataset, scored, _start_of(network, state))

@@ -4,14 +4,14 @@ from typing import Any, cast
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
-from ranvier.component import Component, Host
+from ranvier.component import Component, Host, Slot
 from ranvier.graph.conditions import TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner, Objective, as_rates
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
 from ranvier.graph.pathways import Pathway
-from ranvier.graph.ports import OutputPort
+from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import MappingProjection, as_rate
 from ranvier.graph.structure import NodeRole
 from ranvier.keywords import LEARNED_PROJECTIONS, TARGET_MECHANISM
@@ -137,6 +137,11 @@ def _write_learning(writer: Writer, graph: Any) -> Record:
             for objective in graph.objectives
             if writer.holds(objective.port)
         ],
+        "column_names": [
+            [writer.id(slot.owner), slot.name, [*names]]
+            for slot, names in graph.column_names.items()
+            if writer.holds(slot.owner)
+        ],
         "trains_outputs": graph.trains_outputs,
         "lists_targets": graph.lists_targets,
     }
@@ -159,6 +164,10 @@ def _read_learning(reader: Reader, graph: Any, record: Record) -> None:
             teacher = reader.component(entry["teacher"], OutputPort)
         port = reader.component(entry["port"], OutputPort)
         graph.add_objective(Objective(port, criterion, teacher))
+    graph.column_names = {
+        Slot(reader.component(port, Port), str(kind)): tuple(map(str, names))
+        for port, kind, names in record.get("column_names", ())
+    }
     graph.trains_outputs = checks.flag("trains_outputs", record["trains_outputs"])
     graph.lists_targets = checks.flag("lists_targets", record["lists_targets"])
 

@@ -58,7 +58,7 @@ def recall(runtime: Runtime, key: Key, inputs: Any, targets: Any, *, learns: boo
     if entry is None or entry.key != key or (tables := entry.form.read(inputs, targets)) is None:
         return None
     _, settings, source, _, loop = entry.call
-    defaults, size, columns = source.dataset
+    defaults, size, columns, _ = source.dataset
     return Call(
         runtime, settings, Source(Dataset(defaults | tables, size, columns), *source[1:]), (), loop
     )

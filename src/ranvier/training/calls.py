@@ -16,6 +16,7 @@ from ranvier.training.arguments import check_trainable
 from ranvier.training.callbacks import NO_CALLBACKS
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
+from ranvier.training.frames import remember_columns
 from ranvier.training.plan import Plan
 from ranvier.training.progress import Progress
 from ranvier.training.recorder import Recorder
@@ -247,6 +248,7 @@ class _Steps:
         (plan, given), tracker, state = loop, self.tracker, self.state
         if not self.has_begun:
             self._begin(plan)
+        remember_columns(self.runtime.graph, dataset.names, learns=self.settings.learns)
         values = {**given, **dataset.tables}
         executor = Executor(plan, state, values, [sampler], tracker, first_trial=first_trial)
         is_long = steps is None and tracker.stop - tracker.position > tracker.epoch_steps
