@@ -12,7 +12,7 @@ from ranvier.lowering.losses import Comparison
 def accuracy(comparisons: Sequence[Comparison]) -> Node:
     """The share of right answers, among those of all trained ports that have a target."""
     right, asked = ir.constant(0.0), ir.constant(0.0)
-    for _, output, target, mask in comparisons:
+    for _, output, target, mask, _ in comparisons:
         counts = ir.constant(np.ones(len(output))) if mask is None else mask
         right = right + (counts * ir.cast(_is_right(output, target), Kind.FLOAT)).sum()
         asked = asked + counts.sum()

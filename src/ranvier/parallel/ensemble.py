@@ -25,6 +25,7 @@ from ranvier.training import data, loaders
 from ranvier.training.arguments import as_mode, read_settings
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
+from ranvier.training.frames import remember_columns
 from ranvier.training.plan import Plan
 from ranvier.training.rates import check_rates
 from ranvier.training.requests import request_for
@@ -87,6 +88,7 @@ class Ensemble:
         inputs = loaders.fixed(inputs, "members share one data set")
         has_targets = targets is not None or (data.is_packed(inputs) and "targets" in inputs)
         dataset = data.parse(self.runtime.network, inputs, targets, is_learning=has_targets)
+        remember_columns(self.net, dataset.names, learns=has_targets)
         return Problem(self, dataset, has_targets, execution_mode)
 
     def respond(

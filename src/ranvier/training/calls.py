@@ -17,6 +17,7 @@ from ranvier.training.callbacks import NO_CALLBACKS
 from ranvier.training.curves import CurveLog
 from ranvier.training.data import Dataset
 from ranvier.training.executor import Executor
+from ranvier.training.frames import compare_columns, remember_columns
 from ranvier.training.loaders import UNKNOWN_LENGTH, Batches
 from ranvier.training.plan import Plan
 from ranvier.training.progress import Progress
@@ -186,6 +187,8 @@ class _Steps:
         tracker.factors = factors_for(settings, steps, history.schedule)
         if settings.checks is not None:
             require_check(tracker, None if source.trials == UNKNOWN_LENGTH else steps)
+            if (validation := settings.checks.validation) and isinstance(source.data, Dataset):
+                compare_columns(source.data.names, validation.dataset.names)
             self._checker = Checker(settings.checks, partial(self.runtime.plan, mode=settings.mode))
         if settings.patience is not None:
             network = self.runtime.network
@@ -288,6 +291,7 @@ class _Steps:
         (plan, given), tracker, state = loop, self.tracker, self.state
         if not self.has_begun:
             self._begin(plan)
+        remember_columns(self.runtime.graph, dataset.names, learns=self.settings.learns)
         values = {**given, **dataset.tables}
         executor = Executor(
             plan, state, values, [sampler], tracker, first_trial=first_trial, checker=self._checker
