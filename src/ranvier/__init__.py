@@ -1,361 +1,23 @@
 """Train neural networks declared as graphs, by any learning rule, at native speed."""
 
+# ruff: noqa: F403
 import importlib as _importlib
+import types as _types
 import typing as _typing
+from importlib.util import find_spec as _find_spec
 
 from ranvier import compatibility as _compatibility
-from ranvier.backends import ExecutionMode
-from ranvier.component import Context, Parameter
-from ranvier.composition import AutodiffComposition, Composition
-from ranvier.composition.loading import from_torch, restore
-from ranvier.errors import (
-    ArgumentError,
-    AutodiffCompositionError,
-    CompositionError,
-    DataError,
-    DivergenceError,
-    FileError,
-    GradientError,
-    GraphIRBuildError,
-    MissingDependencyError,
-    ModeError,
-    NotFoundError,
-    RanvierError,
-    SettingError,
-    TraceError,
-)
-from ranvier.functions.base import Function
-from ranvier.functions.combination import Concatenate, LinearCombination
-from ranvier.functions.custom import UserDefinedFunction
-from ranvier.functions.distributions import NormalDist, UniformDist
-from ranvier.functions.losses import Loss
-from ranvier.functions.transfer import (
-    ELU,
-    GELU,
-    Dropout,
-    Exponential,
-    Gaussian,
-    Identity,
-    Linear,
-    Logistic,
-    ReLU,
-    SiLU,
-    SoftMax,
-    Tanh,
-)
-from ranvier.graph.conditions import (
-    AfterCall,
-    AfterNCalls,
-    AfterNPasses,
-    AfterNTrials,
-    AfterPass,
-    AfterTrial,
-    All,
-    AllHaveRun,
-    Always,
-    Any,
-    AtNCalls,
-    AtPass,
-    AtTrial,
-    AtTrialStart,
-    BeforeNCalls,
-    BeforePass,
-    BeforeTrial,
-    Condition,
-    EveryNCalls,
-    EveryNPasses,
-    EveryNTrials,
-    Never,
-    Not,
-    Threshold,
-    TimeScale,
-)
-from ranvier.graph.control import ControlMechanism, ControlSignal
-from ranvier.graph.log import LogCondition
-from ranvier.graph.matrices import KaimingMatrix, RandomMatrix, XavierMatrix
-from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
-from ranvier.graph.pathways import BackPropagation, Pathway
-from ranvier.graph.ports import InputPort, OutputPort
-from ranvier.graph.projections import MappingProjection
-from ranvier.graph.structure import NodeRole
-from ranvier.graph.transfer import RecurrentTransferMechanism, TransferMechanism
-from ranvier.keywords import (
-    ADDITIVE,
-    ADDITIVE_PARAM,
-    AFTER,
-    ALL,
-    ARG_MAX,
-    ARG_MAX_INDICATOR,
-    AUTO_ASSIGN_MATRIX,
-    BEFORE,
-    BIAS,
-    COMBINE,
-    CPU,
-    CUDA,
-    DEFAULT_INPUT,
-    DEFAULT_LEARNING_RATE,
-    DEFAULT_MATRIX,
-    DEFAULT_VARIABLE,
-    DISABLE,
-    EPOCH,
-    EPOCHS,
-    EQUAL,
-    FEEDBACK,
-    FIRST,
-    FULL_CONNECTIVITY_MATRIX,
-    FUNCTION,
-    GAIN,
-    GREATER_THAN,
-    GREATER_THAN_OR_EQUAL,
-    HOLLOW_MATRIX,
-    IDENTITY_MATRIX,
-    INITIAL_VALUE,
-    INPUT_SHAPES,
-    INPUTS,
-    INTEGRATION_RATE,
-    INTERCEPT,
-    INTERNAL_ONLY,
-    LAST,
-    LEAK,
-    LEARNED_PROJECTIONS,
-    LESS_THAN,
-    LESS_THAN_OR_EQUAL,
-    MATRIX,
-    MAX_ABS_INDICATOR,
-    MAX_ABS_ONE_HOT,
-    MAX_ABS_VAL,
-    MAX_INDICATOR,
-    MAX_ONE_HOT,
-    MAX_VAL,
-    MEAN,
-    MEDIAN,
-    MINIBATCH,
-    MODULATES,
-    MODULATION,
-    MPS,
-    MULTIPLICATIVE,
-    MULTIPLICATIVE_PARAM,
-    NAME,
-    NOISE,
-    NOT_EQUAL,
-    OFFSET,
-    OPTIMIZATION_STEP,
-    OVERRIDE,
-    OWNER_VALUE,
-    PRODUCT,
-    PROJECTIONS,
-    RANDOM_CONNECTIVITY_MATRIX,
-    RATE,
-    RESULT,
-    RUN,
-    SCALE,
-    SLOPE,
-    STANDARD_DEVIATION,
-    SUM,
-    TARGET,
-    TARGET_MECHANISM,
-    TARGETS,
-    TRAINING_SET,
-    TRIAL,
-    VALUE,
-    VARIABLE,
-    VARIANCE,
-    X_0,
-    ZEROS_MATRIX,
-    LearningScale,
-)
-from ranvier.models import EMComposition, GRUComposition
-from ranvier.models.episodic import AUTO, WEIGHTED_AVG
-from ranvier.models.fields import FIELD_WEIGHT, LEARN_FIELD_WEIGHT, TARGET_FIELD
-from ranvier.parallel import TooLargeError, get_num_threads, set_num_threads
-from ranvier.storage.kinds import storable
-from ranvier.training.progress import ReportProgress
-from ranvier.training.reports import ReportOutput, ReportParams
+from ranvier import keywords as _keywords
+from ranvier.api import core as _core
+from ranvier.api.core import *
+from ranvier.keywords import *
+
+if _typing.TYPE_CHECKING:
+    from ranvier.api.families import *
 
 __version__ = "0.1.0"
 
-__all__ = [
-    "ADDITIVE",
-    "ADDITIVE_PARAM",
-    "AFTER",
-    "ALL",
-    "ARG_MAX",
-    "ARG_MAX_INDICATOR",
-    "AUTO",
-    "AUTO_ASSIGN_MATRIX",
-    "BEFORE",
-    "BIAS",
-    "COMBINE",
-    "CPU",
-    "CUDA",
-    "DEFAULT_INPUT",
-    "DEFAULT_LEARNING_RATE",
-    "DEFAULT_MATRIX",
-    "DEFAULT_VARIABLE",
-    "DISABLE",
-    "ELU",
-    "EPOCH",
-    "EPOCHS",
-    "EQUAL",
-    "FEEDBACK",
-    "FIELD_WEIGHT",
-    "FIRST",
-    "FULL_CONNECTIVITY_MATRIX",
-    "FUNCTION",
-    "GAIN",
-    "GELU",
-    "GREATER_THAN",
-    "GREATER_THAN_OR_EQUAL",
-    "HOLLOW_MATRIX",
-    "IDENTITY_MATRIX",
-    "INITIAL_VALUE",
-    "INPUTS",
-    "INPUT_SHAPES",
-    "INTEGRATION_RATE",
-    "INTERCEPT",
-    "INTERNAL_ONLY",
-    "LAST",
-    "LEAK",
-    "LEARNED_PROJECTIONS",
-    "LEARN_FIELD_WEIGHT",
-    "LESS_THAN",
-    "LESS_THAN_OR_EQUAL",
-    "MATRIX",
-    "MAX_ABS_INDICATOR",
-    "MAX_ABS_ONE_HOT",
-    "MAX_ABS_VAL",
-    "MAX_INDICATOR",
-    "MAX_ONE_HOT",
-    "MAX_VAL",
-    "MEAN",
-    "MEDIAN",
-    "MINIBATCH",
-    "MODULATES",
-    "MODULATION",
-    "MPS",
-    "MULTIPLICATIVE",
-    "MULTIPLICATIVE_PARAM",
-    "NAME",
-    "NOISE",
-    "NOT_EQUAL",
-    "OFFSET",
-    "OPTIMIZATION_STEP",
-    "OVERRIDE",
-    "OWNER_VALUE",
-    "PRODUCT",
-    "PROJECTIONS",
-    "RANDOM_CONNECTIVITY_MATRIX",
-    "RATE",
-    "RESULT",
-    "RUN",
-    "SCALE",
-    "SLOPE",
-    "STANDARD_DEVIATION",
-    "SUM",
-    "TARGET",
-    "TARGETS",
-    "TARGET_FIELD",
-    "TARGET_MECHANISM",
-    "TRAINING_SET",
-    "TRIAL",
-    "VALUE",
-    "VARIABLE",
-    "VARIANCE",
-    "WEIGHTED_AVG",
-    "X_0",
-    "ZEROS_MATRIX",
-    "AfterCall",
-    "AfterNCalls",
-    "AfterNPasses",
-    "AfterNTrials",
-    "AfterPass",
-    "AfterTrial",
-    "All",
-    "AllHaveRun",
-    "Always",
-    "Any",
-    "ArgumentError",
-    "AtNCalls",
-    "AtPass",
-    "AtTrial",
-    "AtTrialStart",
-    "AutodiffComposition",
-    "AutodiffCompositionError",
-    "BackPropagation",
-    "BeforeNCalls",
-    "BeforePass",
-    "BeforeTrial",
-    "Composition",
-    "CompositionError",
-    "Concatenate",
-    "Condition",
-    "Context",
-    "ControlMechanism",
-    "ControlSignal",
-    "DataError",
-    "DivergenceError",
-    "Dropout",
-    "EMComposition",
-    "EveryNCalls",
-    "EveryNPasses",
-    "EveryNTrials",
-    "ExecutionMode",
-    "Exponential",
-    "FileError",
-    "Function",
-    "GRUComposition",
-    "Gaussian",
-    "GradientError",
-    "GraphIRBuildError",
-    "Identity",
-    "InputPort",
-    "KaimingMatrix",
-    "LearningScale",
-    "Linear",
-    "LinearCombination",
-    "LogCondition",
-    "Logistic",
-    "Loss",
-    "MappingProjection",
-    "Mechanism",
-    "MissingDependencyError",
-    "ModeError",
-    "Never",
-    "NodeRole",
-    "NormalDist",
-    "Not",
-    "NotFoundError",
-    "OutputPort",
-    "Parameter",
-    "Pathway",
-    "ProcessingMechanism",
-    "RandomMatrix",
-    "RanvierError",
-    "ReLU",
-    "RecurrentTransferMechanism",
-    "ReportOutput",
-    "ReportParams",
-    "ReportProgress",
-    "SettingError",
-    "SiLU",
-    "SoftMax",
-    "Tanh",
-    "Threshold",
-    "TimeScale",
-    "TooLargeError",
-    "TraceError",
-    "TransferMechanism",
-    "UniformDist",
-    "UserDefinedFunction",
-    "XavierMatrix",
-    "from_torch",
-    "get_num_threads",
-    "restore",
-    "set_num_threads",
-    "storable",
-]
-
-# These load torch, or are seldom needed, so each waits until it is used.
+# These load torch, or are seldom needed, so even ``import *`` leaves them until they are used.
 _PARTS = ("analog", "particles", "rules", "search")
 _LAZY = {
     "PytorchCompositionWrapper": "ranvier.composition.bridge.module",
@@ -364,9 +26,34 @@ _LAZY = {
 }
 
 
+def _public(module: _types.ModuleType) -> dict[str, object]:
+    return {name: value for name, value in vars(module).items() if not name.startswith("_")}
+
+
+def _is_module(name: str) -> bool:
+    return name.isidentifier() and name.islower() and _find_spec(f"ranvier.{name}") is not None
+
+
+def _load_families() -> list[str]:
+    """Bring in the names of every family. Gives all public names, which become ``__all__``."""
+    if "__all__" not in globals():
+        found = _public(_importlib.import_module("ranvier.api.families"))
+        globals().update(found, __all__=sorted({*_core.__all__, *_public(_keywords), *found}))
+    return list(globals()["__all__"])
+
+
+def __dir__() -> list[str]:
+    return [*_load_families(), *_PARTS, *_LAZY, "__version__"]
+
+
 def __getattr__(name: str) -> _typing.Any:
     if name in _PARTS:
         return _importlib.import_module(f"ranvier.{name}")
     if name in _LAZY:
         return getattr(_importlib.import_module(_LAZY[name]), name)
-    raise _compatibility.absent_name(name, [*__all__, *_PARTS, *_LAZY])
+    # Python asks here before ``from ranvier import module`` imports it, even from within a family.
+    if name != "__all__" and (name.startswith("_") or _is_module(name)):
+        raise AttributeError(f"module 'ranvier' has no attribute {name!r}")
+    if name in (*_load_families(), "__all__"):
+        return globals()[name]
+    raise _compatibility.absent_name(name, __dir__())

@@ -1,6 +1,6 @@
 """Names for settings. The values are PsyNeuLink's, so a script may also spell them out."""
 
-from enum import StrEnum
+import enum as _enum
 
 # Matrices
 AUTO_ASSIGN_MATRIX = "AutoAssignMatrix"
@@ -89,7 +89,7 @@ TARGET_MECHANISM = "TARGET_MECHANISM"
 TRAINING_SET = "training set"
 
 
-class LearningScale(StrEnum):
+class LearningScale(_enum.StrEnum):
     """The spans of training, shortest first."""
 
     OPTIMIZATION_STEP = "optimization_step"

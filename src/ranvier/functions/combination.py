@@ -11,6 +11,8 @@ from ranvier.functions.base import Function, choice, is_constant
 from ranvier.ir import Node
 from ranvier.keywords import PRODUCT, SUM
 
+__all__ = ["Concatenate", "LinearCombination"]
+
 
 def combine(operation: str, terms: Sequence[Node]) -> Node:
     """The sum or the product of some tensors."""

@@ -5,6 +5,8 @@ from ranvier.component import Parameter, Scope
 from ranvier.functions.base import Function
 from ranvier.ir import Node
 
+__all__ = ["NormalDist", "UniformDist"]
+
 
 class Distribution(Function):
     """Gives a fresh draw for each element of its variable, whose values it does not use."""

@@ -11,6 +11,21 @@ from ranvier.functions.base import Function, choice, is_constant
 from ranvier.ir import Node, Op, Operand
 from ranvier.keywords import ALL, ARG_MAX, ARG_MAX_INDICATOR, MAX_INDICATOR, MAX_VAL
 
+__all__ = [
+    "ELU",
+    "GELU",
+    "Dropout",
+    "Exponential",
+    "Gaussian",
+    "Identity",
+    "Linear",
+    "Logistic",
+    "ReLU",
+    "SiLU",
+    "SoftMax",
+    "Tanh",
+]
+
 
 class Elementwise(Function):
     """A function that treats each unit on its own."""

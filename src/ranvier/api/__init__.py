@@ -1,0 +1,1 @@
+"""What ``ranvier`` exports: the ``core``, and the ``families`` that load when first used."""

@@ -1,0 +1,10 @@
+"""The families of components, one to a line. Each lists its public names in its own ``__all__``.
+
+``ranvier`` imports this when it is first asked for a name outside the core. A family may export
+keywords and errors of its own, and must not import torch until it needs it.
+"""
+
+# ruff: noqa: F403
+from ranvier.functions.combination import *
+from ranvier.functions.distributions import *
+from ranvier.functions.transfer import *
