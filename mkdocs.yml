@@ -22,6 +22,7 @@ nav:
   - tutorial.md
   - Guides:
       - compositions.md
+      - functions.md
       - memory.md
       - pytorch.md
       - analog.md
@@ -36,6 +37,8 @@ nav:
   - extending.md
   - Reference:
       - api/ranvier.md
+      - api/functions.md
+      - api/keywords.md
       - api/analog.md
       - api/particles.md
       - api/rules.md

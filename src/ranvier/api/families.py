@@ -5,6 +5,12 @@ keywords and errors of its own, and must not import torch until it needs it.
 """
 
 # ruff: noqa: F403
+from ranvier.functions.calling import *
 from ranvier.functions.combination import *
+from ranvier.functions.diffusion import *
 from ranvier.functions.distributions import *
+from ranvier.functions.errors import *
+from ranvier.functions.objective import *
+from ranvier.functions.selection import *
 from ranvier.functions.transfer import *
+from ranvier.functions.transform import *

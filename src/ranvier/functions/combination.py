@@ -6,12 +6,14 @@ from collections.abc import Sequence
 
 from ranvier import ir
 from ranvier.component import Parameter, Scope
-from ranvier.errors import SettingError
-from ranvier.functions.base import Function, choice, is_constant
+from ranvier.functions import options
+from ranvier.functions.base import Function, is_constant
+from ranvier.functions.calling import Items
+from ranvier.functions.errors import FunctionError
 from ranvier.ir import Node
-from ranvier.keywords import PRODUCT, SUM
+from ranvier.keywords import CROSS_ENTROPY, PRODUCT, SUM
 
-__all__ = ["Concatenate", "LinearCombination"]
+__all__ = ["CombineMeans", "Concatenate", "LinearCombination", "Reduce"]
 
 
 def combine(operation: str, terms: Sequence[Node]) -> Node:
@@ -23,6 +25,7 @@ def combine(operation: str, terms: Sequence[Node]) -> Node:
 class _Merging(Function):
     scale = Parameter(1.0)
     offset = Parameter(0.0)
+    _has_slopes = True
 
     def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
         raise NotImplementedError
@@ -37,42 +40,97 @@ class _Merging(Function):
         return [(self.merge(ports, scope) * scale + offset).ravel()]
 
 
-class LinearCombination(_Merging):
-    """``scale * (sum or product over ports of weight * x ** exponent) + offset``.
-
-    ``weights`` and ``exponents`` hold a row for each port. A flat list has a number for each unit
-    if it is as long as a port, as in PsyNeuLink, and otherwise one for each port.
-    """
-
+class _Weighted(_Merging):
     weights = Parameter(1.0)
     exponents = Parameter(1.0)
-    operation = choice(SUM, PRODUCT)
-    settings = {"operation": SUM}  # noqa: RUF012
 
-    def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
-        """The sum or product."""
-        if len({port.shape for port in ports}) > 1:
-            widths = [port.size for port in ports]
-            raise SettingError(f"{self!r} needs ports of one width, not {widths}; use Concatenate")
+    def _terms(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
+        """``weight * x ** exponent`` for each port."""
         if not is_constant(scope.parameter(self, "exponents"), 1):
-            ports = [
-                x**p for x, p in zip(ports, self._rows("exponents", ports, scope), strict=True)
-            ]
-        weights = self._rows("weights", ports, scope)
-        return combine(self.operation, [x * w for x, w in zip(ports, weights, strict=True)])
+            exponents = self._rows("exponents", ports, scope)
+            ports = [x**p for x, p in zip(ports, exponents, strict=True)]
+        return [x * w for x, w in zip(ports, self._rows("weights", ports, scope), strict=True)]
 
     def _rows(self, name: str, ports: Sequence[Node], scope: Scope) -> list[Node]:
         value = ir.as_node(scope.parameter(self, name))
         if value.size == 1:
             return [value.reshape(())] * len(ports)
-        if value.shape == ports[0].shape:
+        if all(value.shape == port.shape for port in ports):
             return [value] * len(ports)
-        if len(value) != len(ports) or value.size // len(ports) not in (1, ports[0].size):
-            raise SettingError(
+        width = value.size // len(ports)
+        if len(value) != len(ports) or any(width not in (1, port.size) for port in ports):
+            raise FunctionError(
                 f"{name} of {self!r} must have one number or one row for each of its "
                 f"{len(ports)} ports, but its shape is {value.shape}"
             )
         return list(value)
+
+
+class LinearCombination(_Weighted):
+    """``scale * (sum or product over ports of weight * x ** exponent) + offset``.
+
+    ``weights`` and ``exponents`` hold a row for each port. A flat list has a number for each unit
+    if it is as long as a port, as in PsyNeuLink, and otherwise one for each port. The ``operation``
+    is ``SUM``, ``PRODUCT``, or ``CROSS_ENTROPY``, which is ``a * log(b)`` for two ports.
+    """
+
+    operation = options.one_of(SUM, PRODUCT, CROSS_ENTROPY)
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """The items along the first axis, merged."""
+        merged = super().apply(x, scope)
+        return merged.reshape(x.shape[1:]) if x.ndim > 2 else merged
+
+    def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
+        """The ports, combined unit by unit."""
+        if len({port.shape for port in ports}) > 1:
+            widths = [port.size for port in ports]
+            raise FunctionError(f"{self!r} needs ports of one width, not {widths}; use Concatenate")
+        terms = self._terms(ports, scope)
+        if self.operation != CROSS_ENTROPY:
+            return combine(self.operation, terms)
+        if len(terms) != 2:
+            raise FunctionError(f"{self!r} needs two ports for CROSS_ENTROPY, not {len(terms)}")
+        first, second = terms
+        return first * ir.log(ir.where((first == 0) & (second <= 0), 1.0, second))
+
+
+class Reduce(_Weighted):
+    """``scale * (sum or product over units of weight * x ** exponent) + offset``, for each port.
+
+    The result has one unit for each port. ``weights`` and ``exponents`` are as in
+    ``LinearCombination``, and the ``operation`` is ``SUM`` or ``PRODUCT``.
+    """
+
+    operation = options.one_of(SUM, PRODUCT)
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """A tensor, without its second axis."""
+        merged = super().apply(x if x.ndim else x.ravel(), scope)
+        return merged.reshape(len(x), *x.shape[2:]) if x.ndim > 2 else merged
+
+    def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
+        """The sum or the product of each port."""
+        terms = self._terms(ports, scope)
+        return ir.stack([x.prod(0) if self.operation == PRODUCT else x.sum(0) for x in terms])
+
+
+class CombineMeans(_Weighted):
+    """``scale * (sum or product over ports of weight * mean(x) ** exponent) + offset``.
+
+    ``weights`` and ``exponents`` hold a number for each port, and the ``operation`` is ``SUM`` or
+    ``PRODUCT``. The ports may differ in width.
+    """
+
+    operation = options.one_of(SUM, PRODUCT)
+
+    def _apply_alone(self, x: Items, scope: Scope) -> Items:
+        rows = list(x) if isinstance(x, list) or x.ndim else [x]
+        return self.apply_to_ports(rows, scope)[0].squeeze()
+
+    def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
+        """One number."""
+        return combine(self.operation, self._terms([port.mean() for port in ports], scope))
 
 
 class Concatenate(_Merging):
@@ -80,4 +138,4 @@ class Concatenate(_Merging):
 
     def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
         """The joined vector."""
-        return ir.concatenate(ports)
+        return ir.concatenate([port.ravel() for port in ports])

@@ -1,25 +1,29 @@
 """Functions that keep their variable's shape. Where libraries differ, they follow PsyNeuLink."""
 
 import math
-from collections.abc import Sequence
-
-import numpy as np
 
 from ranvier import ir
 from ranvier.component import Parameter, Scope
-from ranvier.functions.base import Function, choice, is_constant
+from ranvier.functions import options
+from ranvier.functions.base import Function, is_constant
+from ranvier.functions.calling import Items
+from ranvier.functions.normalizing import Normalize, SoftMax
+from ranvier.functions.normalizing import below_peak as below_peak
+from ranvier.functions.normalizing import first_peak as first_peak
 from ranvier.ir import Node, Op, Operand
-from ranvier.keywords import ALL, ARG_MAX, ARG_MAX_INDICATOR, MAX_INDICATOR, MAX_VAL
 
 __all__ = [
     "ELU",
     "GELU",
+    "BinomialDistort",
     "Dropout",
     "Exponential",
     "Gaussian",
+    "GaussianDistort",
     "Identity",
     "Linear",
     "Logistic",
+    "Normalize",
     "ReLU",
     "SiLU",
     "SoftMax",
@@ -45,6 +49,16 @@ class Scaled(Elementwise):
         scale, offset = parameters.pop("scale"), parameters.pop("offset")
         return ir.as_node(self.formula(x, **parameters)) * scale + offset
 
+    def _derivative_at_result(self, y: Items, scope: Scope) -> Items:
+        parameters = scope.parameters(self)
+        scale, offset = parameters.pop("scale"), parameters.pop("offset")
+        slope = self._slope_at((y - offset) / scale, parameters) if isinstance(y, Node) else None
+        return super()._derivative_at_result(y, scope) if slope is None else slope * scale
+
+    def _slope_at(self, y: Node, parameters: dict[str, Operand]) -> Node | None:
+        """The slope of the formula where it gives ``y``, if that alone tells it."""
+        return None
+
 
 class Identity(Elementwise):
     """``x``."""
@@ -64,6 +78,9 @@ class Linear(Scaled):
         """The line."""
         return x * slope + intercept
 
+    def _slope_at(self, y: Node, parameters: dict[str, Operand]) -> Node:
+        return ir.full(y.type, 1) * parameters["slope"]
+
 
 class Logistic(Scaled):
     """``scale / (1 + exp(-gain * (x + bias - x_0))) + offset``."""
@@ -75,6 +92,9 @@ class Logistic(Scaled):
     def formula(self, x: Node, gain: Operand, bias: Operand, x_0: Operand) -> Node:
         """The curve from 0 to 1."""
         return ir.apply(Op.LOGISTIC, (x + bias - x_0) * gain)
+
+    def _slope_at(self, y: Node, parameters: dict[str, Operand]) -> Node:
+        return y * (1 - y) * parameters["gain"]
 
 
 class Tanh(Elementwise):
@@ -92,6 +112,12 @@ class Tanh(Elementwise):
         """The curve from ``-scale`` to ``scale``."""
         return ir.apply(Op.TANH, (x + bias - x_0) * gain + offset) * scale
 
+    def _derivative_at_result(self, y: Items, scope: Scope) -> Items:
+        if not isinstance(y, Node):
+            return super()._derivative_at_result(y, scope)
+        gain, scale = scope.parameter(self, "gain"), scope.parameter(self, "scale")
+        return (scale - y * y / scale) * gain
+
 
 class ReLU(Scaled):
     """``scale * max(z, leak * z) + offset``, with ``z = gain * (x - bias)``."""
@@ -107,6 +133,9 @@ class ReLU(Scaled):
         leaked = 0.0 if is_constant(leak, 0) else z * leak
         return ir.where(z <= leaked, leaked, z)
 
+    def _slope_at(self, y: Node, parameters: dict[str, Operand]) -> Node:
+        return ir.where(y > 0, 1.0, parameters["leak"]) * parameters["gain"]
+
 
 class Exponential(Scaled):
     """``scale * exp(rate * x + bias) + offset``."""
@@ -117,6 +146,9 @@ class Exponential(Scaled):
     def formula(self, x: Node, rate: Operand, bias: Operand) -> Node:
         """The exponential."""
         return ir.exp(x * rate + bias)
+
+    def _slope_at(self, y: Node, parameters: dict[str, Operand]) -> Node:
+        return y * parameters["rate"]
 
 
 class Gaussian(Scaled):
@@ -161,50 +193,11 @@ class ELU(Elementwise):
         return ir.where(x > 0, x, ir.apply(Op.EXPM1, ir.clip(x, None, 0.0)) * alpha)
 
 
-def below_peak(logits: Node) -> Node:
-    """Logits shifted so that the largest is zero, which no softmax or its gradient can tell."""
-    return logits - ir.stop_gradient(logits.max(-1, keepdims=True))
-
-
-def first_peak(x: Node) -> Node:
-    """True at the largest unit, and at the first of them if there is a tie."""
-    return x.argmax(-1, keepdims=True) == np.arange(x.shape[-1])
-
-
-class SoftMax(Function):
-    """``softmax(gain * x)`` for each port.
-
-    ``output`` may keep only the largest probability (``MAX_VAL``) or put 1 in its place
-    (``MAX_INDICATOR``); ``ARG_MAX`` and ``ARG_MAX_INDICATOR`` give a tie to the first.
-    """
-
-    gain = Parameter(1.0)
-    output = choice(ALL, MAX_VAL, MAX_INDICATOR, ARG_MAX, ARG_MAX_INDICATOR)
-    settings = {"output": ALL}  # noqa: RUF012
-
-    def formula(self, x: Node, gain: Operand) -> Node:
-        """The probabilities, or the part of them that ``output`` keeps."""
-        shifted = below_peak(x * gain)
-        grown = ir.exp(shifted)
-        shares = grown / grown.sum(-1, keepdims=True)
-        if self.output == ALL:
-            return shares
-        wins = shifted == 0
-        if self.output in (ARG_MAX, ARG_MAX_INDICATOR):
-            wins = first_peak(shifted)
-        return ir.where(wins, shares if self.output in (MAX_VAL, ARG_MAX) else 1.0, 0.0)
-
-    def logits(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
-        """The variable times the gain."""
-        gain = ir.as_node(scope.parameter(self, "gain"))
-        gains = list(gain) if gain.ndim == 2 and len(gain) > 1 else [gain] * len(ports)
-        return [(port * by).reshape(port.shape) for port, by in zip(ports, gains, strict=True)]
-
-
 class Dropout(Function):
     """While learning, zero each unit with probability ``p`` and scale the rest up; else ``x``."""
 
     p = Parameter(0.5, low=0, high=1)
+    _has_slopes = True
 
     def apply(self, x: Node, scope: Scope) -> Node:
         """The variable, with a fresh mask at each execution."""
@@ -212,3 +205,36 @@ class Dropout(Function):
             return x
         p = ir.as_node(scope.parameter(self, "p"))
         return x * ir.where(ir.random.uniform(scope.key(), x.shape) > p, 1 / (1 - p), 0.0)
+
+
+class BinomialDistort(Function):
+    """Zero each unit with probability ``p``, whether learning or not, and leave the rest."""
+
+    p = Parameter(0.5, low=0, high=1)
+    seed = options.own_seed()
+    _has_slopes = True
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """The variable, with a fresh mask at each execution."""
+        draws = ir.random.uniform(scope.key(self.seed), x.shape)
+        return ir.where(draws > scope.parameter(self, "p"), x, 0.0)
+
+
+class GaussianDistort(Function):
+    """``scale * (x + bias + variance * n) + offset``, for a standard normal draw ``n``.
+
+    As in PsyNeuLink, ``variance`` is the standard deviation, in spite of its name.
+    """
+
+    variance = Parameter(1.0, low=0)
+    bias = Parameter(0.0)
+    scale = Parameter(1.0)
+    offset = Parameter(0.0)
+    seed = options.own_seed()
+    _has_slopes = True
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """The variable, with fresh noise at each execution."""
+        given = scope.parameters(self)
+        noise = ir.random.normal(scope.key(self.seed), x.shape) * given["variance"]
+        return (x + given["bias"] + noise) * given["scale"] + given["offset"]
