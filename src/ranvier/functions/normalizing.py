@@ -14,7 +14,7 @@ from ranvier.functions import options
 from ranvier.functions.base import Function, is_constant
 from ranvier.functions.calling import Items, jacobian
 from ranvier.functions.errors import FunctionError
-from ranvier.ir import Node, Op, Operand
+from ranvier.ir import Node, Operand
 
 
 def below_peak(logits: Node) -> Node:
