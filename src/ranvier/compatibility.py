@@ -57,13 +57,12 @@ OLD_ATTRIBUTES = {
 }
 
 # PsyNeuLink's arguments that ranvier lacks, each with its default, which alone is accepted.
+# An entry counts only where a signature lacks the name, so adding an argument needs no edit here.
 ABSENT_ARGUMENTS: dict[str, object] = {
     # Any component
     **dict.fromkeys(("params", "prefs", "owner")),
     # Ports, projections and functions
     **dict.fromkeys(("reference_value", "weight", "exponent", "index", "assign", "function")),
-    **dict.fromkeys(("mask_threshold", "adapt_scale", "adapt_base", "adapt_entropy_weighting")),
-    "per_item": True,
     "seed": None,
     # Mechanisms
     **dict.fromkeys(("integrator_function", "on_resume_integrator_mode", "termination_measure")),

@@ -2,19 +2,19 @@
 
 import copy
 import inspect
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from ranvier import checks, ir
-from ranvier.compatibility import current_arguments
-from ranvier.component import Component, Scope, Setting, evaluate, fresh_seed
+from ranvier.component import Component, Scope, Setting, fresh_seed
 from ranvier.errors import ProgramError, SettingError
-from ranvier.ir import Array, Node
+from ranvier.functions.calling import Standalone
+from ranvier.ir import Node
 
 
-class Function(Component):
+class Function(Standalone):
     """A formula with parameters. A subclass declares them and writes ``formula``.
 
     >>> class Softsign(Function):
@@ -40,37 +40,13 @@ class Function(Component):
         cls.__signature__ = signature
 
     def __init__(self, default_variable: object = None, **given: Any) -> None:
-        # A function takes its shape from its owner, so default_variable cannot change a result.
+        # In a mechanism a function takes its shape from its owner, whatever its default_variable.
         super().__init__()
         self.name = type(self).__name__
-        given = current_arguments(self.name, given, [*self.specs, *self.settings])
-        for name, value in {**self.settings, **given}.items():
-            if value is not None or name in self.settings:
-                setattr(self, name, value)
+        self._take_arguments(default_variable, given)
 
     def __repr__(self) -> str:
         return self.name if self.parent is None else f"{self.name} of {self.root!r}"
-
-    def __call__(self, variable: object) -> Array:
-        """The function of some numbers."""
-        return self._evaluate(variable, self.apply)
-
-    function = execute = __call__
-
-    def derivative(self, input: object) -> Array:
-        """The slope at some numbers, for a function that treats each unit on its own."""
-
-        def slope(x: Node, scope: Scope) -> Node:
-            return ir.gradients([self.apply(x, scope).sum()], [ir.constant(1.0)], [x])[0]
-
-        if not self.is_elementwise:
-            raise SettingError(f"{self!r} mixes its units, so it has no derivative for each one")
-        return self._evaluate(input, slope)
-
-    def _evaluate(self, variable: object, formula: Callable[[Node, Scope], Node]) -> Array:
-        x = checks.real_array(f"the variable of {self!r}", variable)
-        (result,), _ = evaluate(lambda scope, xs: [formula(xs[0], scope)], self.state_in(), [x])
-        return np.array(result)
 
     @property
     def owner(self) -> Component | None:

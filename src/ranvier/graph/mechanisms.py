@@ -64,6 +64,8 @@ class Mechanism(Member):
     input_ports, output_ports = Once[Named[InputPort]](), Once[Named[OutputPort]]()
     exclude_from_gradient_calc = Setting(_timing)
     reset_stateful_function_when = Setting(_when)
+    _calls_alone = 0
+    """How often ``execute`` has run, so that a function with its own seed draws anew each time."""
 
     @ported
     def __init__(
@@ -349,10 +351,12 @@ class Mechanism(Member):
 
         def formula(scope: Scope, variable: list[Node]) -> list[Node]:
             scope.modulators = {slot: [partial(_replaced, given[slot])] for slot in given}
+            scope.position = ir.constant(self._calls_alone)
             self.fire(variable, scope)
             return []
 
         state.values.update(evaluate(formula, state, variable)[1])
+        self._calls_alone += 1
         self.recent = state
         return self.value
 

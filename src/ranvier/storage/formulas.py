@@ -47,7 +47,13 @@ def write_function(
     if kind is None or isinstance(function, RecordedFunction):
         return _write_recorded(writer, function, method, variables)
     record = writer.record(function, has_settings=False)
-    return {"kind": kind, **record, "settings": writer.values(function, function.settings)}
+    inner = {
+        name: write_function(writer, part, "apply_to_ports", shapes)
+        for name in function.settings
+        if isinstance(part := getattr(function, name), Function)
+    }
+    settings = writer.values(function, [name for name in function.settings if name not in inner])
+    return {"kind": kind, **record, "settings": settings} | ({"inner": inner} if inner else {})
 
 
 def read_function(reader: Reader, record: Record | None) -> Any:
@@ -66,7 +72,8 @@ def read_function(reader: Reader, record: Record | None) -> Any:
         function.forward = _read_traced(record["forward"])
         function.backward = None if record["backward"] is None else _read_traced(record["backward"])
         return reader.define(function, record)
-    function = cls(**reader.parameters(record), **reader.values(record["settings"]))
+    inner = {name: read_function(reader, part) for name, part in record.get("inner", {}).items()}
+    function = cls(**reader.parameters(record), **reader.values(record["settings"]), **inner)
     return reader.define(function, record)
 
 
