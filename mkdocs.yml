@@ -11,7 +11,10 @@ plugins:
         python:
           paths: [src]
           options:
-            filters: ["!^_"]
+            # The second pattern holds internals that a release offered by accident.
+            filters:
+              - "!^_"
+              - "!^(adopt|select|plan|history|network|states|default_state|state_for|state_in|all_states|use_rule|observe)$"
             inherited_members: true
             merge_init_into_class: true
             show_bases: false
@@ -22,6 +25,7 @@ nav:
   - tutorial.md
   - Guides:
       - compositions.md
+      - training.md
       - functions.md
       - memory.md
       - pytorch.md
@@ -42,4 +46,5 @@ nav:
       - api/analog.md
       - api/particles.md
       - api/rules.md
+      - api/schedules.md
       - api/search.md

@@ -18,17 +18,23 @@ WEIGHTS = [RNG.normal(0, 0.7 * shape[0] ** -0.5, shape) for shape in SHAPES]
 INPUTS, TARGETS = RNG.uniform(size=(2, WINDOWS, WINDOW, ENDS))
 
 
-def ranvier_trainer():
+def elman():
+    """The network, and its projections in the order of the weights."""
     hidden = rv.RecurrentTransferMechanism(input_shapes=HIDDEN, function=rv.Tanh, matrix=WEIGHTS[1])
     first = rv.TransferMechanism(input_shapes=ENDS)
     last = rv.TransferMechanism(input_shapes=ENDS, function=rv.Logistic)
     into, out = (rv.MappingProjection(matrix=WEIGHTS[position]) for position in (0, 2))
     net = rv.AutodiffComposition([first, into, hidden, out, last], learning_rate=RATE)
+    return net, (into, hidden.recurrent_projection, out)
+
+
+def ranvier_trainer():
+    net, links = elman()
     inputs, targets = INPUTS.reshape(-1, ENDS), TARGETS.reshape(-1, ENDS)
 
     def train(epochs):
         net.learn(inputs, targets, epochs=epochs, minibatch_size=WINDOW)
-        return [link.matrix.base for link in (into, hidden.recurrent_projection, out)]
+        return [link.matrix.base for link in links]
 
     return train
 

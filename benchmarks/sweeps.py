@@ -93,6 +93,15 @@ def speed(grid, rounds, unrolls):
     harness.report(f"{title}: one member's step", harness.race(contenders, rounds))
 
 
+def checks(grid, rounds):
+    """What a check after each epoch adds, on 64 patterns, with and without the best weights."""
+    held_out = {"validation": (grid.work.inputs[:64], grid.work.targets[:64])}
+    every = {**held_out, "metrics": ["accuracy"], "restore_best": True}
+    options = {"no checks": {}, "validation loss": held_out, "and accuracy, restore_best": every}
+    contenders = {name: (partial(grid.sweep, **each), grid.units) for name, each in options.items()}
+    harness.report("One member's step", harness.race(contenders, 3 * rounds), "no checks")
+
+
 def threads(grid, rounds):
     harness.require_close("two threads", [grid.sweep(2, 1).losses], [grid.sweep(1, 1).losses], 0)
     contenders = {
@@ -127,7 +136,7 @@ def refusal(work, rounds):
 
 
 def main():
-    parts = ("speed", "threads", "growth", "refusal")
+    parts = ("speed", "checks", "threads", "growth", "refusal")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="*", choices=parts, default=parts)
     parser.add_argument("--widths", nargs="*", type=int, default=(2, 10, 1))
@@ -139,6 +148,8 @@ def main():
     members, epochs, rounds = (32, 2, 1) if options.smoke else (options.members, options.epochs, 5)
     if "speed" in options.only:
         speed(Grid(work, members, epochs), rounds, (1,) if options.smoke else (1, 2, 4))
+    if "checks" in options.only:
+        checks(Grid(work, members, epochs), rounds)
     if "threads" in options.only:
         threads(Grid(work, members, epochs), rounds)
     if "growth" in options.only:

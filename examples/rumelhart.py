@@ -2,7 +2,8 @@
 
 The network learns to complete propositions such as "canary can ...". Its representations of the
 items start alike. They part plants from animals first, then birds from fish and trees from flowers,
-and a robin from a canary last (Rumelhart and Todd, 1993; Rogers and McClelland, 2004).
+and a robin from a canary last (Rumelhart and Todd, 1993; Rogers and McClelland, 2004). One sweep
+trains it from 100 seeds, and a probe records the representations as it goes.
 """
 
 import argparse
@@ -59,7 +60,7 @@ def propositions():
     return items, relations, np.array([np.isin(attributes, true) for true in completions], float)
 
 
-def network(attributes, seed):
+def network(attributes):
     def layer(name, width, function=rv.Linear):
         return rv.TransferMechanism(input_shapes=width, function=function, name=name)
 
@@ -75,37 +76,39 @@ def network(attributes, seed):
         [item, small, representation, small, hidden, small, attribute],
         [relation, small, hidden],
     ]
-    return rv.AutodiffComposition(pathways, loss_spec=rv.Loss.SSE, learning_rate=0.05, seed=seed)
+    return rv.AutodiffComposition(pathways, loss_spec=rv.Loss.SSE, learning_rate=0.05)
 
 
-def representations(net):
-    """The pattern that each item evokes, which no relation affects."""
-    layer = net.nodes["representation"]
-    return layer.function(layer.path_afferents[0].matrix.base)
+def separation(patterns, level):
+    """The mean distance between the two sides of the distinctions at a level of the taxonomy.
+
+    The last two axes of the patterns are the items and the units.
+    """
+    *lead, _, units = patterns.shape
+    sides = patterns.reshape(*lead, 2**level, 2, -1, units).mean(-2)
+    return np.linalg.norm(sides[..., 0, :] - sides[..., 1, :], axis=-1).mean(-1)
 
 
-def separation(patterns):
-    """The mean distance between the two sides of a distinction, at each level of the taxonomy."""
-    distances = []
-    for level in range(1, 4):
-        sides = patterns.reshape(2 ** (level - 1), 2, -1, patterns.shape[1]).mean(2)
-        distances.append(np.linalg.norm(sides[:, 0] - sides[:, 1], axis=1).mean())
-    return distances
+def right_attributes(output, target):
+    return np.mean((output > 0.5) == target)
 
 
 def plot(epochs, patterns, distances, path):
     figure, (left, right) = pyplot.subplots(1, 2, figsize=(11, 4.4), layout="constrained")
-    left.plot(epochs, distances, label=LEVELS)
-    left.set(xlabel="epoch", ylabel="distance between representations", title="Coarse before fine")
-    left.set_ylim(0, 1.35 * distances.max())
+    for level, by_seed in zip(LEVELS, distances, strict=True):
+        left.plot(epochs, by_seed.mean(0), label=level)
+        left.fill_between(epochs, *np.quantile(by_seed, (0.05, 0.95), axis=0), alpha=0.2)
+    left.set(xlabel="epoch", ylabel="distance between representations")
+    left.set(title=f"Coarse before fine: mean and middle 90% of {len(patterns)} seeds")
+    left.set_ylim(0, 1.25 * distances.max())
     left.legend(frameon=False, loc="upper left")
-    centred = patterns - patterns.mean(1, keepdims=True)
+    centred = patterns[0] - patterns[0].mean(1, keepdims=True)
     components = np.linalg.svd(centred[-1])[2][:2]
     for position, (x, y) in enumerate((centred @ components.T).transpose(1, 2, 0)):
         colour = f"C{position // 2 + 3}"
         right.plot(x, y, color=colour, marker="o", markevery=[-1])
         right.annotate(ITEMS[position], (x[-1], y[-1]), (5, 5), textcoords="offset points")
-    right.set(xlabel="first principal component", ylabel="second", title="Paths of the items")
+    right.set(xlabel="first principal component", ylabel="second", title="Paths for one seed")
     right.margins(0.12)
     for axes in (left, right):
         axes.spines[["top", "right"]].set_visible(False)
@@ -113,25 +116,30 @@ def plot(epochs, patterns, distances, path):
     pyplot.close(figure)
 
 
-def main(path="rumelhart.png", epochs=3000, snapshots=100, seed=0):
-    """Train, plot, and give the separations over time and the share of right attributes."""
+def main(path="rumelhart.png", epochs=3000, seeds=100):
+    """Train and plot. Gives distances of (levels, seeds, checks), and each seed's accuracy."""
     items, relations, targets = propositions()
-    net = network(targets.shape[1], seed)
-    inputs = {net.nodes["item"]: items, net.nodes["relation"]: relations}
-    stride, patterns = max(1, epochs // snapshots), [representations(net)]
-    for _ in range(snapshots):
-        net.learn(
-            inputs, {net.nodes["attribute"]: targets}, epochs=stride, randomize_minibatches=True
-        )
-        patterns.append(representations(net))
-    times, distances = stride * np.arange(len(patterns)), np.array([*map(separation, patterns)])
-    for level, curve in zip(LEVELS, distances.T, strict=True):
+    data = {"inputs": {"item": items, "relation": relations}, "targets": targets}
+    runs = network(targets.shape[1]).sweep(
+        data,
+        seeds=range(seeds),
+        epochs=epochs,
+        randomize_minibatches=True,
+        validation=data,
+        metrics={"accuracy": right_attributes},
+        # No relation affects the pattern that an item evokes.
+        probes={"items": ("representation", {"item": np.eye(len(ITEMS))})},
+        check_every=max(1, epochs // 100),
+        retain_torch_losses=None,
+    )
+    times, patterns = runs.curves["epoch"][0], runs.curves["items"]
+    distances = np.array([separation(patterns, level) for level in range(len(LEVELS))])
+    for level, curve in zip(LEVELS, distances.mean(1), strict=True):
         halfway = times[np.argmax(curve > curve[-1] / 2)]
-        print(f"{level}: half of the final distance at epoch {halfway}")
-    net.run(inputs)
-    accuracy = np.mean((net.results[-len(targets) :, 0] > 0.5) == targets)
-    print(f"{accuracy:.1%} of the attributes are right")
-    plot(times, np.array(patterns), distances, path)
+        print(f"{level}: half of the final distance at epoch {halfway:g}")
+    accuracy = runs.curves["validation_accuracy"][:, -1]
+    print(f"{accuracy.mean():.1%} of the attributes are right")
+    plot(times, patterns, distances, path)
     return distances, accuracy
 
 
@@ -139,5 +147,5 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("path", nargs="?", default="rumelhart.png", help="where the plot goes")
     parser.add_argument("--epochs", type=int, default=3000)
-    parser.add_argument("--seed", type=int, default=0)
+    parser.add_argument("--seeds", type=int, default=100)
     main(**vars(parser.parse_args()))

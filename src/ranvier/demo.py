@@ -14,7 +14,7 @@ _HIDDEN, _MINIBATCH = 64, 16
 
 
 def train_on_digits(epochs: int, plot: Path) -> None:
-    """Train, print the accuracy on held-out digits and the measured speed, and save the losses."""
+    """Train, print the accuracy on validation digits and the speed, and save the losses' curves."""
     datasets, selection = (
         checks.optional_module(f"sklearn.{name}", "The demo", "scikit-learn")
         for name in ("datasets", "model_selection")
@@ -41,17 +41,25 @@ def train_on_digits(epochs: int, plot: Path) -> None:
 
     def timed(epochs: int, context: str | None) -> float:
         start = time.perf_counter()
-        net.learn(data, epochs=epochs, randomize_minibatches=True, context=context)
+        net.learn(
+            data,
+            epochs=epochs,
+            randomize_minibatches=True,
+            validation=(test_images, test_labels),
+            metrics=["accuracy"],
+            context=context,
+        )
         return time.perf_counter() - start
 
     compiling, training = timed(1, context="warm-up"), timed(epochs, context=None)
-    steps = len(net.torch_losses)
-    net.run({pixels: test_images})
-    guesses = net.results[-len(test_labels) :, 0].argmax(axis=1)
-    net.plot_losses(plot)
+    steps, curves = len(net.torch_losses), net.curves
+    accuracy, loss = curves["validation_accuracy"][-1], curves["validation_loss"][-1]
+    curves.plot(plot)
 
     print(f"Network   64-{_HIDDEN}-10, Adam, minibatches of {_MINIBATCH}, {net.dtype}")
     print(f"Compiled  in {compiling:.2f} s, for {net.last_execution_mode}")
-    print(f"Trained   {steps:,} steps in {training:.3f} s: {1e6 * training / steps:.1f} us a step")
-    print(f"Accuracy  {(guesses == test_labels).mean():.1%} on {len(test_labels)} held-out digits")
+    print(f"Trained   {steps:,} steps in {training:.3f} s, with a check after each epoch")
+    print(
+        f"Accuracy  {accuracy:.1%} on {len(test_labels)} validation digits, at a loss of {loss:.3f}"
+    )
     print(f"Losses    {plot}")

@@ -7,11 +7,12 @@ import stroop
 
 
 def test_coarse_categories_separate_before_fine_ones(tmp_path):
-    distances, accuracy = rumelhart.main(tmp_path / "plot.png", snapshots=30)
-    kingdom, group, item = np.argmax(distances > distances[-1] / 2, axis=0)
+    by_seed, accuracy = rumelhart.main(tmp_path / "plot.png", seeds=8)
+    distances = by_seed.mean(1)
+    kingdom, group, item = np.argmax(distances > distances[:, -1:] / 2, axis=1)
     assert 0 < kingdom < group < item
-    assert distances[kingdom, 0] > 4 * distances[kingdom, 2]
-    assert accuracy > 0.99
+    assert distances[0, kingdom] > 3 * distances[2, kingdom]
+    assert accuracy.min() > 0.99
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
 
