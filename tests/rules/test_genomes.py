@@ -84,7 +84,7 @@ def test_a_hashed_genome_loads_but_is_not_rebuilt():
     graph_dict = hashed_genome() | {"node_key_order": [-3, 0, 5, 6]}
     genome = rules.genome_from_graph_dict(graph_dict, key=8)
     kinds = {key: gene.node_type for key, gene in genome.nodes.items()}
-    assert kinds == {0: "prim::DictConstruct", 5: "aten::mul", 6: "unknown::11"}
+    assert kinds == {0: "prim::DictConstruct", 5: "aten::mul", 6: "aten::grad"}
     assert genome.nodes[5].dynamic_attributes["__num_inputs__"] == 2
     back = genome.to_graph_dict()
     assert (back["node_types"].tolist(), back["node_key_order"]) == ([0, 7, 3, 11], [-3, 0, 5, 6])
@@ -93,6 +93,17 @@ def test_a_hashed_genome_loads_but_is_not_rebuilt():
         for given in (graph_dict, back):
             with pytest.raises(GraphIRBuildError, match=r"no argument order.*only hashes"):
                 route(given)
+
+
+def test_kinds_have_the_numbers_that_learning_to_learn_gives_them():
+    genome = rules.genome_from_graph_dict({"node_types": [0, 12, 19, 20, -1]})
+    kinds = [gene.node_type for gene in genome.nodes.values()]
+    assert kinds == ["aten::add", "prim::Constant", "tensor", "unknown::20", "unknown::-1"]
+
+    written = rules.genome_from_graph_dict(dicts.recorded("sgd")).to_graph_dict()
+    kinds = [attributes["node_type"] for attributes in written["node_attributes"]]
+    numbers = dict(zip(kinds, written["node_types"].tolist(), strict=True))
+    assert (numbers["aten::mul"], numbers["aten::grad"], numbers["prim::Loop"]) == (2, 11, 15)
 
 
 def test_graph_ir_beside_a_hashed_genome_is_what_runs():

@@ -1,7 +1,7 @@
 """A rule as a ``torch.optim.Optimizer``."""
 
 import functools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import torch
@@ -10,8 +10,9 @@ from torch import Tensor
 from ranvier import checks, ir
 from ranvier.backends.torch import TorchFunction
 from ranvier.errors import ArgumentError, SettingError
+from ranvier.rules.hessian import curvature_signals
 from ranvier.updates import Rule, as_rule
-from ranvier.updates.operations import POSITIONS, SIGNALS, Extent
+from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS, SIGNALS, Extent
 
 Group = dict[str, Any]
 
@@ -30,7 +31,7 @@ def _update(rule: Rule, shape: ir.Shape) -> tuple[list[str], TorchFunction]:
     known = {
         name: ir.placeholder(ir.Type(shape if SIGNALS.get(name) != Extent.SCALAR else ()))
         for name in ("param", *rule.asks)
-        if name not in POSITIONS
+        if name not in SHAPE_SIGNALS
     }
     program = ir.Program(list(known.values()), list(rule.update(known).values()))
     return list(known), TorchFunction(program, mapped=())
@@ -101,6 +102,8 @@ class RuleOptimizer(torch.optim.Optimizer):
         """Update the parameters, and return the loss.
 
         A rule that reads the loss takes it from what ``closure`` returns, or else from ``loss``.
+        One that reads ``hessian_product`` needs that loss with its graph retained, or else
+        gradients that were taken with ``create_graph=True``.
         """
         if closure is not None:
             if loss is not None or not callable(closure):
@@ -108,15 +111,26 @@ class RuleOptimizer(torch.optim.Optimizer):
             with torch.enable_grad():
                 loss = closure()
         shared = {"loss": self._as_number(loss)} if self._reads_loss() else {}
+        curvatures = self._curvatures(loss)
         with torch.no_grad():
             for group, rule in zip(self.param_groups, self._rules, strict=True):
                 signals = shared | {"learning_rate": float(group.get("lr", 0.0))}
                 for parameter in group["params"]:
-                    if parameter.grad is not None and parameter.numel():
-                        self._move(parameter, rule, signals)
+                    if _is_moved(parameter):
+                        self._move(parameter, rule, signals | curvatures.get(parameter, {}))
                     if "prev_loss" in rule.asks and self.state.get(parameter):
                         self.state[parameter]["prev_loss"] = shared["loss"]
         return loss
+
+    def _curvatures(self, loss: object) -> dict[Tensor, dict[str, Tensor]]:
+        """These signals come first, since moving any parameter would spoil the loss's graph."""
+        askers = {
+            parameter: rule
+            for group, rule in zip(self.param_groups, self._rules, strict=True)
+            if any(name in rule.asks for name in CURVATURE_SIGNALS)
+            for parameter in filter(_is_moved, group["params"])
+        }
+        return curvature_signals(askers, loss) if askers else {}
 
     def _reads_loss(self) -> bool:
         return any(name in rule.asks for rule in self._rules for name in _LOSSES)
@@ -132,7 +146,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             raise checks.refuse("the loss", "one number", array)
         return float(array.item())
 
-    def _move(self, parameter: Tensor, rule: Rule, signals: dict[str, float]) -> None:
+    def _move(self, parameter: Tensor, rule: Rule, signals: Mapping[str, float | Tensor]) -> None:
         state, grad = self.state[parameter], parameter.grad
         assert grad is not None
         working = _working_dtype(parameter)
@@ -180,6 +194,10 @@ class RuleOptimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("rule", "_rules", "_given_rate")}
         return super().__getstate__() | own
+
+
+def _is_moved(parameter: Tensor) -> bool:
+    return parameter.grad is not None and parameter.numel() > 0
 
 
 def _are_groups(groups: object) -> bool:

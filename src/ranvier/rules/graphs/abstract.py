@@ -7,8 +7,9 @@ from typing import Any
 import torch
 
 from ranvier.errors import GraphIRBuildError
-from ranvier.rules.graphs import symbolic
+from ranvier.rules.graphs import axes, symbolic
 from ranvier.rules.graphs.checking import Checked
+from ranvier.rules.graphs.curvature import RandomSigns
 from ranvier.rules.graphs.graph import Block, Data, Node, copied
 from ranvier.rules.graphs.guards import left_of
 from ranvier.rules.graphs.interpreter import writes_in_place
@@ -17,11 +18,12 @@ from ranvier.rules.graphs.symbolic import (
     Cell,
     Opaque,
     Position,
+    Rank,
     ShapeOf,
     Traced,
     UnliftableError,
     combine,
-    is_full,
+    extent_of,
     is_number,
     same,
 )
@@ -75,15 +77,20 @@ def _opened(value: Any) -> Any:
 def _is_known(value: object) -> bool:
     if isinstance(value, list):
         return all(map(_is_known, value))
-    return not isinstance(value, Traced | Opaque | Cell | ShapeOf | Position)
+    return not isinstance(value, Traced | Opaque | Cell | ShapeOf | Position | Rank)
 
 
 class AbstractCall(Walk):
-    """Runs both sides of a branch that depends on the data, and joins what they did."""
+    """Runs both sides of a branch that depends on the data, and joins what they did.
 
-    def __init__(self, checked: Checked, state: Data, steps: float, grads: list[Traced]) -> None:
+    ``rank`` is the number of axes that each parameter is taken to have, if the graph asks.
+    """
+
+    def __init__(
+        self, checked: Checked, state: Data, steps: float, grads: list[Traced], rank: int | None
+    ) -> None:
         super().__init__(checked, state, steps)
-        self.grads = grads
+        self.grads, self.rank, self._signs = grads, rank, RandomSigns()
         self.first_values = values_in(state)
         """The first value that each part of the state had."""
         self._heap: dict[int, Any] = {}
@@ -191,6 +198,10 @@ class AbstractCall(Walk):
             return overload.run(*arguments)
         if name == "grad":
             return self._gradients(named)
+        if name == "__getitem__" and isinstance(arguments[0], ShapeOf):
+            return _guarded(
+                node, self._evaluate, "size", {"x": arguments[0].like, "dim": named["key"]}
+            )
         if "items" in named or (overload.work is Work.LENGTHS and name != "tensor"):
             return _guarded(node, _on_containers, name, overload, arguments)
         if name in ("detach", "data"):
@@ -201,9 +212,11 @@ class AbstractCall(Walk):
             return overload.run(*arguments)
         if name in (*_COMPARISONS, "min", "max") and _are_positions(arguments):
             return overload.run(*arguments)
+        if name in _COMPARISONS and (numbers := axes.compared(arguments)):
+            return overload.run(*numbers)
         is_in_place = writes_in_place(node)
         opened = {key: _opened(value) for key, value in named.items()}
-        value = _guarded(node, symbolic.evaluate, name[:-1] if is_in_place else name, opened)
+        value = _guarded(node, self._evaluate, name[:-1] if is_in_place else name, opened)
         if is_in_place:
             if arguments[0].is_shared:
                 raise UnliftableError("changes in place a tensor that may share another's memory")
@@ -214,16 +227,31 @@ class AbstractCall(Walk):
             return Cell(value, is_shared=True)
         return Cell(value) if overload.result == TENSOR else value
 
+    def _evaluate(self, name: str, named: Data) -> Any:
+        if name == "randint":
+            return self._signs.bits(named)
+        if self.rank is not None and (found := axes.evaluate(name, named, self.rank)) is not None:
+            return found
+        return self._signs.simplified(name, named, symbolic.evaluate(name, named))
+
     def _gradients(self, named: Data) -> list[Cell]:
         _require_clear([named["outputs"], named["inputs"]])
         outputs, weights = [cell.value for cell in named["outputs"]], named["grad_outputs"] or []
-        if len(outputs) != 1 or not same(outputs[0], self.loss) or any(weights):
-            raise UnliftableError("differentiates something other than the loss itself")
         found = []
         for cell in named["inputs"]:
             if not any(same(cell.value, param) for param in self.params):
                 raise UnliftableError("differentiates by something other than a parameter")
-            found.append(Cell(self.grads[cell.value.owner]))
+            slope: Traced | None = self.grads[cell.value.owner]
+            if len(outputs) != 1 or any(weights):
+                slope = None
+            elif not same(outputs[0], self.loss):
+                slope = self._signs.hessian_product(outputs[0], self.grads[cell.value.owner])
+            if slope is None:
+                raise UnliftableError(
+                    "differentiates something other than the loss itself, or the sum of a "
+                    "parameter's gradient times its random signs"
+                )
+            found.append(Cell(slope))
         return found
 
 
@@ -238,7 +266,7 @@ def _guarded(node: Node, function: Any, *arguments: Any) -> Any:
 
 def _chosen(condition: Traced, then: Any, otherwise: Any) -> Any:
     is_clear = not isinstance(then, Opaque) and not isinstance(otherwise, Opaque)
-    if is_clear and is_full(then) != is_full(otherwise):
+    if is_clear and extent_of(then) != extent_of(otherwise):
         raise UnliftableError("chooses by the data between tensors of different shapes")
     return symbolic.choose(condition, then, otherwise)
 
@@ -247,7 +275,7 @@ def _require_clear(values: list[Any]) -> None:
     for value in values:
         if isinstance(value, Opaque):
             raise GraphIRBuildError(str(value))
-        if isinstance(value, ShapeOf):
+        if isinstance(value, ShapeOf | Rank):
             raise UnliftableError("takes a shape apart, while a rule holds for any shape")
 
 

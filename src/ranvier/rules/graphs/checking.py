@@ -6,6 +6,7 @@ from typing import Any
 
 from ranvier import checks
 from ranvier.errors import GraphIRBuildError
+from ranvier.rules.graphs.calls import inlined
 from ranvier.rules.graphs.graph import CALLS, Block, Data, Graph, Node, Value, blaming
 from ranvier.rules.graphs.kinds import OVERLOADS, REQUIRED, Overload
 from ranvier.rules.graphs.pruning import pruned
@@ -52,7 +53,7 @@ class Checked:
 
 def check(graph: Graph) -> Checked:
     """The graph as it will run. It is not changed."""
-    checked = Checked(graph, pruned(graph.root))
+    checked = Checked(graph, pruned(inlined(graph.root)))
     _Checker(checked).check()
     return checked
 

@@ -18,8 +18,16 @@ from ranvier.rules.graphs.graph import Data, Graph, copied, digest
 from ranvier.rules.graphs.limits import DEFAULT_LIMITS, Limits
 from ranvier.rules.graphs.reading import admit_data, as_dict, as_list, malformed, read_graph
 
-NODE_TYPES = (genes.PIN, genes.PARAM, genes.RETURN, *KINDS)
-"""What ``node_types`` indexes. Each gene has its kind as text too, and that decides."""
+_FIXED_TYPES = (
+    *(f"aten::{name}" for name in ("add", "sub", "mul", "div", "pow", "matmul", "transpose")),
+    *(f"aten::{name}" for name in ("max", "min", "sum", "len", "grad")),
+    *(f"prim::{name}" for name in ("Constant", "ListConstruct", "DictConstruct", "Loop")),
+    *("prim::GetAttr", "prim::SetAttr", "prim::min", "tensor"),
+)
+"""The kinds that learning-to-learn always numbers alike. It numbers others as it meets them."""
+
+NODE_TYPES = tuple(dict.fromkeys((*_FIXED_TYPES, genes.PIN, genes.PARAM, genes.RETURN, *KINDS)))
+"""What ``node_types`` indexes. Where a gene has its kind as text too, that decides."""
 
 _ROOM_IN_A_GENE = 8192
 
@@ -188,7 +196,8 @@ def _attributes(value: object) -> Data:
 
 def _gene(key: int, kind: int | str, attributes: Data) -> NodeGene:
     names = (attributes.get("node_type"), attributes.get("__node_kind__"), kind)
-    name = next((name for name in names if isinstance(name, str)), f"unknown::{kind}")
+    numbered = dict(enumerate(_FIXED_TYPES)).get(kind, f"unknown::{kind}")  # type: ignore[arg-type]
+    name = next((name for name in names if isinstance(name, str)), numbered)
     own = {name: part for name, part in attributes.items() if name not in genes.DERIVED}
     return NodeGene(key, name, copied(own), None if isinstance(kind, str) else (kind, name))
 

@@ -10,11 +10,14 @@ from typing import Any, NamedTuple
 
 from ranvier.errors import GraphIRBuildError, SettingError
 from ranvier.rules.graphs.abstract import AbstractCall, Path, as_cells, leaves, values_in
+from ranvier.rules.graphs.axes import RANKS
 from ranvier.rules.graphs.checking import Checked, check
 from ranvier.rules.graphs.graph import Data, Graph, blaming
 from ranvier.rules.graphs.interpreter import writes_in_place
 from ranvier.rules.graphs.limits import Limits
 from ranvier.rules.graphs.symbolic import (
+    FLAT,
+    LAYOUTS,
     Cell,
     Opaque,
     Traced,
@@ -22,6 +25,7 @@ from ranvier.rules.graphs.symbolic import (
     add,
     choose,
     combine,
+    extent_of,
     filled,
     is_flag,
     is_full,
@@ -32,8 +36,8 @@ from ranvier.rules.graphs.types import FLOAT
 from ranvier.updates import Rule
 from ranvier.updates.encoding import state_names
 from ranvier.updates.formula import Builder, Formula
-from ranvier.updates.operations import READ, SIGNALS, Extent
-from ranvier.updates.tracing import Symbol, position_of
+from ranvier.updates.operations import NDIM, READ, SIGNALS, Extent
+from ranvier.updates.tracing import Symbol, inlined, position_of
 
 RATE_NAMES = ("lr", "learning_rate", "step_size")
 """A constant attribute with one of these names becomes the rule's ``learning_rate``."""
@@ -73,10 +77,42 @@ def _rate_attribute(checked: Checked) -> str | None:
 
 
 def _formula(checked: Checked, limits: Limits, rate: str | None) -> Formula:
+    if not any(node.kind == "aten::dim" for node in checked.root.all_nodes()):
+        return _formula_at(None, checked, limits, rate)
+    formulas = []
+    for rank in RANKS:
+        with blaming(f"where a parameter has ndim {rank}"):
+            formulas.append(_formula_at(rank, checked, limits, rate))
+    return _by_rank(formulas)
+
+
+def _by_rank(formulas: list[Formula]) -> Formula:
+    """One formula that does what the first does with no axes, the second with one, and so on."""
+    builder = Builder()
+    state = dict.fromkeys(name for formula in formulas for name in formula.state)
+    known = {name: Symbol(builder, builder.read(name), Extent.FULL) for name in (*SIGNALS, *state)}
+    outputs = []
+    for formula in formulas:
+        positions = (output.position for output in inlined(formula, known, builder))
+        outputs.append(dict(zip(formula.names, positions, strict=True)))
+
+    def chosen(name: str) -> int:
+        options = [found.get(name, builder.constant(0)) for found in outputs]
+        result = options[-1]
+        for rank in reversed(RANKS[:-1]):
+            if options[rank] != options[rank + 1]:
+                is_low = builder.add("less_equal", [builder.read(NDIM), builder.constant(rank)])
+                result = builder.add("where", [is_low, options[rank], result])
+        return result
+
+    return builder.finish({name: chosen(name) for name in ("param", *state)})
+
+
+def _formula_at(rank: int | None, checked: Checked, limits: Limits, rate: str | None) -> Formula:
     found = set()
     for size in _MODEL_SIZES:
         try:
-            found |= set(_Lifting(checked, limits, rate, size).formulas())
+            found |= set(_Lifting(checked, limits, rate, size, rank).formulas())
         except UnliftableError as error:
             raise GraphIRBuildError(f"its state {error}") from None
     if len(found) > 1:
@@ -95,8 +131,10 @@ class _Outcome(NamedTuple):
 
 
 class _Lifting:
-    def __init__(self, checked: Checked, limits: Limits, rate: str | None, size: int) -> None:
-        self.checked, self.builder, self.rate = checked, Builder(), rate
+    def __init__(
+        self, checked: Checked, limits: Limits, rate: str | None, size: int, rank: int | None
+    ) -> None:
+        self.checked, self.builder, self.rate, self.rank = checked, Builder(), rate, rank
         # A symbol takes much longer than a tensor, so all the calls share a part of one's steps.
         self.steps = limits.steps / 4
         self.params, self.grads = (
@@ -119,7 +157,7 @@ class _Lifting:
         return Traced(Symbol(self.builder, self.builder.read(name), SIGNALS[name]), owner)
 
     def _call(self, state: Data) -> tuple[AbstractCall, _Outcome]:
-        call = AbstractCall(self.checked, state, self.steps, self.grads)
+        call = AbstractCall(self.checked, state, self.steps, self.grads, self.rank)
         moved = call.run(self.loss, self.prev_loss, self.params)
         self.steps = call.steps
         self._check_sharing(state)
@@ -157,12 +195,12 @@ class _Lifting:
         owners = {value.owner for value in values if isinstance(value, Traced)} - {None}
         if len(owners) > 1:
             raise GraphIRBuildError(f"its state {path[0]!r} follows several parameters")
-        if len(set(map(is_full, values))) > 1 or any(getattr(v, "selection", 0) for v in values):
+        (extent, layout), *others = {(extent_of(v), getattr(v, "selection", None)) for v in values}
+        if others or layout == FLAT or layout not in (None, *LAYOUTS):
             raise GraphIRBuildError(f"its state {path[0]!r} does not keep the parameter's shape")
-        extent = Extent.FULL if is_full(values[0]) else Extent.SCALAR
         position = self.builder.read(self.names[path])
         symbol = Symbol(self.builder, position, extent, all(map(is_flag, values)))
-        return Traced(symbol, next(iter(owners), None))
+        return Traced(symbol, next(iter(owners), None), layout)
 
     def _varying(self) -> tuple[dict[Path, Any], _Outcome]:
         """A symbol for each part of the state that is not constant, and a call with those."""
@@ -212,7 +250,7 @@ class _Lifting:
     def _begins_with(self, starts: dict[Path, Any], kept: dict[Path, Traced]) -> bool:
         """Whether the first step is like any other, from some starting state."""
         for path, symbol in kept.items():
-            if not is_number(starts[path]) or is_full(starts[path]) != is_full(symbol):
+            if not is_number(starts[path]) or extent_of(starts[path]) != extent_of(symbol):
                 return False
         return self._later(starts).equals(self.first)
 

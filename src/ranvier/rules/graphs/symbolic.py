@@ -15,8 +15,9 @@ from ranvier.rules.graphs.graph import Data, Node
 from ranvier.updates.operations import CONSTANT, READ, Extent
 from ranvier.updates.tracing import Symbol
 
-FLAT = -1
-"""The selection of all elements, as a vector."""
+FLAT, MATRIX, VECTOR = LAYOUTS = (-1, -2, -3)
+"""The selections that no mask made: all elements as a vector, all as rows and columns where the
+parameter has more axes, and one value for each row or for each column as a vector."""
 
 _BOOL, _FLOATS = 11, (5, 6, 7, 15)
 
@@ -29,7 +30,7 @@ class UnliftableError(Exception):
 class Traced:
     """A term of the rule. ``owner`` is the parameter that it depends on, if any.
 
-    ``selection`` is the term of the mask that picked its elements, or ``FLAT``.
+    ``selection`` is the term of the mask that picked its elements, or one of ``LAYOUTS``.
     """
 
     symbol: Symbol
@@ -63,13 +64,25 @@ class ShapeOf:
     like: Traced
 
 
+@dataclass(frozen=True)
+class Rank:
+    """The number of a parameter's axes, which may be compared with small constants."""
+
+    axes: int
+
+
 class Position(int):
     """A place in the list of parameters, or a count that may follow from its length."""
 
 
+def extent_of(value: object) -> Extent:
+    """The axes of a parameter along which a value has its elements."""
+    return value.symbol.extent if isinstance(value, Traced) else Extent.SCALAR
+
+
 def is_full(value: object) -> bool:
     """Whether a value has an element for each of a parameter's."""
-    return isinstance(value, Traced) and value.symbol.extent == Extent.FULL
+    return extent_of(value) == Extent.FULL
 
 
 def is_flag(value: object) -> bool:
@@ -97,9 +110,11 @@ def combine(function: Callable[..., Any], *operands: Any) -> Any:
             return operand
     if any(isinstance(operand, Position) for operand in operands):
         raise UnliftableError("computes with the number or the order of the parameters")
+    if any(isinstance(operand, Rank) for operand in operands):
+        raise UnliftableError("does more with the number of axes than compare it with 0 to 5")
     traced = [operand for operand in operands if isinstance(operand, Traced)]
     owners = {operand.owner for operand in traced} - {None}
-    selections = {operand.selection for operand in traced if is_full(operand)}
+    selections = {operand.selection for operand in traced if extent_of(operand)}
     if len(owners) > 1:
         raise UnliftableError("combines several parameters, while a rule sees one at a time")
     if len(selections) > 1:
@@ -109,6 +124,8 @@ def combine(function: Callable[..., Any], *operands: Any) -> Any:
     if not isinstance(result, Symbol):
         return np.asarray(result).item()
     selection = next(iter(selections), None) if result.extent else None
+    if selection == VECTOR and result.extent == Extent.FULL:
+        raise UnliftableError("pairs the rows of a parameter with its columns")
     return Traced(result, next(iter(owners), None), selection)
 
 
@@ -121,7 +138,7 @@ def filled(like: Any, value: Any) -> Any:
     """One value in the shape of another."""
     if isinstance(like, Opaque):
         return like
-    if not is_full(like):
+    if not extent_of(like):
         return value
     return combine(
         lambda x, y: np.full_like(x, y, dtype=bool if is_flag(value) else float), like, value
@@ -132,7 +149,7 @@ def add(x: Any, y: Any) -> Any:
     """A sum. Zero is left out, and whole numbers that are added to ``step`` are gathered."""
     for zero, other in ((x, y), (y, x)):
         is_real = isinstance(other, Symbol) and not other.is_flag
-        if is_real and _is_zero(zero) and other.extent >= getattr(zero, "extent", Extent.SCALAR):
+        if is_real and _is_zero(zero) and getattr(zero, "extent", Extent.SCALAR) in other.extent:
             return other
     if isinstance(x, Symbol) and not x.extent and not isinstance(y, Symbol) and y % 1 == 0:
         terms = x.builder.terms
@@ -232,8 +249,8 @@ def _norm(x: Any, order: float) -> Any:
 def _reduced(name: str, named: Data) -> Any:
     x, order = named["x"], named.get("ord")
     if named.get("dim") not in (None, []) or (name == "linalg_norm" and order is not None):
-        raise UnliftableError("reduces along axes, while a lifted rule holds for any shape")
-    if isinstance(x, Traced) and x.selection not in (None, FLAT):
+        raise UnliftableError("reduces along axes that are not the rows or columns of a matrix")
+    if isinstance(x, Traced) and x.selection not in (None, *LAYOUTS):
         raise UnliftableError("reduces a selection of elements")
     if name.endswith("norm"):
         order = 2 if order is None else order
@@ -275,9 +292,9 @@ def _selected(x: Any, mask: Traced) -> Any:
 def _reshaped(name: str, x: Any, named: Data) -> Any:
     target: Any = named.get("y", named.get("shape"))
     target = target.like if isinstance(target, ShapeOf) else target
-    if isinstance(x, Opaque) or not (is_full(x) or is_full(target)):
+    if isinstance(x, Opaque) or not (extent_of(x) or extent_of(target)):
         return x
-    if is_full(x) and x.selection in (None, FLAT):
+    if is_full(x) and x.selection in (None, *LAYOUTS):
         if is_full(target) and target.owner == x.owner:
             return replace(x, selection=target.selection)
         if target == [-1] or (name == "flatten" and (named["start"], named["stop"]) == (0, -1)):
@@ -329,7 +346,7 @@ def evaluate(name: str, named: Data) -> Any:
             return _selected(x, _mask(named["indices"]))
         case "index_put" if named["accumulate"] is False:
             mask, values = _mask(named["indices"]), named["values"]
-            if is_full(values) and values.selection != mask.symbol.position:
+            if extent_of(values) and values.selection != mask.symbol.position:
                 raise UnliftableError("writes elements that another mask selected")
             values = replace(values, selection=None) if is_full(values) else values
             return combine(np.where, mask, values, x)
