@@ -199,6 +199,7 @@ class TestNesting:
         assert flat(inner.touch()) == [1, 4]
         assert flat(cousin.touch()) == [2, 4]
 
+    @pytest.mark.filterwarnings("ignore:.* is already a part of another particle")
     def test_a_part_of_two_particles_keeps_both_in_step(self):
         part = Holder(gain=param(1.0))
         first, second = Holder(part=part), Holder(part=part)

@@ -1,5 +1,8 @@
 """Arithmetic on whole networks, and search over populations of them."""
 
+from typing import TYPE_CHECKING
+
+from ranvier.particles.absent import absent
 from ranvier.particles.errors import SpeciesError
 from ranvier.particles.fitness import EachMember, Supervised
 from ranvier.particles.methods import (
@@ -13,8 +16,13 @@ from ranvier.particles.methods import (
     Result,
 )
 from ranvier.particles.module import NytoModule
+from ranvier.particles.operators import binary_lambda_wrapper, unary_lambda_wrapper
 from ranvier.particles.population import Population
+from ranvier.particles.product import ModuleID as ModuleID
+from ranvier.particles.product import ParamDict as ParamDict
+from ranvier.particles.product import ParamID as ParamID
 from ranvier.particles.product import ParamProduct
+from ranvier.particles.product import ParamType as ParamType
 from ranvier.particles.species import ParamConfig
 from ranvier.particles.wrapper import GetNytoModule, ParticleModule, PMProduct
 
@@ -37,4 +45,11 @@ __all__ = [
     "Result",
     "SpeciesError",
     "Supervised",
+    "binary_lambda_wrapper",
+    "unary_lambda_wrapper",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        raise absent(__name__, name, __all__)

@@ -257,6 +257,13 @@ class NytoModule(Arithmetic, nn.Module):
             yield
             return
         links = self._links()
+        if (host := _other_host(value, links)) is not None:
+            warnings.warn(
+                f"{name!r} of this {type(self).__name__} is already a part of another particle, a "
+                f"{type(host).__name__}, so changing either changes both; assign a clone() of it "
+                "to keep them apart",
+                stacklevel=4,
+            )
         # A constructor only adds, and no relative is waiting, so one survey at the end will do.
         can_wait = not self._has_member(name) and not any(
             link.species.has_relatives for link in links
@@ -304,3 +311,11 @@ class NytoModule(Arithmetic, nn.Module):
         own, operand = self._views(other)
         own._write(own._combine(function, operand), only_operational=True)
         return self
+
+
+def _other_host(part: object, links: list[Link]) -> nn.Module | None:
+    """The root of a particle that holds a part, if the part is new to those of some links."""
+    theirs = links_of(part)
+    if any(link in links for link in theirs):
+        return None
+    return next((root for link in theirs if (root := link.root) not in (None, part)), None)

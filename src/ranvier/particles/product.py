@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from typing import Any, Generic, Self, TypeVar
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, cast
 
 import torch
 from torch import nn
 
 from ranvier import checks
 from ranvier.errors import ArgumentError
+from ranvier.particles.absent import absent
 from ranvier.particles.arithmetic import Arithmetic, Operator, as_scalar, wrong_operand
 from ranvier.particles.copying import Memo, duplicate, parameter_like
 from ranvier.particles.errors import SpeciesError
@@ -18,6 +20,11 @@ from ranvier.particles.species import ParamConfig
 
 M = TypeVar("M", bound=nn.Module)
 Values = dict[int, torch.Tensor]
+
+ModuleID = int
+ParamID = int
+ParamType = nn.Parameter
+ParamDict = Mapping[ParamID, ParamType]
 
 
 def strangers(first: object, second: object) -> SpeciesError:
@@ -38,6 +45,18 @@ class ParamProduct(Arithmetic, Generic[M]):
         self._source, self._link, self._plan = source, link, link.plan
         self._values = self._own_parameters() if values is None else values
         link.species.has_relatives = True
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            raise absent(type(self).__name__, name, dir(type(self)))
+
+    @property
+    def params(self) -> ParamDict:
+        """Its values, by the ids that ``get_param_id`` gives. Editing one in place changes it."""
+        values, sources, ids = self._current(), self._own_parameters(), self._link.species.numbers
+        ordered = sorted(values, key=ids.__getitem__)
+        return MappingProxyType({ids[k]: _as_parameter(sources[k], values[k]) for k in ordered})
 
     def clone(self) -> Self:
         """A copy."""
@@ -175,8 +194,7 @@ class ParamProduct(Arithmetic, Generic[M]):
         self._link.update(catch_up=False)
         values, memo = self._current(), Memo()
         for key, own in self._own_parameters().items():
-            is_shared = isinstance(values[key], nn.Parameter)
-            memo[id(own)] = values[key] if is_shared else parameter_like(own, values[key])
+            memo[id(own)] = _as_parameter(own, values[key])
         return relative_of(self._source, memo)
 
     def _write(self, other: ParamProduct[Any], *, only_operational: bool = False) -> None:
@@ -197,6 +215,13 @@ class ParamProduct(Arithmetic, Generic[M]):
         with torch.no_grad():
             for key, own in targets.items():
                 own.copy_(theirs[key])
+
+
+def _as_parameter(own: torch.Tensor, value: torch.Tensor) -> nn.Parameter:
+    """A value that is a parameter already is one that relatives share."""
+    return cast(
+        nn.Parameter, value if isinstance(value, nn.Parameter) else parameter_like(own, value)
+    )
 
 
 def _is_real(tensor: torch.Tensor) -> bool:

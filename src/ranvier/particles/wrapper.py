@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar
 
 import torch
 from torch import nn
 
 from ranvier.errors import ArgumentError
+from ranvier.particles.absent import absent
 from ranvier.particles.arithmetic import Arithmetic, Operator, as_scalar, wrong_operand
 from ranvier.particles.copying import duplicate
 from ranvier.particles.errors import SpeciesError
 from ranvier.particles.link import Link, links_of
 from ranvier.particles.module import NytoModule
-from ranvier.particles.product import ParamProduct, require_latest
+from ranvier.particles.product import ParamDict, ParamProduct, require_latest
 from ranvier.particles.species import ParamConfig
 
 N = TypeVar("N", bound=NytoModule)
@@ -142,6 +143,16 @@ class PMProduct(Arithmetic, Generic[W]):
 
     def __init__(self, wrapper: W, inner: ParamProduct[Any]) -> None:
         self._wrapper, self._inner = wrapper, inner
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> object:
+            raise absent(type(self).__name__, name, dir(type(self)))
+
+    @property
+    def params(self) -> ParamDict:
+        """Its values, by the ids that ``get_param_id`` gives. Editing one in place changes it."""
+        return self._inner.params
 
     def clone(self) -> Self:
         """A copy."""
