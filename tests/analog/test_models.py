@@ -277,7 +277,7 @@ def test_a_cycle_names_its_layers():
 @pytest.mark.parametrize(
     ("action", "message"),
     [
-        (lambda: analog.Model("runs"), "does not support tensorboard_log_dir"),
+        (lambda: analog.Model(3), "log_dir must be a str or a Path"),
         (lambda: analog.ModelGraph(allow_loops=True), "cannot have loops"),
         (lambda: analog.Sequential(analog.Tanh), "must be a torch module"),
         (lambda: analog.Layer()(1), "Layer must define forward"),

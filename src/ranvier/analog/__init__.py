@@ -1,5 +1,9 @@
 """Analog hardware as torch layers, each of which may have a backward pass of its own."""
 
+from importlib import metadata
+from typing import TYPE_CHECKING
+
+from ranvier.analog.absent import absent
 from ranvier.analog.activations import (
     ELU,
     SELU,
@@ -8,6 +12,7 @@ from ranvier.analog.activations import (
     Gaussian,
     GeLU,
     Identity,
+    InitImplement,
     LeakyReLU,
     Logistic,
     PReLU,
@@ -15,6 +20,12 @@ from ranvier.analog.activations import (
     Sigmoid,
     SiLU,
     Tanh,
+)
+from ranvier.analog.autograd_pictures import (
+    get_autograd_dot_from_module,
+    get_autograd_dot_from_outputs,
+    save_autograd_graph_from_module,
+    save_autograd_graph_from_outputs,
 )
 from ranvier.analog.backward import (
     BackwardFunction,
@@ -24,9 +35,11 @@ from ranvier.analog.backward import (
 )
 from ranvier.analog.calibration import Noise
 from ranvier.analog.conversion import convert
+from ranvier.analog.devices import CPUCuda, is_cpu_cuda
 from ranvier.analog.edges import GraphEnum
 from ranvier.analog.effect import EffectLayer, RandomLayer, noise_off, set_noise
-from ranvier.analog.graphs import BackwardGraph, ForwardGraph, ModelGraph
+from ranvier.analog.graphs import BackwardGraph, ForwardGraph, ModelGraph, to_graphviz_digraph
+from ranvier.analog.inspecting import get_model_summaries
 from ranvier.analog.layer import Layer
 from ranvier.analog.linear import Conv2d, Linear
 from ranvier.analog.memory import PhaseChangeMemory
@@ -56,7 +69,17 @@ from ranvier.analog.precision import (
 )
 from ranvier.analog.pseudo import PseudoParameter
 from ranvier.analog.sequential import FullSequential, Sequential
-from ranvier.analog.values import ArgsKwargs
+from ranvier.analog.tensorboard import TensorboardModelLog
+from ranvier.analog.utilities import TENSOR_CALLABLE as TENSOR_CALLABLE
+from ranvier.analog.utilities import TENSOR_OPERABLE as TENSOR_OPERABLE
+from ranvier.analog.utilities import TENSORS as TENSORS
+from ranvier.analog.utilities import (
+    gaussian_dirac_delta,
+    to_float_tensor,
+    to_matrix,
+    to_nongrad_parameter,
+)
+from ranvier.analog.values import ArgsKwargs, InputOutput
 from ranvier.functions.effects import Draw, Effect, RandomEffect
 
 __all__ = [
@@ -70,6 +93,7 @@ __all__ = [
     "BackwardModule",
     "BackwardUsingForward",
     "BinaryStep",
+    "CPUCuda",
     "Clamp",
     "Clamp01",
     "Conv2d",
@@ -83,6 +107,8 @@ __all__ = [
     "GeLU",
     "GraphEnum",
     "Identity",
+    "InitImplement",
+    "InputOutput",
     "L1Norm",
     "L1NormM",
     "L1NormW",
@@ -116,10 +142,29 @@ __all__ = [
     "Sigmoid",
     "StochasticReducePrecision",
     "Tanh",
+    "TensorboardModelLog",
     "UniformNoise",
     "convert",
+    "gaussian_dirac_delta",
+    "get_autograd_dot_from_module",
+    "get_autograd_dot_from_outputs",
+    "get_model_summaries",
+    "is_cpu_cuda",
     "noise_off",
     "reduce_precision",
+    "save_autograd_graph_from_module",
+    "save_autograd_graph_from_outputs",
     "set_noise",
     "stochastic_reduce_precision",
+    "to_float_tensor",
+    "to_graphviz_digraph",
+    "to_matrix",
+    "to_nongrad_parameter",
 ]
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name == "__version__":
+            return metadata.version("ranvier")
+        raise absent(name, __all__)

@@ -9,8 +9,8 @@ from ranvier.analog.layer import Layer
 from ranvier.functions import effects, transfer
 
 
-class Activation(Layer):
-    """The base of activation layers."""
+class InitImplement:
+    """A base that gives a layer the default way to start the weights that feed it."""
 
     @classmethod
     def initialise_(cls, tensor: Tensor) -> Tensor:
@@ -21,6 +21,10 @@ class Activation(Layer):
     def initialise(cls, tensor: Tensor) -> Tensor:
         """The same as ``initialise_``."""
         return cls.initialise_(tensor)
+
+
+class Activation(Layer, InitImplement):
+    """The base of activation layers."""
 
 
 class Identity(Activation, EffectLayer):

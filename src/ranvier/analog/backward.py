@@ -56,6 +56,10 @@ class BackwardModule:
         """The layer."""
         return self.layer
 
+    def has_forward(self) -> bool:
+        """Whether it defines the layer's ``forward`` too."""
+        return hasattr(type(self), "forward")
+
     def set_layer(self, layer: nn.Module) -> Self:
         """Bind it to a layer, which can be done once."""
         if not isinstance(layer, nn.Module):

@@ -2,6 +2,7 @@
 
 import graphlib
 import itertools
+import warnings
 from collections.abc import Sequence
 from typing import Any, ClassVar, Self
 
@@ -10,10 +11,13 @@ from torch import Tensor
 
 from ranvier import checks
 from ranvier.analog.edges import Edge, GraphEnum, name_of, unwrapped
+from ranvier.analog.pictures import picture_of, saved
 from ranvier.analog.rerouting import uncompiled
 from ranvier.analog.values import ArgsKwargs, as_gradients, leaves, signals, with_signals
-from ranvier.analog.walks import Step, Tape, walk_forward
+from ranvier.analog.walks import Record, Step, Tape, walk_forward
+from ranvier.drawing.dot import Picture
 from ranvier.errors import ArgumentError, CompositionError, GradientError
+from ranvier.storage.atomic import PathLike, as_path
 
 
 class _Ends:
@@ -63,6 +67,32 @@ class Graph(_Ends):
         """
         return self._add([Edge(u_of_edge, v_of_edge, in_arg, in_kwarg, out_arg, out_kwarg)])
 
+    def compile(self, is_static: bool = True) -> Self:
+        """Check and order this graph and its partner, as ``ModelGraph.compile`` does."""
+        self.graphs.compile(is_static)
+        return self
+
+    def render(
+        self,
+        filename: PathLike | None = None,
+        directory: PathLike = ".",
+        *,
+        format: str = "pdf",
+        cleanup: bool = False,
+        real_label: bool = False,
+    ) -> str:
+        """Draw the graph into ``directory/filename.format``, and return that path.
+
+        Unless ``cleanup`` is on, Graphviz's source is kept as ``filename``. With ``real_label``,
+        each edge shows its arguments to ``add_edge``.
+        """
+        name = as_path("filename", f"{self.direction}.gv" if filename is None else filename)
+        path = as_path("directory", directory) / name
+        keeps_source = not checks.flag("cleanup", cleanup)
+        return saved(to_graphviz_digraph(self, real_label), path, format, keeps_source)
+
+    save = render
+
     def schedule(self) -> list[Step]:
         """Each node after those that it reads."""
         what, nodes = f"the {self.direction} graph", self.nodes
@@ -93,9 +123,28 @@ class Graph(_Ends):
         for edge in edges:
             # Paths that share a stretch name its edges again. True equals 1, so is told apart.
             if not any(edge == old and _flags(edge) == _flags(old) for old in self.added):
-                self.added.append(edge)
+                self._insert(edge)
         self.graphs.is_compiled = False
         return self
+
+    def _insert(self, edge: Edge) -> None:
+        self.added.append(edge)
+
+
+def to_graphviz_digraph(from_graph: Graph, real_label: bool = False) -> Picture:
+    """A forward or backward graph as a ``graphviz.Digraph``, which notebooks show.
+
+    With ``real_label``, each edge shows its arguments to ``add_edge``.
+    """
+    if not isinstance(from_graph, Graph):
+        raise checks.refuse("from_graph", "a model's forward_graph or backward_graph", from_graph)
+    return picture_of(from_graph.edges, checks.flag("real_label", real_label))
+
+
+def _slot(edge: Edge) -> tuple[object, ...] | None:
+    """An edge's two nodes and the one slot that it fills, if it names one."""
+    slot = edge.out_kwarg if edge.out_arg is None else edge.out_arg
+    return None if slot is None or slot is True else (edge.source, edge.sink, slot)
 
 
 def _flags(edge: Edge) -> list[bool]:
@@ -120,6 +169,10 @@ class ForwardGraph(Graph):
         outputs = self.graphs.forward(ArgsKwargs.of(inputs), is_training)
         return outputs.kwargs if outputs.kwargs and not outputs.args else outputs.plain()
 
+    def calculate(self, inputs: Any, is_training: bool = True) -> Any:
+        """The outputs. In training, the pass is kept for the backward graph."""
+        return self(inputs, is_training)
+
     def schedule(self) -> list[Step]:
         """Each node after those that it reads."""
         steps, reached = super().schedule(), {self.INPUT}
@@ -132,6 +185,16 @@ class ForwardGraph(Graph):
             raise CompositionError("the forward graph has no path from INPUT to OUTPUT; add one")
         return steps
 
+    def _insert(self, edge: Edge) -> None:
+        others = [old for old in self.added if _slot(edge) is None or _slot(old) != _slot(edge)]
+        if len(others) < len(self.added):
+            warnings.warn(
+                f"{edge.label} takes the place of an earlier one into the same slot; give each a "
+                "slot of its own to keep both",
+                stacklevel=4,
+            )
+        self.added = [*others, edge]
+
 
 class BackwardGraph(Graph):
     """How gradients go back. While it has no edges, they retrace the forward graph."""
@@ -141,6 +204,18 @@ class BackwardGraph(Graph):
     def __call__(self, gradient: Any = None) -> Any:
         """Run backward from the loss, or from the outputs' gradients; give the inputs' ones."""
         return self.graphs.backward([] if gradient is None else leaves(gradient))
+
+    def calculate(self, *gradients: Tensor | None, **named: Tensor | None) -> Any:
+        """Run backward, with a gradient for each output by its position or its name."""
+        outputs = self.graphs.outputs
+        if named and outputs is not None:
+            if unknown := sorted(named.keys() - outputs.kwargs.keys()):
+                raise GradientError(
+                    f"calculate() got a gradient for {unknown[0]!r}, but the outputs with names "
+                    f"are {list(outputs.kwargs)}"
+                )
+            gradients += tuple(named.get(key) for key, y in outputs.kwargs.items() if signals(y))
+        return self(gradients)
 
     def from_forward(self, forward_graph: ForwardGraph) -> Self:
         """Add the reverse of each forward edge. Gradients are summed at forks."""
@@ -174,7 +249,11 @@ class ModelGraph(_Ends):
 
     With ``use_autograd_graph`` the backward edges are ignored. ``finds_input_gradients`` may be
     turned off to save the work for the gradients that ``backward`` returns.
+    ``forward_input_output_graph`` has what went into and came out of each node in that pass.
     """
+
+    allow_loops = False
+    forward_input_output_graph: Record | None = None
 
     def __init__(self, use_autograd_graph: bool = False, allow_loops: bool = False) -> None:
         if checks.flag("allow_loops", allow_loops):
@@ -188,7 +267,8 @@ class ModelGraph(_Ends):
         self.forget()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "inputs": None, "outputs": None, "loss": None, "_probes": []}
+        last_pass = ("inputs", "outputs", "loss", "forward_input_output_graph")
+        return {**vars(self), **dict.fromkeys(last_pass), "_probes": []}
 
     @property
     def follows_autograd(self) -> bool:
@@ -212,11 +292,27 @@ class ModelGraph(_Ends):
         if not self.is_compiled:
             self.compile(is_static=False)
 
+    def ready_for_forward(self, exception: bool = False) -> bool:
+        """Whether the graphs can run. With ``exception``, it raises if they cannot."""
+        if exception:
+            self.require_compiled()
+        return self.is_compiled or not self.is_static
+
+    def ready_for_backward(self, exception: bool = False) -> bool:
+        """Whether there is a pass to go back through. With ``exception``, it raises if not."""
+        if self.inputs is None and exception:
+            raise GradientError(
+                "there is no pass to go back through; call the model in training mode before each "
+                "backward()"
+            )
+        return self.inputs is not None
+
     def forget(self) -> None:
         """Let go of the last pass."""
         self.inputs: ArgsKwargs | None = None
         self.outputs: ArgsKwargs | None = None
         self.loss: Tensor | None = None
+        self.forward_input_output_graph = None
         self._probes: list[Tensor] = []
 
     def set_loss(self, loss: Tensor | None) -> Self:
@@ -233,21 +329,19 @@ class ModelGraph(_Ends):
             # A zero that is added gets the input's gradient, and leaves the caller's tensor alone.
             probes = [_probe(x) for x in signals(inputs)]
             entering = with_signals(inputs, map(torch.add, signals(inputs), probes))
+        record: Record | None = {} if remembers and not torch.compiler.is_compiling() else None
         if has_gradients and self._backward_steps is not None and not self.use_autograd_graph:
-            outputs = uncompiled(_on_tape)(self.steps, self._backward_steps, entering)
+            outputs = uncompiled(_on_tape)(self.steps, self._backward_steps, entering, record)
         else:
-            outputs = walk_forward(self.steps, entering)
+            outputs = walk_forward(self.steps, entering, record=record)
         if remembers:
             self.inputs, self.outputs, self.loss, self._probes = inputs, outputs, None, probes
+            self.forward_input_output_graph = record
         return outputs
 
     def backward(self, gradients: Sequence[Tensor | None]) -> Any:
         """Run backward from the loss, or from the outputs' gradients; give the inputs' ones."""
-        if self.inputs is None:
-            raise GradientError(
-                "there is no pass to go back through; call the model in training mode before each "
-                "backward()"
-            )
+        self.ready_for_backward(exception=True)
         if gradients:
             self._from_outputs(gradients)
         elif self.loss is None:
@@ -276,5 +370,7 @@ def _probe(x: Tensor) -> Tensor:
     return torch.zeros(x.shape, dtype=x.dtype, device=x.device, requires_grad=True)
 
 
-def _on_tape(forward: list[Step], backward: list[Step], inputs: ArgsKwargs) -> ArgsKwargs:
-    return Tape(backward).run(forward, inputs)
+def _on_tape(
+    forward: list[Step], backward: list[Step], inputs: ArgsKwargs, record: Record | None
+) -> ArgsKwargs:
+    return Tape(backward).run(forward, inputs, record)

@@ -1,6 +1,7 @@
 """The layer: a module that remembers its last call, and may have a backward pass of its own."""
 
-from collections.abc import Iterator, Sequence
+import inspect
+from collections.abc import Callable, Container, Iterator, Sequence
 from functools import partial
 from typing import Any, ClassVar, NamedTuple, Self
 
@@ -31,6 +32,8 @@ class Layer(nn.Module):
     ``use_autograd_graph`` is on, and otherwise differentiates ``forward``.
     """
 
+    call_super_init = True
+    """torch then also initialises the bases that come after ``nn.Module``."""
     always_uses_backward: ClassVar[bool] = False
     not_layers: ClassVar[tuple[str, ...]] = ()
     """The names of children that are no part of the computation."""
@@ -41,6 +44,12 @@ class Layer(nn.Module):
 
     _backward: BackwardModule | None = None
     _call: Call | None = None
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # A base that needs arguments is left for the subclass to initialise.
+        if "call_super_init" not in vars(cls) and _needs_arguments(super(nn.Module, cls).__init__):
+            cls.call_super_init = False
 
     def __setattr__(self, name: str, value: Any) -> None:
         # torch would take a module for a child, and never reach a property's setter.
@@ -109,10 +118,13 @@ class Layer(nn.Module):
             self._call = None
         return super().train(mode)
 
-    def named_registered_children(self) -> Iterator[tuple[str, nn.Module]]:
-        """The children that compute, with their names."""
+    def named_registered_children(
+        self, memo: Container[nn.Module] | None = None
+    ) -> Iterator[tuple[str, nn.Module]]:
+        """The children that compute, with their names. Those in ``memo`` are left out."""
         for name, child in self.named_children():
-            if name not in self.not_layers and not isinstance(child, PseudoParameter):
+            computes = name not in self.not_layers and not isinstance(child, PseudoParameter)
+            if computes and child not in (memo or ()):
                 yield name, child
 
     def registered_children(self) -> Iterator[nn.Module]:
@@ -204,6 +216,14 @@ class Layer(nn.Module):
                 return [*self._pull(hollow, gradients, outputs, sources[:count]), *totals.values()]
 
         return with_signals(result, rerouted(signals(result), [*signals(inputs), *weights], pull))
+
+
+def _needs_arguments(initialiser: Callable[..., None]) -> bool:
+    try:
+        inspect.signature(initialiser).bind(None)
+    except TypeError:
+        return True
+    return False
 
 
 def _hollow(call: Call) -> Call:

@@ -1,6 +1,7 @@
 """The model: a layer made of a forward and a backward graph, with a loss and a training loop."""
 
 import itertools
+import warnings
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -8,15 +9,18 @@ import torch
 from torch import Tensor, nn
 
 from ranvier import checks
+from ranvier.analog.devices import as_device, first_tensor
 from ranvier.analog.edges import unwrapped
 from ranvier.analog.graphs import BackwardGraph, ForwardGraph, ModelGraph
 from ranvier.analog.layer import Layer
+from ranvier.analog.tensorboard import TensorboardModelLog
 from ranvier.analog.tracing import function_of
 from ranvier.analog.values import ArgsKwargs
-from ranvier.errors import ArgumentError, CompositionError, DataError, SettingError
+from ranvier.errors import CompositionError, DataError, SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import Chain
 from ranvier.functions.transfer import Identity
+from ranvier.storage.atomic import PathLike
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 Scores = tuple[float, float | None]
@@ -28,17 +32,18 @@ class Model(Layer):
 
     ``loss.backward()`` and ``model.backward()`` give the same gradients. With no backward edges,
     or with ``use_autograd_graph``, they retrace the forward graph.
+
+    With ``tensorboard_log_dir`` it logs there, as after ``create_tensorboard``. ``device`` is where
+    ``compile`` moves it.
     """
 
     not_layers = ("loss_function", "accuracy_function")
 
-    def __init__(self, tensorboard_log_dir: None = None, device: Device = None) -> None:
+    tensorboard: TensorboardModelLog | None = None
+    """The log that ``train_on`` and ``test_on`` write to. A copy of the model has none."""
+
+    def __init__(self, tensorboard_log_dir: PathLike | None = None, device: Device = None) -> None:
         super().__init__()
-        if tensorboard_log_dir is not None:
-            raise ArgumentError(
-                f"{self.label} does not support tensorboard_log_dir; log what train_on and test_on "
-                "return with torch.utils.tensorboard"
-            )
         self.graphs = ModelGraph()
         self.loss_function: Callable[..., Tensor] | None = None
         self.accuracy_function: Callable[..., Any] | None = None
@@ -46,6 +51,12 @@ class Model(Layer):
         self.adopted: list[str] = []
         """The names that it gave to modules which only its graphs held."""
         self._device = device
+        if tensorboard_log_dir is not None:
+            self.create_tensorboard(tensorboard_log_dir)
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = super().__getstate__()
+        return {**state, "tensorboard": None} if self._log else state
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in self.not_layers:
@@ -80,14 +91,36 @@ class Model(Layer):
 
     @property
     def device(self) -> torch.device:
-        """Where its weights are."""
-        first = next(itertools.chain(self.parameters(), self.buffers()), None)
+        """Where its weights are. Setting it moves them."""
+        first = first_tensor(self)
         return torch.device(self._device or "cpu") if first is None else first.device
+
+    @device.setter
+    def device(self, device: torch.device | str) -> None:
+        self.to(as_device(f"device of {self.label}", device))
+        self._device = device
+
+    @property
+    def _log(self) -> TensorboardModelLog | None:
+        # A subclass may keep a writer of its own under that name.
+        return self.tensorboard if isinstance(self.tensorboard, TensorboardModelLog) else None
+
+    def create_tensorboard(self, log_dir: PathLike) -> TensorboardModelLog:
+        """Start a TensorBoard log in a folder, for ``train_on`` and ``test_on`` to write to."""
+        return TensorboardModelLog(self, log_dir)
+
+    def subscribe_tensorboard(self, tensorboard: TensorboardModelLog) -> Self:
+        """Write to a log from now on."""
+        if not isinstance(tensorboard, TensorboardModelLog):
+            raise checks.refuse(f"the log of {self.label}", "a TensorboardModelLog", tensorboard)
+        self.tensorboard = tensorboard
+        tensorboard.on_compile(tensorboard.layer_data)
+        return self
 
     def compile(self, device: Device = None, layer_data: bool = True) -> Self:  # type: ignore[override]
         """Check the graphs, adopt the modules in them, and move to the device if one was given.
 
-        ``layer_data`` concerns only logging, which is left to the caller.
+        ``layer_data`` says whether its TensorBoard log, if it has one, gets histograms of weights.
         """
         self._name_layers()
         self.graphs.compile()
@@ -95,6 +128,8 @@ class Model(Layer):
         self._name_layers()
         self.use_autograd_graph = self.use_autograd_graph
         self._device = device or self._device
+        if self._log:
+            self._log.on_compile(layer_data)
         return self if self._device is None else self.to(self._device)
 
     def train(self, mode: bool = True) -> Self:
@@ -146,21 +181,30 @@ class Model(Layer):
     def train_on(
         self, train_loader: Batches, epoch: int | None = None, test_run: bool = False
     ) -> Scores:
-        """Train on each batch, or with ``test_run`` on one. Give the mean loss and accuracy."""
+        """Train on each batch, or with ``test_run`` on one. Give the mean loss and accuracy.
+
+        ``epoch`` is the number under which a TensorBoard log gets them.
+        """
         if self.optimizer is None:
             raise SettingError(f"{self.label} has no optimizer; assign one")
         finds, self.graphs.finds_input_gradients = self.graphs.finds_input_gradients, False
         try:
-            return self.train()._pass_over(train_loader, test_run, self.optimizer)
+            scores = self.train()._pass_over(train_loader, test_run, self.optimizer)
         finally:
             self.graphs.finds_input_gradients = finds
+        if self._log:
+            self._log.register_training(epoch, *scores)
+        return scores
 
     def test_on(
         self, test_loader: Batches, epoch: int | None = None, test_run: bool = False
     ) -> Scores:
         """The mean loss and accuracy, in eval mode."""
         with torch.no_grad():
-            return self.eval()._pass_over(test_loader, test_run, None)
+            scores = self.eval()._pass_over(test_loader, test_run, None)
+        if self._log:
+            self._log.register_testing(epoch, *scores)
+        return scores
 
     def fit(
         self, train_loader: Batches, test_loader: Batches, epoch: int | None = None
@@ -179,6 +223,8 @@ class Model(Layer):
         samples, total_loss, total_accuracy, device = 0, 0.0, 0.0, self.device
         for x, target in itertools.islice(batches, 1 if stops_early else None):
             loss, accuracy = self.loss(self(x.to(device)), target.to(device))
+            if self._log and not samples:
+                self._log_graph(self._log, x)
             if optimizer is not None:
                 optimizer.zero_grad()
                 self.backward()
@@ -190,6 +236,12 @@ class Model(Layer):
             raise DataError(f"the loader gave {self.label} no samples")
         has_accuracy = self.accuracy_function is not None
         return total_loss / samples, total_accuracy / samples if has_accuracy else None
+
+    def _log_graph(self, log: TensorboardModelLog, x: Tensor) -> None:
+        try:
+            log.add_graph([(x,)], self)
+        except Exception as error:  # Whatever stops the tracer must not stop the training.
+            warnings.warn(f"the graph of {self.label} is not logged: {error}", stacklevel=4)
 
     def _adopt_nodes(self) -> None:
         """Register the modules that only a graph holds, or they would neither train nor move."""

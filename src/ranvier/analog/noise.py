@@ -269,6 +269,11 @@ class PoissonNoise(CalibratedNoise):
         """The events for each unit of signal."""
         return self.scale * self.precision
 
+    @staticmethod
+    def staticmethod_leakage(scale: float, precision: int) -> float:
+        """The ``leakage`` of a layer with these settings."""
+        return PoissonNoise(scale=scale, precision=precision).leakage
+
     @property
     def leakage(self) -> float:
         """The leakage over all levels from -1 to 1, approximately."""

@@ -60,6 +60,11 @@ class PseudoParameter(nn.Module):
         module, name = self._home or (self, "data")
         return stored(module, name)
 
+    @staticmethod
+    def identity(x: Tensor) -> Tensor:
+        """The transformation that changes nothing."""
+        return x
+
     def set_original_data(self, data: Any) -> Self:
         """Overwrite the stored values."""
         data, original = torch.as_tensor(data), self.original

@@ -1,7 +1,7 @@
 """What passes between layers: values by position and by name, with tensors at any depth."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, TypeGuard
+from typing import Any, NamedTuple, TypeGuard
 
 from torch import Tensor
 
@@ -27,6 +27,17 @@ class ArgsKwargs:
             return ArgsKwargs((), result)
         return ArgsKwargs(result if isinstance(result, tuple | list) else [result])
 
+    to_args_kwargs_object = of
+
+    @staticmethod
+    def from_args_kwargs_object(outputs: "ArgsKwargs") -> Any:
+        """What ``outputs.plain()`` gives."""
+        return outputs.plain()
+
+    def is_empty(self) -> bool:
+        """Whether it has no values."""
+        return not (self.args or self.kwargs)
+
     def plain(self) -> Any:
         """The value if there is one, a list if there are several, and itself if any is named."""
         if self.kwargs:
@@ -36,6 +47,13 @@ class ArgsKwargs:
     def by_key(self) -> dict[Key, Any]:
         """Every value, under its position or its name."""
         return dict([*enumerate(self.args), *self.kwargs.items()])
+
+
+class InputOutput(NamedTuple):
+    """What went into a node of a graph, and what came out."""
+
+    inputs: ArgsKwargs
+    outputs: ArgsKwargs
 
 
 def leaves(value: Any) -> list[Any]:

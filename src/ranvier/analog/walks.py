@@ -13,6 +13,7 @@ from ranvier.analog.layer import Layer
 from ranvier.analog.rerouting import rerouted
 from ranvier.analog.values import (
     ArgsKwargs,
+    InputOutput,
     Key,
     as_gradients,
     is_signal,
@@ -36,6 +37,9 @@ class Step(NamedTuple):
 Wire = tuple[Key | None, Key]
 """The result at which a value entered an edge, and the argument at which it left."""
 
+Record = dict[Any, InputOutput]
+"""The call of each node in one pass, in the order in which they ran."""
+
 
 def call_node(node: Any, inputs: ArgsKwargs) -> Any:
     """A node's result, with the backward function of a layer in force."""
@@ -50,8 +54,12 @@ def walk_forward(
     inputs: ArgsKwargs,
     call: Callable[[Any, ArgsKwargs], Any] = call_node,
     wires: dict[int, list[Wire]] | None = None,
+    record: Record | None = None,
 ) -> ArgsKwargs:
-    """What reaches OUTPUT. ``wires`` is filled with what each edge carried, by its id."""
+    """What reaches OUTPUT.
+
+    ``wires`` is filled with what each edge carried, by its id, and ``record`` with the calls.
+    """
     results: list[ArgsKwargs] = []
     outputs = inputs
     for node, edges, sources in steps:
@@ -66,8 +74,12 @@ def walk_forward(
                     wires[id(edge)] = [(parcel.key, next(places)) for parcel in load]
         if node is GraphEnum.OUTPUT:
             outputs = arguments
+        elif node is GraphEnum.INPUT:
+            arguments = inputs
         is_end = isinstance(node, GraphEnum)
-        results.append(inputs if is_end else ArgsKwargs.of(call(node, arguments)))
+        results.append(arguments if is_end else ArgsKwargs.of(call(node, arguments)))
+        if record is not None:
+            record[node] = InputOutput(arguments, results[-1])
     return outputs
 
 
@@ -88,11 +100,13 @@ class Tape:
         self._wires: dict[int, list[Wire]] = {}
         self._weights: dict[int, Tensor] = {}
 
-    def run(self, forward_steps: Sequence[Step], inputs: ArgsKwargs) -> ArgsKwargs:
+    def run(
+        self, forward_steps: Sequence[Step], inputs: ArgsKwargs, record: Record | None
+    ) -> ArgsKwargs:
         """The outputs, from which autograd follows the backward graph."""
         self._forward_steps = forward_steps  # The wires know edges by id, so these must live on.
         self._inputs = with_signals(inputs, [x.detach() for x in signals(inputs)])
-        self._outputs = walk_forward(forward_steps, self._inputs, self._record, self._wires)
+        self._outputs = walk_forward(forward_steps, self._inputs, self._record, self._wires, record)
         sources = [*signals(inputs), *self._weights.values()]
         values = rerouted(signals(self._outputs), sources, self._pull)
         outputs: ArgsKwargs = with_signals(self._outputs, values)
