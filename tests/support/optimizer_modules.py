@@ -165,7 +165,7 @@ class Clock(nn.Module):
 
 
 class Factored(Base):
-    """Keeps statistics of rows, so it needs to know shapes."""
+    """Keeps statistics of rows, and fails for a parameter with no axes or with many."""
 
     def forward(self, loss: Tensor, prev_loss: Tensor, named: Named) -> dict[str, Tensor]:
         moved: dict[str, Tensor] = {}
@@ -237,8 +237,7 @@ class Halving(Base):
 
 LIFTABLE = (Trusting, Backtracking, Rectified, FirstGradient, Sparse, InPlace)
 UNLIFTABLE = {
-    Factored: r"aten::dim.* asks for a shape",
-    Curved: r"aten::grad.* differentiates something other than the loss",
+    Factored: r"ndim 0.*aten::zeros.* not shaped like the parameter",
     Noisy: r"aten::randn_like.* draws random numbers",
     GlobalClip: r"aten::add.* combines several parameters",
     ByName: r"aten::eq.* treats parameters by their names",

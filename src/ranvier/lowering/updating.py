@@ -14,6 +14,7 @@ from ranvier.lowering.lowered import close, over_trials
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
 from ranvier.updates import Rule
+from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS
 from ranvier.updates.underflow import ignores_underflow
 
 Signals = Mapping[str, Node]
@@ -129,8 +130,10 @@ def _apply(network: Network, scope: Scope, projection: MappingProjection, signal
     if "loss" in signals:
         before = scope.read(Slot(network.root, PREVIOUS_LOSS))
         known["prev_loss"] = ir.where(step == 1, signals["loss"], before)
-    if missing := [name for name in rule.asks if name not in (*known, "row", "column")]:
+    if missing := [name for name in rule.asks if name not in (*known, *SHAPE_SIGNALS)]:
         source = "rewards=" if missing[0] == "reward" else "targets, and no local activity"
+        if missing[0] in CURVATURE_SIGNALS:
+            source = "a torch optimizer, from its method optimizer()"
         raise SettingError(
             f"{rule!r} of {projection!r} asks for {missing[0]}, which needs {source}"
         )

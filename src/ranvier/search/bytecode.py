@@ -17,6 +17,7 @@ from ranvier.updates.formula import Formula
 from ranvier.updates.operations import (
     CONSTANT,
     ELEMENTWISE,
+    NDIM,
     POSITIONS,
     READ,
     REDUCTIONS,
@@ -135,6 +136,8 @@ class _Assembler:
     def term(self, op: str, operands: list[_Value], value: Any) -> _Value:
         if op == READ and value in SCALAR_SIGNALS:
             return SCALAR_SIGNALS.index(value)
+        if op == READ and value == NDIM:
+            return self._constant(2.0)  # The machine updates matrices.
         if op == READ:
             return self._tensor(value, []) if value in POSITIONS else _Tensor(self.registers[value])
         if op == CONSTANT:

@@ -38,7 +38,7 @@ from ranvier.training.scorer import Scorer, has_loss, score_request
 from ranvier.training.sources import read_sources
 from ranvier.training.tracker import Tracker
 from ranvier.updates import Rule
-from ranvier.updates.operations import POSITIONS
+from ranvier.updates.operations import CURVATURE_SIGNALS, POSITIONS
 from ranvier.updates.underflow import ignores_underflow
 
 Score = Callable[[dict[str, Array], Array], float]
@@ -217,6 +217,8 @@ class Task:
             raise SettingError(f"{rule!r} has nothing to train in {self!r}, which lacks {needs}")
         if "reward" in rule.asks and "reward" not in offered:
             raise SettingError(f"{rule!r} asks for a reward; give {self!r} rewards=")
+        if second := [name for name in CURVATURE_SIGNALS if name in rule.asks]:
+            raise SettingError(f"{rule!r} asks for {second[0]}, which only a torch optimizer gives")
 
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
         """Train by a rule and score it, unless the early loss is above a bar."""

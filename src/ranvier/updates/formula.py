@@ -12,6 +12,7 @@ from ranvier.updates.operations import (
     CONSTANT,
     ELEMENTWISE,
     LEAVES,
+    NDIM,
     POSITIONS,
     READ,
     REDUCTIONS,
@@ -117,7 +118,9 @@ def spread(extent: int, shape: Shape) -> Shape:
 
 
 def read_signal(name: str, known: Mapping[str, Node], shape: Shape) -> Node:
-    """A signal or a state. Positions follow from the shape."""
+    """A signal or a state. Positions and the number of axes follow from the shape."""
+    if name == NDIM:
+        return ir.constant(float(len(shape)))
     if name not in POSITIONS:
         return known[name]
     along = spread(SIGNALS[name], shape)

@@ -16,9 +16,14 @@ class Extent(IntFlag):
     FULL = 3
 
 
-GRADIENT_SIGNALS = ("grad", "loss", "prev_loss")
+RADEMACHER, HESSIAN_PRODUCT = CURVATURE_SIGNALS = ("rademacher", "hessian_product")
+"""Random signs, and their product with the parameter's own block of the loss's Hessian."""
+GRADIENT_SIGNALS = ("grad", "loss", "prev_loss", *CURVATURE_SIGNALS)
 LOCAL_SIGNALS = ("pre", "post", "reward")
 POSITIONS = ("row", "column")
+NDIM = "param_ndim"
+SHAPE_SIGNALS = (*POSITIONS, NDIM)
+"""The signals that follow from the parameter's shape, so that nobody has to give them."""
 
 SIGNALS = {
     "param": Extent.FULL,
@@ -32,6 +37,9 @@ SIGNALS = {
     "reward": Extent.SCALAR,
     "row": Extent.DOWN,
     "column": Extent.ACROSS,
+    NDIM: Extent.SCALAR,
+    RADEMACHER: Extent.FULL,
+    HESSIAN_PRODUCT: Extent.FULL,
 }
 """What a rule may ask for, beside its state. ``step`` counts the parameter's updates, from 1."""
 

@@ -16,7 +16,7 @@ from ranvier.errors import TraceError
 from ranvier.ir import Kind, Node, Op
 from ranvier.ir.ops import UFUNCS
 from ranvier.updates.formula import Builder, Formula
-from ranvier.updates.operations import POSITIONS, READ, SIZE, Extent
+from ranvier.updates.operations import READ, SHAPE_SIGNALS, SIZE, Extent
 
 _LOGIC = {Op.AND: "multiply", Op.OR: "maximum", Op.XOR: "not_equal"}
 _NAMES = {op: ufunc.__name__ for op, ufunc in UFUNCS.items()} | _LOGIC | {Op.WHERE: "where"}
@@ -115,7 +115,7 @@ def inlined(formula: Formula, known: Mapping[str, Any], builder: Builder) -> lis
     """The outputs of a formula, as part of another that is being traced."""
     positions: list[int] = []
     for op, args, value in formula.terms:
-        if op == READ and value not in POSITIONS:
+        if op == READ and value not in SHAPE_SIGNALS:
             positions.append(position_of(builder, known[value]))
         else:
             positions.append(builder.add(op, (positions[arg] for arg in args), value))
