@@ -17,6 +17,7 @@ from ranvier.lowering.network import Network
 from ranvier.lowering.request import MAX_GRAD_NORM, RATE_FACTOR, Request, rate_slot
 from ranvier.lowering.sequences import IS_TRIAL, skipping_gaps
 from ranvier.updates import Rule
+from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS
 from ranvier.updates.underflow import ignores_underflow
 
 Signals = Mapping[str, Node]
@@ -153,8 +154,10 @@ def _apply(
     if "loss" in signals:
         before = scope.read(Slot(network.root, PREVIOUS_LOSS))
         known["prev_loss"] = ir.where(step == 1, signals["loss"], before)
-    if missing := [name for name in rule.asks if name not in (*known, "row", "column")]:
+    if missing := [name for name in rule.asks if name not in (*known, *SHAPE_SIGNALS)]:
         source = "rewards=" if missing[0] == "reward" else "targets, and no local activity"
+        if missing[0] in CURVATURE_SIGNALS:
+            source = "a torch optimizer, from its method optimizer()"
         raise SettingError(
             f"{rule!r} of {projection!r} asks for {missing[0]}, which needs {source}"
         )
