@@ -11,7 +11,7 @@ from ranvier import checks
 from ranvier.compatibility import OLD_ATTRIBUTES
 from ranvier.component.state import Slot
 from ranvier.errors import SettingError
-from ranvier.ir import Array
+from ranvier.ir import Array, Shape
 
 if TYPE_CHECKING:
     from ranvier.component.base import Component
@@ -57,35 +57,66 @@ class Parameter:
             component.declared[self.name] = np.asarray(self.default, float)
             component._edited()
 
+    def get(self, component: Component, context: object) -> Any:
+        """The value that users see. Editing its elements does what ``assign`` would."""
+        state, declared = component.state_in(context), component.declared.get(self.name)
+        is_shared = context is None and not state.holds(Slot(component, self.name))
+        if is_shared and declared is not None and declared.ndim:
+            return declared
+        return component.observe(self.name, state)
+
     def fitted(self, component: Component, value: object) -> Array:
         """A value for one context or call, in the shape that the program takes."""
         array = self.check(component, value)
-        self.vary(component)
-        declared = component.declared[self.name]
+        declared = component.declared.get(self.name, np.asarray(self.default, float))
         if declared.size == 1 and array.size > 1:
-            self.assign(component, np.broadcast_to(declared.item(), array.shape), None)
+            self._widen(component, np.full(array.shape, declared.item()))
             return array
-        try:
-            return np.broadcast_to(array.squeeze(), declared.shape).copy()
-        except ValueError:
-            raise checks.refuse(
-                f"{self.name} of {component!r}", f"of shape {declared.shape}", array
-            ) from None
+        array = self._in_shape(component, array, declared.shape)
+        self.vary(component)
+        return array
 
     def assign(self, component: Component, value: object, context: object) -> None:
         """Set the parameter in one context, or else the value that contexts start from."""
         slot = Slot(component, self.name)
         if context is not None:
-            state = component.state_in(context, create=True)
-            state.write(slot, self.fitted(component, value))
+            array = self.fitted(component, value)
+            component.state_in(context, create=True).write(slot, array)
             return
         array, old = self.check(component, value), component.declared.get(self.name)
+        if old is not None and old.shape != array.shape and _has_own_vector(slot):
+            array = self._in_shape(component, array, old.shape)
         if old is not None or array.ndim or array != self.default:
             component.declared[self.name] = array
             if old is None or old.shape != array.shape:
                 component._edited()
         if (recent := component.root.recent) is not None:
             recent.write(slot, None)
+
+    def _in_shape(self, component: Component, array: Array, shape: Shape) -> Array:
+        try:
+            return np.broadcast_to(array.squeeze(), shape).copy()
+        except ValueError:
+            what = f"{self.name} of {component!r}"
+            raise checks.refuse(what, f"of shape {shape}", array) from None
+
+    def _widen(self, component: Component, declared: Array) -> None:
+        """Give the program a number for each unit. All contexts share it, so it must fit."""
+        before = component.declared
+        component.declared = before | {self.name: declared}
+        try:
+            component.root._check_shapes()
+        except BaseException:
+            component.declared = before
+            raise
+        component._edited()
+
+
+def _has_own_vector(slot: Slot) -> bool:
+    """Whether a context other than the most recent has a number for each unit in a slot."""
+    root = slot.owner.root
+    states = (state for host in root.all_hosts() for state in host.all_states())
+    return any(s is not root.recent and s.holds(slot) and s.read(slot).size > 1 for s in states)
 
 
 class Setting(Generic[T]):
@@ -159,6 +190,8 @@ class Handle:
 
     def get(self, context: object = None) -> Any:
         """The value in a context: by default, the one most recently used."""
+        if (parameter := self.component.specs.get(self.name)) is not None:
+            return parameter.get(self.component, context)
         return self.component.observe(self.name, self.component.state_in(context))
 
     def set(self, value: object, context: object = None) -> None:

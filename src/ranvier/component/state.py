@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
+from functools import partial
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from ranvier.component.edits import Loan, Watched
 from ranvier.ir import Array
 
 
@@ -16,6 +18,11 @@ class Slot(NamedTuple):
     owner: Any
     name: str
     item: int = 0
+
+    @property
+    def drawn(self) -> Slot:
+        """Where a context keeps the random start of this array, once a call has used it."""
+        return Slot(self.owner, f"drawn {self.name}", self.item)
 
 
 class Version:
@@ -53,11 +60,6 @@ class Origin(Protocol):
         """A parameter under the control signals in a state."""
 
 
-class _Loan(NamedTuple):
-    original: Array
-    copy: Array
-
-
 class State(Context):
     """The arrays of one context. Running replaces them, and never writes into one."""
 
@@ -69,11 +71,12 @@ class State(Context):
         """Results, losses and logs, by the component that they belong to."""
         self.unsynched: dict[Slot, Array] = {}
         """Older arrays that users see until the next synchronisation."""
-        self._loans: dict[Slot, _Loan] = {}
+        self._loans: dict[Slot, Loan] = {}
 
     def __getstate__(self) -> dict[str, Any]:
+        self.settle()
         # A copy that a callback makes is in no call, so nothing is held back from it.
-        return {**vars(self), "unsynched": {}}
+        return {**vars(self), "unsynched": {}, "_loans": {}}
 
     def read(self, slot: Slot) -> Array:
         """The present array, not to be changed."""
@@ -103,22 +106,42 @@ class State(Context):
             return visible
         loan = self._loans.get(slot)
         if loan is None or not np.array_equal(loan.original, visible):
-            loan = self._loans[slot] = _Loan(visible.copy(), visible.copy())
+            loan = self._loans[slot] = Loan.of(visible)
+        if slot in self.unsynched:
+            return Watched.of(loan.copy, partial(self._catch_up, slot, loan))
         return loan.copy
+
+    def lend(self, slot: Slot, loan: Loan) -> None:
+        """Count later edits of an array that a user has, unless the slot was written since."""
+        if not self.holds(slot):
+            self._loans[slot] = loan
+
+    def settle(self) -> None:
+        """Take the edits of all arrays that were shown into ``values``."""
+        for slot in list(self._loans):
+            self._settle(slot)
 
     def publish(self) -> None:
         """Let users see the present arrays. Older ones that they hold become mere copies."""
-        self.unsynched.clear()
         if self._loans:
-            self._loans = {s: loan for s, loan in self._loans.items() if s not in self.values}
+            for slot in [slot for slot in self._loans if slot in self.values]:
+                self._settle(slot)
+                self._loans.pop(slot, None)
+        self.unsynched.clear()
 
     def _settle(self, slot: Slot) -> None:
-        """Take over the elements that were changed in an array that was shown."""
-        original, copy = self._loans[slot]
-        is_borrowed, edited = slot not in self.values, original != copy
-        if not is_borrowed and slot not in self.unsynched and not edited.any():
+        """Take over an array that was shown, if it has been edited."""
+        loan = self._loans[slot]
+        if loan.is_edited:
+            # A starting value is taken whole. A later seed must not draw the other elements again.
+            if slot in self.values:
+                np.copyto(loan.copy, self.values[slot], where=loan.original == loan.copy)
+            self.write(slot, loan.copy)
+        elif slot in self.values and slot not in self.unsynched:
             del self._loans[slot]
-        elif edited.any():
-            present = self.origin.starting_value(slot, self) if is_borrowed else self.values[slot]
-            np.copyto(copy, present, where=~edited)
-            self.write(slot, copy)
+
+    def _catch_up(self, slot: Slot, loan: Loan) -> None:
+        """Bring an array that was held back up to date, since the user is about to edit it."""
+        if self._loans.get(slot) is loan:
+            np.copyto(loan.copy, self.read(slot))
+            self.write(slot, loan.copy)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
 from ranvier import checks, ir
 from ranvier.compatibility import ported
-from ranvier.component import Component, Parameter, Scope, Setting, Slot, State, fresh_seed
+from ranvier.component import Component, Handle, Parameter, Scope, Setting, Slot, fresh_seed
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
@@ -17,19 +17,16 @@ from ranvier.graph import matrices
 from ranvier.graph.log import MODULATED
 from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort
+from ranvier.graph.weights import COLUMN, COUNT, NUMBER, ROW, Start, as_bias, forget_updates
 from ranvier.ir import Array, Node
-from ranvier.keywords import MATRIX, VALUE
+from ranvier.keywords import BIAS, MATRIX, VALUE
 from ranvier.updates import Rule, as_rule
 from ranvier.updates.local import LOCAL_RULES
 
 IN_USE = "matrix in use"
 """The slot of the weights as a forward pass sees them, after any transformation."""
 TRACE = "eligibility trace"
-OPTIMIZER, UPDATES = "optimizer ", "updates"
-"""What the slots of a rule's state start with, and the slot that counts its steps."""
-
-NUMBER, COUNT, COLUMN = -1, -2, -3
-"""The items of slots that hold one float, one int, and one float for each unit of the sender."""
+"""Its slot has a row for each unit of the sender, and a last one for any bias."""
 
 Rate = float | bool | None
 
@@ -42,6 +39,10 @@ def as_rate(what: str, value: object) -> Rate:
     if value is None or isinstance(value, bool):
         return value
     return checks.number(what, value, 0)
+
+
+def _is_off(bias: object) -> bool:
+    return bias is None or (isinstance(bias, bool | np.bool_) and not bias)
 
 
 def _own_rule(what: str, spec: object) -> Rule | None:
@@ -82,42 +83,65 @@ class _OwnRule(Setting[Rule | None]):
                     forget_updates(state, {component})
 
 
-def forget_updates(state: State, projections: Container[Component]) -> None:
-    """Drop the moments and the count that a rule kept, which would mislead another rule."""
-    for slot in [slot for slot in state.values if slot.owner in projections]:
-        if slot.name == UPDATES or slot.name.startswith(OPTIMIZER):
-            state.write(slot, None)
-
-
 class _Weights(Parameter):
     """Weights differ from other parameters: once they have been used, they belong to a context."""
 
+    def __init__(self, name: str) -> None:
+        super().__init__(0.0)
+        self.name = name
+
+    def get(self, component: Component, context: object) -> Any:
+        assert isinstance(component, MappingProjection)
+        slot, start = Slot(component, self.name), component.starts[self.name]
+        state = component.state_in(context)
+        if None in component.ends:
+            spec = start.spec
+            return start.lend(spec) if isinstance(spec, np.ndarray) else spec
+        if context is None and component.recent is None:
+            states = (each for host in component.all_hosts() for each in host.all_states())
+            if not any(each.holds(slot) for each in states):
+                return start.lend(state.read(slot))
+        return state.show(slot)
+
     def fitted(self, component: Component, value: object) -> Array:
         assert isinstance(component, MappingProjection)
-        return matrices.build(component.checked(value), component.shape, (fresh_seed(),))
+        shape = component.type_of(Slot(component, self.name)).shape
+        return Start(component._checked(self.name, value)).built(shape, (fresh_seed(),))
 
     def assign(self, component: Component, value: object, context: object) -> None:
         assert isinstance(component, MappingProjection)
         if context is None and component.recent is None:
-            component.declare(value)
+            component._declare(self.name, value)
         else:
             array = self.fitted(component, value)
-            component.state_in(context, create=True).write(component.slot, array)
+            component.state_in(context, create=True).write(Slot(component, self.name), array)
+
+
+def is_weights(slot: Slot) -> bool:
+    """Whether a slot holds the matrix or the bias of a projection."""
+    return isinstance(slot.owner, MappingProjection) and slot.name in slot.owner.starts
+
+
+def weights_name(path: str, slot: Slot) -> str:
+    """What files and tables call a matrix or a bias, given the name of its projection."""
+    return path if slot.name == MATRIX else f"{path}.{slot.name}"
 
 
 class MappingProjection(Member):
     """Sends ``x @ matrix``, with a matrix of (sender, receiver).
 
     With no ``matrix``, it is the identity between equal widths and all ones otherwise.
-    ``transformation`` is a function, or a list of them, through which the forward pass sees the
-    matrix; its gradient is applied unchanged to the stored one. ``backward_matrix`` has the
-    matrix's shape, and takes its place when the gradient goes back to the sender. With a
-    ``learning_rule``, such as ``rules.oja()``, it learns by that, in any composition.
+    ``bias`` is added to what it sends, and learns as the matrix does: give True to start from
+    zeros, or the numbers to start from. ``transformation`` is a function, or a list of them,
+    through which the forward pass sees the matrix; its gradient is applied unchanged to the stored
+    one. ``backward_matrix`` has the matrix's shape, and takes its place when the gradient goes back
+    to the sender. With a ``learning_rule``, such as ``rules.oja()``, it learns by that, in any
+    composition.
     """
 
-    inherited = (MATRIX,)
+    inherited = (MATRIX, BIAS)
 
-    matrix = _Weights(0.0)
+    matrix = _Weights(MATRIX)
     learnable = Setting(checks.flag)
     learning_rule = _OwnRule(_own_rule)
     learning_rate = Setting(as_rate, is_code=False)
@@ -132,6 +156,7 @@ class MappingProjection(Member):
         learning_rate: Rate = None,
         name: str | None = None,
         *,
+        bias: object = False,
         transformation: object = None,
         backward_matrix: object = None,
         learning_rule: Rule | str | None = None,
@@ -145,13 +170,29 @@ class MappingProjection(Member):
             raise SettingError(
                 f"{self!r} is told how to learn, but has learnable=False; drop one of the two"
             )
-        self.spec = matrices.as_spec(f"matrix of {self!r}", matrix)
-        self._built: dict[tuple[int, ...], Array] = {}
+        self.starts = {MATRIX: Start(self.checked(matrix))}
+        if not _is_off(bias):
+            self.starts[BIAS] = Start(self._checked(BIAS, bias))
+            self.specs = {**self.specs, BIAS: _Weights(BIAS)}
         self.transformation, self.backward_matrix = transformation, backward_matrix
         self.connect(sender, receiver)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_built": {}}
+    @property
+    def spec(self) -> matrices.MatrixSpec:
+        """What the matrix starts as."""
+        return self.starts[MATRIX].spec
+
+    @property
+    def bias(self) -> Handle | None:
+        """The bias, as a parameter like ``matrix``, or None if there is none."""
+        return self.handle(BIAS) if BIAS in self.starts else None
+
+    @bias.setter
+    def bias(self, value: object) -> None:
+        if BIAS in self.starts:
+            self.assign(BIAS, value)
+        elif not _is_off(value):
+            raise SettingError(f"{self!r} has no bias to set; give bias=True to the constructor")
 
     @property
     def transformation(self) -> Function | None:
@@ -208,6 +249,17 @@ class MappingProjection(Member):
         """Where a context keeps its weights."""
         return Slot(self, MATRIX)
 
+    @property
+    def weight_slots(self) -> list[Slot]:
+        """That slot, and then that of any bias."""
+        return [Slot(self, name) for name in self.starts]
+
+    def rules_under(self, compositions: Iterable[Any]) -> dict[Component, Rule]:
+        """The rules that may train it within some compositions, by whose they are."""
+        if self.learning_rule is not None:
+            return {self: self.learning_rule}
+        return {composition: composition.rule for composition in compositions}
+
     def connect(self, sender: object, receiver: object) -> None:
         """Fix the ends that are given. An end that is fixed cannot move."""
         given = (
@@ -222,6 +274,8 @@ class MappingProjection(Member):
             label = f"MappingProjection from {start.full_name} to {end.full_name}"
             what = f"{self!r}" if self.has_own_name else label
             matrices.check_fit(f"matrix of {what}", self.spec, (start.width, end.width))
+            if BIAS in self.starts:
+                as_bias(f"bias of {what}", self.starts[BIAS].spec, end.width)
             if self.backward_matrix is not None:
                 matrices.check_fit(
                     f"backward_matrix of {what}", self.backward_matrix, (start.width, end.width)
@@ -246,43 +300,53 @@ class MappingProjection(Member):
             matrices.check_fit(f"matrix of {self!r}", spec, self.shape)
         return spec
 
+    def _checked(self, name: str, value: object) -> matrices.MatrixSpec:
+        if name == MATRIX:
+            return self.checked(value)
+        return as_bias(f"bias of {self!r}", value, None if None in self.ends else self.shape[1])
+
     def declare(self, matrix: object) -> None:
         """Change the weights that every context starts from."""
-        self.spec, self._built = self.checked(matrix), {}
+        self._declare(MATRIX, matrix)
+
+    def _declare(self, name: str, value: object) -> None:
+        self.starts[name], slot = Start(self._checked(name, value)), Slot(self, name)
         for host in self.all_hosts():
             if (state := host.state_for(None, create=False)) is not None:
-                state.write(self.slot, None)
+                state.write(slot, None)
+                state.write(slot.drawn, None)
 
     def starting_weights(self, entropy: tuple[int, ...] | None = None) -> Array:
-        """The weights before any learning. Random ones follow the entropy, or else their own."""
-        entropy = entropy or (self.entropy,)
-        built = self._built.get(entropy)
-        if built is None:
-            built = matrices.build(self.spec, self.shape, entropy)
-            self._built = {entropy: built}
-        return built
+        """The matrix before any learning. A random one follows the entropy, or else its own."""
+        return self.initial_by(self.slot, entropy)
 
-    def observe(self, name: str, state: State) -> Any:
-        """The weights. Until the ends are fixed, that is what was given for them."""
-        if None in self.ends or state.origin is self:
-            return self.spec if None in self.ends else self.starting_weights()
-        return super().observe(name, state)
+    def _random_slots(self) -> list[Slot]:
+        return [self.slot] if isinstance(self.spec, matrices.Initializer) else []
 
     def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
-        """The starting weights."""
-        return self.starting_weights(entropy)
+        """The starting matrix or bias."""
+        return self.starts[slot.name].built(self.type_of(slot).shape, entropy or (self.entropy,))
 
     def initial(self, slot: Slot) -> Array:
         """The starting weights. What learning keeps beside them starts at zero."""
-        if slot.name == MATRIX:
-            return self.starting_weights()
+        if slot.name in self.starts:
+            return self.initial_by(slot, None)
         shape, kind = self.type_of(slot)
         return np.zeros(shape, kind.dtype())
 
     def type_of(self, slot: Slot) -> ir.Type:
         """A slot has the shape of the matrix, unless its item says otherwise."""
-        shape = {NUMBER: (), COUNT: (), COLUMN: (self.shape[0], 1)}.get(slot.item, self.shape)
-        return ir.Type(shape, ir.Kind.INT if slot.item == COUNT else ir.Kind.FLOAT)
+        rows, columns = self.shape
+        if slot.name == BIAS:
+            return ir.Type((columns,))
+        rows += slot.name == TRACE and BIAS in self.starts
+        shapes = {NUMBER: (), COUNT: (), COLUMN: (rows, 1), ROW: (1, columns)}
+        kind = ir.Kind.INT if slot.item == COUNT else ir.Kind.FLOAT
+        return ir.Type(shapes.get(slot.item, (rows, columns)), kind)
+
+    def _check_shapes(self) -> None:
+        if None not in self.ends:
+            self.in_use(Scope())
 
     def functions(self) -> Iterator[Function]:
         """The functions of the transformation."""
@@ -308,8 +372,9 @@ class MappingProjection(Member):
 
     @property
     def value(self) -> Array:
-        """That, times the present weights."""
-        return self.variable @ self.get_mod_matrix()
+        """That, times the present matrix, plus any bias."""
+        product = self.variable @ self.get_mod_matrix()
+        return product if self.bias is None else product + self.bias.base
 
     def in_use(self, scope: Scope) -> Node:
         """The weights as a forward pass sees them."""
@@ -323,8 +388,13 @@ class MappingProjection(Member):
             )
         return ir.custom_gradient(seen, [stored], lambda gradient, *_: [gradient])
 
-    def deliver(self, x: Node, weights: Node) -> Node:
+    def transmit(self, x: Node, scope: Scope) -> Node:
         """What reaches the receiver."""
+        product = self.deliver(x, scope.read(Slot(self, IN_USE)))
+        return product + scope.read(Slot(self, BIAS)) if BIAS in self.starts else product
+
+    def deliver(self, x: Node, weights: Node) -> Node:
+        """What the sender's value gives through the matrix."""
         if (backward := self.backward_matrix) is None:
             return x @ weights
         zeros = ir.full(ir.Type((self.shape[1],)))

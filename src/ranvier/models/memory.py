@@ -59,6 +59,9 @@ class MemoryRetrieval(Mechanism):
         """The memory starts with its contents."""
         return self.contents[slot.item] if slot.name == MEMORY else super().initial(slot)
 
+    def _random_slots(self) -> list[Slot]:
+        return self.memory_slots() if self.fill[0] != self.fill[1] else []
+
     def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
         """A field's contents, with the filling that some entropy gives."""
         contents, (lowest, highest) = self.contents[slot.item], self.fill
@@ -71,7 +74,7 @@ class MemoryRetrieval(Mechanism):
 
     def type_of(self, slot: Slot) -> ir.Type:
         """The memory of a field is a matrix."""
-        is_memory = slot.name == MEMORY
+        is_memory = slot.name in (MEMORY, Slot(self, MEMORY).drawn.name)
         return ir.Type(self.contents[slot.item].shape) if is_memory else super().type_of(slot)
 
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:

@@ -43,7 +43,8 @@ def differences(
         if not slots and axis.length > 1:
             warnings.warn(
                 f"the seeds change nothing, because {members.net!r} has no noise, no shuffling "
-                "and no untrained random weights; give a matrix such as XavierMatrix()",
+                "and no random weights still to be drawn; give a matrix such as XavierMatrix(), "
+                "or a context= that has not run",
                 stacklevel=_FRAMES_BELOW_USER,
             )
         found.append(slots)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,7 +12,7 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import Context, Scope, Slot, State, evaluate
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED, Learner
-from ranvier.graph.projections import forget_updates
+from ranvier.graph.weights import forget_updates, optimizer_slots
 from ranvier.ir import Array, Node
 from ranvier.keywords import CPU
 from ranvier.lowering.network import Network
@@ -35,6 +35,8 @@ class _Derived(NamedTuple):
     version: int
     network: Network
     plans: dict[Hashable, Plan]
+    settled: dict[State, Container[Slot]]
+    """What ``keep_starts`` was last given for each state, which spares a repeated call the work."""
 
 
 class Runtime:
@@ -55,7 +57,7 @@ class Runtime:
     def _current(self) -> _Derived:
         derived, version = self._derived, self.graph._version.program
         if derived is None or derived.version != version:
-            derived = self._derived = _Derived(version, Network(self.graph), {})
+            derived = self._derived = _Derived(version, Network(self.graph), {}, {})
         return derived
 
     @property
@@ -65,7 +67,7 @@ class Runtime:
 
     def plan(self, request: Request, mode: ExecutionMode | None) -> Plan:
         """The compiled form of a request."""
-        _, network, plans = self._current()
+        _, network, plans, _ = self._current()
         key = (request, mode, self.device)
         if (plan := plans.get(key)) is None:
             if len(plans) >= _KEPT_PLANS:
@@ -74,13 +76,37 @@ class Runtime:
         return plan
 
     def forget_optimizer(self) -> None:
-        """Drop what the composition's optimizer has kept, in every context."""
-        graph = self.graph
-        for runtime in map(runtime_of, (graph, *graph.all_hosts())):
-            for state in (state for state in runtime.all_states() if state.values):
-                trainers = runtime.network.trainers.items()
-                own = {p for p, trainer in trainers if trainer is graph and p.learning_rule is None}
-                forget_updates(state, own)
+        """Drop, in every context, what was kept by a rule that its projections no longer have."""
+        for runtime in map(runtime_of, (self.graph, *self.graph.all_hosts())):
+            if not (states := [state for state in runtime.all_states() if state.values]):
+                continue
+            network = runtime.network
+            kept = {
+                slot
+                for projection in network.projections
+                for rule in projection.rules_under(network.lineage[projection]).values()
+                for weights in projection.weight_slots
+                for slot in optimizer_slots(weights, rule).values()
+            }
+            for state in states:
+                forget_updates(state, self.network.lineage, kept)
+
+    def keep_starts(self, state: State, replaced: Container[Slot] = ()) -> None:
+        """Store the random starts that a call is about to use, so that no later seed changes them.
+
+        Weights that the call replaces by trained ones need no such copy.
+        """
+        derived, values = self._current(), state.values
+        if derived.settled.get(state) is replaced:
+            return
+        derived.settled[state] = replaced
+        for projection in derived.network.projections:
+            for name, start in projection.starts.items():
+                start.hand_over(Slot(projection, name), state)
+        for owner in derived.network.lineage:
+            for slot in owner._random_slots():
+                if slot not in values and slot.drawn not in values and slot not in replaced:
+                    values[slot.drawn] = runtime_of(state.origin)._draw(slot, state)
 
     def state_for(self, context: object, *, create: bool) -> State | None:
         """The state that a ``context=`` argument selects."""
@@ -118,6 +144,7 @@ class Runtime:
             self.states = {name: other for name, other in self.states.items() if other is not state}
             self.default_state, state.execution_id = state, self.graph.name
         self.network.mark_used(state)
+        self.keep_starts(state)
 
     def all_states(self) -> Iterator[State]:
         """The state of each context."""
@@ -148,21 +175,32 @@ class Runtime:
         if slot.name not in owner.inherited or owner not in network.lineage:
             array: Array = owner.initial_in(slot, state)
             return array
-        for nested in map(runtime_of, network.lineage[owner][1:]):
-            namesake = (
-                None if state is self.default_state else nested.states.get(state.execution_id)
-            )
-            for source in (namesake, nested.default_state):
-                if source is not None and source.holds(slot):
-                    return self._in_precision(slot, source.read(slot))
+        for source in self._nested_states(slot, state):
+            if source.holds(slot):
+                return self._in_precision(slot, source.read(slot))
         return self.drawn(slot, state)
 
     def drawn(self, slot: Slot, state: State) -> Array:
-        """What an inherited slot holds before any learning, by the seed of a state."""
+        """What an inherited slot holds before any learning."""
+        return self._in_precision(slot, self._draw(slot, state))
+
+    def _draw(self, slot: Slot, state: State) -> Array:
+        """The start that a call has used, here or in a nested network, or else the seed's."""
+        if slot in slot.owner._random_slots():
+            for source in (state, *self._nested_states(slot, state)):
+                if (used := source.values.get(slot.drawn)) is not None:
+                    return used
         own_seed = state.values.get(Slot(self.graph, SEED))
         seed = self.graph.seed if own_seed is None else int(own_seed)
-        entropy = self.network.entropy(slot.owner, seed)
-        return self._in_precision(slot, slot.owner.initial_by(slot, entropy))
+        start: Array = slot.owner.initial_by(slot, self.network.entropy(slot.owner, seed))
+        return start
+
+    def _nested_states(self, slot: Slot, state: State) -> Iterator[State]:
+        """The contexts of nested compositions from which a state inherits, in order."""
+        for nested in map(runtime_of, self.network.lineage[slot.owner][1:]):
+            if state is not self.default_state and state.execution_id in nested.states:
+                yield nested.states[state.execution_id]
+            yield nested.default_state
 
     def _in_precision(self, slot: Slot, weights: Array) -> Array:
         dtype = self.graph.dtype

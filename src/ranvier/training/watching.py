@@ -45,7 +45,7 @@ class Watcher:
 
         slots = []
         if is_due(scales.synch_projection_matrices_with_torch):
-            slots += [projection.slot for projection in network.trainers]
+            slots += [slot for projection in network.trainers for slot in projection.weight_slots]
         for name, scale in (
             (kw.VARIABLE, scales.synch_node_variables_with_torch),
             (kw.VALUE, scales.synch_node_values_with_torch),
