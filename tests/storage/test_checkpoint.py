@@ -97,7 +97,17 @@ def test_a_network_that_never_ran_and_has_no_seed_is_the_same_network(build, res
 
 # Caches, what only a constructor reads, and what a composition remembers of its files.
 _NOT_STORED = {
-    *("serial", "recent", "_alone", "_hosts", "_built", "_structure", "_derived", "_targets"),
+    *(
+        "serial",
+        "recent",
+        "_alone",
+        "_hosts",
+        "_built",
+        "loan",
+        "_structure",
+        "_derived",
+        "_targets",
+    ),
     *(
         "sources",
         "asks_for_all",
@@ -439,10 +449,10 @@ def test_a_name_in_a_file_imports_nothing(tmp_path):
 def test_state_of_the_wrong_shape_is_refused(tmp_path):
     path = train(plain(), 1, execution_mode=NUMPY).checkpoint(tmp_path / "c")
     _, content, arrays = container.read(path)
-    for (_, name, _), array in content["compositions"][0]["contexts"][0]["values"]:
-        arrays[array] = arrays[array][:1] if name == "optimizer m" else arrays[array]
+    name = content["compositions"][0]["contexts"][0]["optimizers"][0]["state"]["m"]
+    arrays[name] = arrays[name][:1]
     container.write(path, content, arrays)
-    with pytest.raises(rv.FileError, match=r"optimizer m of .*, not float of shape \(3, 5\)"):
+    with pytest.raises(rv.FileError, match=r"optimizer m .*, not float of shape \(3, 5\)"):
         rv.restore(path)
 
 

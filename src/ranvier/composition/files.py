@@ -22,12 +22,13 @@ def save(
 
     Give ``path``, or else ``directory`` and ``filename``, which default to the working
     directory and ``<name>_matrix_wts.pnl``. The default context is the one most recently used.
+    A bias is saved as ``<projection>.bias``, of which PsyNeuLink knows nothing.
     """
     from ranvier.storage import pnl, weights
 
     file, state = _weight_file(self, path, directory, filename), self.state_in(context)
     keys = weights.keys_of(runtime_of(self).network)
-    pnl.write_matrices(file, {key: state.read(link.slot) for link, key in keys.items()})
+    pnl.write_matrices(file, {key: state.read(slot) for slot, key in keys.items()})
     vars(self)["last_saved_weights"] = file
     return file
 
@@ -52,8 +53,8 @@ def load(
     file, network = _weight_file(self, path, directory, filename), runtime_of(self).network
     found = weights.read_weights(file, network)
     state = self.state_in(context, create=True)
-    for projection, matrix in found.items():
-        state.write(projection.slot, matrix)
+    for slot, array in found.items():
+        state.write(slot, array)
     network.mark_used(state)
     vars(self)["last_loaded_weights"] = file
 

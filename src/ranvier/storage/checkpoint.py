@@ -32,7 +32,10 @@ def read_checkpoint(path: Path) -> Learner:
     with reading(path, CHECKPOINT.title):
         version, content, arrays = container.read(path)
         migration.upgrade(version, content, arrays)
-        return _build(Reader(arrays), content)
+        root = _build(Reader(arrays), content)
+        if version == 1:
+            migration.keep_draws(root)
+        return root
 
 
 def _describe(writer: Writer) -> Record:

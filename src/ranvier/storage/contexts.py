@@ -12,7 +12,9 @@ from ranvier.errors import FileError
 from ranvier.graph.learning import Learner
 from ranvier.graph.log import MODULATED, TIMES, log_slot
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.weights import is_optimizer_state
 from ranvier.ir import Array, Kind
+from ranvier.storage.optimizers import read_optimizer, write_optimizers
 from ranvier.storage.records import Reader, Record, Writer, natural
 from ranvier.training.history import Epoch, Fingerprint, History, Kept, Retained, Spans, Waiting
 from ranvier.training.runtime import runtime_of
@@ -45,6 +47,9 @@ def read_contexts(reader: Reader, graph: Learner, records: list[Record]) -> None
         for address, name in record["values"]:
             slot = reader.slot(address)
             state.write(slot, _fitted(slot, reader.array(name)))
+        for entry in record["optimizers"]:
+            for slot, array in read_optimizer(reader, entry).items():
+                state.write(slot, _fitted(slot, array))
         for entry in record["histories"]:
             owner = reader.component(entry["composition"], Learner)
             state.histories[owner] = _read_history(reader, entry)
@@ -65,28 +70,23 @@ def _name(key: Hashable, position: int) -> Hashable:
 
 def _detached(writer: Writer, outer: State) -> State:
     """An outer composition's state, with the weights that it had yet to draw from its own seed."""
-    _settle(writer, outer)
+    outer.settle()
     state = State(outer.execution_id, outer.origin)
-    state.values = outer.values | {p.slot: outer.read(p.slot) for p in writer.network.projections}
+    weights = [slot for link in writer.network.projections for slot in link.weight_slots]
+    state.values = outer.values | {slot: outer.read(slot) for slot in weights}
     state.histories = outer.histories
     return state
 
 
-def _settle(writer: Writer, state: State) -> None:
-    """Take in the edits that a user made to elements of the arrays that were shown."""
-    for component in writer.described:
-        for name in component.specs:
-            state.holds(Slot(component, name))
-
-
 def _write_state(writer: Writer, state: State) -> Record:
-    _settle(writer, state)
+    state.settle()
     return {
         "values": [
             [writer.slot(slot), writer.array(_fitted(slot, array))]
             for slot, array in state.values.items()
-            if slot.owner in writer.described
+            if slot.owner in writer.described and not is_optimizer_state(slot)
         ],
+        "optimizers": [*write_optimizers(writer, state)],
         "histories": [
             {"composition": writer.id(graph), **_write_history(writer, state.histories[graph])}
             for graph in writer.network.graphs

@@ -122,7 +122,7 @@ def _write_learning(writer: Writer, graph: Any) -> Record:
         kept = {key: r for key, r in rates.items() if isinstance(key, str) or writer.holds(key)}
         return writer.value(f"learning_rate of {graph!r}", kept)
 
-    optimizer = getattr(graph, "optimizer_type", "sgd")
+    optimizer = getattr(graph, "optimizer_type", graph.rule)
     return {
         "optimizer": writer.value(f"optimizer_type of {graph!r}", optimizer),
         "loss": write_loss(writer, graph.criterion, can_be_set=True),
@@ -145,6 +145,8 @@ def _write_learning(writer: Writer, graph: Any) -> Record:
 def _read_learning(reader: Reader, graph: Any, record: Record) -> None:
     if graph.trains_everything:
         graph.optimizer_type = reader.value(record["optimizer"])
+    else:
+        graph.use_rule(reader.value(record["optimizer"]))
     graph.criterion = read_loss(f"loss_spec of {graph!r}", record["loss"])
     graph.rates = as_rates(f"learning_rate of {graph!r}", reader.value(record["rates"]))
     graph.pathway_rates = {

@@ -4,9 +4,8 @@ from collections.abc import Sequence
 from graphlib import TopologicalSorter
 from typing import Any
 
-from ranvier import checks, ir
+from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Scope
 from ranvier.errors import FileError
 from ranvier.functions.custom import UserDefinedFunction
 from ranvier.graph import matrices
@@ -24,7 +23,7 @@ from ranvier.storage.records import Reader, Record, Writer, attributes_of, natur
 
 # A subclass that changes one of these no longer computes what its base does.
 _BEHAVIOUR = (
-    *("respond", "fire", "resting", "restart", "in_use", "deliver"),
+    *("respond", "fire", "resting", "restart", "in_use", "deliver", "transmit"),
     *("initial", "initial_in", "type_of", "specs", "trains_everything", "default_rate"),
 )
 
@@ -135,9 +134,7 @@ def attach_projections(reader: Reader, record: Record) -> None:
 def rehearse(mechanism: Mechanism) -> None:
     """Trace a subclass once, since no constructor has checked the attributes that it was given."""
     if attributes_of(type(mechanism)):
-        mechanism.fire(
-            [ir.placeholder(ir.Type((p.width,))) for p in mechanism.input_ports], Scope()
-        )
+        mechanism._check_shapes()
 
 
 def _write_port(writer: Writer, port: InputPort | OutputPort) -> Record:
@@ -170,10 +167,14 @@ def _read_output_port(reader: Reader, record: Record) -> OutputPort:
 def write_projection(writer: Writer, projection: MappingProjection) -> Record:
     """A projection with its starting weights. The present ones are in the contexts."""
     what, shapes = f"backward_matrix of {projection!r}", [projection.shape]
+    bias = projection.starts.get(kw.BIAS)
+    for name, start in projection.starts.items():
+        projection._checked(name, start.spec)  # It may have been edited in place.
     return write_member(writer, projection) | {
         "sender": writer.id(projection.sender),
         "receiver": writer.id(projection.receiver),
         "matrix": _write_start(writer, projection),
+        "bias": bias and writer.value(f"bias of {projection!r}", bias.spec),
         "entropy": projection.entropy,
         "transformation": write_function(writer, projection.transformation, APPLY, shapes),
         "backward_matrix": writer.value(what, projection.backward_matrix),
@@ -190,6 +191,7 @@ def read_projection(reader: Reader, record: Record) -> MappingProjection:
         reader.component(record["receiver"], InputPort),
         _read_start(reader, record["matrix"]),
         name=record["name"],
+        bias=reader.value(record["bias"]),
         transformation=read_function(reader, record["transformation"]),
         backward_matrix=reader.value(record["backward_matrix"]),
     )

@@ -66,6 +66,8 @@ class Writer:
         """What every component has: a number, parameters and settings."""
         self.described[component] = None
         names = settings_of(nearest_named(type(component))) if has_settings else []
+        for name, array in component.declared.items():
+            component.specs[name].check(component, array)  # It may have been edited in place.
         return {
             "id": self.id(component),
             "identity": component.identity,
