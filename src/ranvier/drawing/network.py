@@ -179,6 +179,8 @@ class _Drawing:
         if projection.transformation is not None:
             first, *others = map(self._function, projection.transformation.parts())
             lines += [first, *(f"→ {part}" for part in others)]
+        if projection.bias is not None:
+            lines.append("+ bias")
         if projection.learning_rule is not None:
             lines.append(f"rule: {projection.learning_rule.name}")
         return lines

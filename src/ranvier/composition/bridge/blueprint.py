@@ -10,6 +10,7 @@ from ranvier.component import Scope, Slot
 from ranvier.graph.clock import Clock
 from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, TRIAL_NUMBER
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.projections import is_weights
 from ranvier.ir import ANY, Node
 from ranvier.lowering import eligibility
 from ranvier.lowering.lowered import Lowered, close
@@ -60,11 +61,11 @@ class Blueprint(NamedTuple):
 
     @property
     def stored(self) -> list[Slot]:
-        """The slots that last from one call to the next, apart from matrices."""
+        """The slots that last from one call to the next, apart from weights."""
         slots = list(self.restart.reads)
         for lowered, rows, _ in (self.evaluating, self.training):
             slots += [slot for slot in (*lowered.reads, *lowered.writes) if slot not in rows]
-        return [slot for slot in dict.fromkeys(slots) if slot.name != kw.MATRIX]
+        return [slot for slot in dict.fromkeys(slots) if not is_weights(slot)]
 
 
 def draw_up(network: Network) -> Blueprint:

@@ -72,8 +72,14 @@ class PytorchMechanismWrapper(nn.Module):
 class PytorchProjectionWrapper:
     """One projection in a module. ``name`` is that of its parameter."""
 
-    def __init__(self, holder: nn.Module, name: str, ends: tuple[nn.Module, nn.Module]) -> None:
-        self._holder, self.name = holder, name
+    def __init__(
+        self,
+        holder: nn.Module,
+        name: str,
+        ends: tuple[nn.Module, nn.Module],
+        bias_name: str | None = None,
+    ) -> None:
+        self._holder, self.name, self._bias_name = holder, name, bias_name
         self.sender_wrapper, self.receiver_wrapper = ends
 
     @property
@@ -81,6 +87,11 @@ class PytorchProjectionWrapper:
         """The weights, as (sender, receiver)."""
         matrix: nn.Parameter = getattr(self._holder, self.name)
         return matrix
+
+    @property
+    def bias(self) -> nn.Parameter | None:
+        """The bias, if there is one."""
+        return None if self._bias_name is None else getattr(self._holder, self._bias_name)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} {self.name!r}>"

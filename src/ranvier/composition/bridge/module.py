@@ -25,7 +25,7 @@ from ranvier.errors import CompositionError, DataError
 from ranvier.graph.graph import Graph
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
-from ranvier.graph.projections import MappingProjection
+from ranvier.graph.projections import MappingProjection, weights_name
 from ranvier.graph.scheduler import endless_trial
 from ranvier.lowering.lowered import Lowered
 from ranvier.lowering.network import Network
@@ -52,7 +52,8 @@ class _Input(NamedTuple):
 class PytorchCompositionWrapper(nn.Module):
     """A copy of a composition in one context, with its nesting flattened.
 
-    Each projection is a parameter of the same name. Other parameters and all state are buffers.
+    Each projection is a parameter of the same name, and its bias one whose name ends in ``_bias``.
+    Other parameters and all state are buffers.
     ``nodes_map`` and ``projections_map`` lead from components to what stands for them here, and
     ``execution_sets`` holds the mechanisms' modules in the order that a pass goes through them.
     """
@@ -99,11 +100,11 @@ class PytorchCompositionWrapper(nn.Module):
         paths = distinct_names(network, network.projections)
         taken = {*dir(self), "projections_map", "_routines", "_restart", "_slot_names"}
         names: dict[Slot, str] = {}
-        for projection, path in paths.items():
-            taken.add(name := attribute_name(path, taken))
-            names[projection.slot] = name
-            weights = stored_tensor(state, projection.slot)
-            self.register_parameter(name, nn.Parameter(weights, _learns(network, projection)))
+        for slot in (slot for projection in paths for slot in projection.weight_slots):
+            taken.add(name := attribute_name(weights_name(paths[slot.owner], slot), taken))
+            names[slot] = name
+            weights = stored_tensor(state, slot)
+            self.register_parameter(name, nn.Parameter(weights, _learns(network, slot.owner)))
         for slot in blueprint.stored:
             taken.add(name := attribute_name(_buffer_name(network, slot), taken))
             names[slot] = name
@@ -114,7 +115,8 @@ class PytorchCompositionWrapper(nn.Module):
         def wrapped(projection: MappingProjection) -> PytorchProjectionWrapper:
             start, end = projection.sender.owner, projection.receiver.owner
             ends = self.nodes_map[start], self.nodes_map[end]
-            return PytorchProjectionWrapper(self, names[projection.slot], ends)
+            bias_name = names.get(Slot(projection, kw.BIAS))
+            return PytorchProjectionWrapper(self, names[projection.slot], ends, bias_name)
 
         self.projections_map = ByMember({path: wrapped(p) for p, path in paths.items()}, paths)
         self._routines = [
@@ -207,7 +209,7 @@ class PytorchCompositionWrapper(nn.Module):
         return lead, [torch.arange(count, device=like.device), *rows]
 
     def extra_repr(self) -> str:
-        """The name, and the shape of each matrix."""
+        """The name, and the shape of each matrix and bias."""
         shapes = [f"{name}: {tuple(x.shape)}" for name, x in self.named_parameters(recurse=False)]
         return "\n".join([repr(self.name), *shapes])
 

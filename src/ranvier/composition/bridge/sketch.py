@@ -28,6 +28,24 @@ class Port:
     links: list[Link] = field(default_factory=list)
     combine: str = kw.SUM
 
+    def with_biases_inside(self) -> list[Link]:
+        """The links, with each bias as part of the projection before it, where that is the same."""
+        links: list[Link] = []
+        for link in self.links:
+            if links and _can_hold(links[-1], link):
+                bias = link.options["matrix"][0]
+                links[-1] = Link(links[-1].sender, links[-1].options | {"bias": bias})
+            else:
+                links.append(link)
+        return links
+
+
+def _can_hold(link: Link, bias: Link) -> bool:
+    """A projection has one bias, which is not transformed, and learns if its matrix does."""
+    is_plain = bias.sender is None and bias.options.get("transformation") is None
+    is_free = link.sender is not None and "bias" not in link.options
+    return is_plain and is_free and link.options["learnable"] == bias.options["learnable"]
+
 
 @dataclass(eq=False)
 class Layer:
@@ -58,7 +76,7 @@ class Sketch(NamedTuple):
     outputs: Sequence[Layer]
     dtype: str
 
-    def add_to(self, graph: Graph) -> None:
+    def add_to(self, graph: Graph, *, bias_nodes: bool = True) -> None:
         """Make the mechanisms and projections, so that inputs come first and outputs last."""
         names: set[str] = set()
 
@@ -72,7 +90,7 @@ class Sketch(NamedTuple):
         projections, biases = [], []
         for layer, node in nodes.items():
             for port, receiver in zip(layer.ports, node.input_ports, strict=True):
-                for sender, options in port.links:
+                for sender, options in port.links if bias_nodes else port.with_biases_inside():
                     if sender is None:
                         biases.append(ProcessingMechanism([1.0], name=distinct(options["name"])))
                     start = biases[-1] if sender is None else nodes[sender]

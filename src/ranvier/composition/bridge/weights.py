@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ranvier import checks
+from ranvier.component import Slot
 from ranvier.composition.bridge.members import distinct_names
 from ranvier.composition.bridge.module import PytorchCompositionWrapper
 from ranvier.errors import AutodiffCompositionError
@@ -89,7 +90,7 @@ def from_tensor(
     """Set a matrix from a tensor, and give it."""
     matrix = checks.finite_array(f"the torch tensor for {link!r}", tensor)
     matrix = matrix.reshape(link.shape[::-1]).T
-    _assign(composition, {link: matrix}, context)
+    _assign(composition, {link.slot: matrix}, context)
     return matrix
 
 
@@ -103,7 +104,7 @@ def to_tensor(
 
 
 def from_module(composition: Learner, module: object, context: object) -> None:
-    """Set every matrix from a module that ``to_torch`` made, or none if one does not fit."""
+    """Set all weights from a module that ``to_torch`` made, or none if one does not fit."""
     module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
     if not isinstance(module, PytorchCompositionWrapper):
         raise AutodiffCompositionError(
@@ -120,8 +121,14 @@ def from_module(composition: Learner, module: object, context: object) -> None:
                 f"the module has no matrix of {projection.shape} for {projection!r}; "
                 f"make it from {composition!r} as that now is"
             )
-        what = f"the module's matrix for {projection!r}"
-        matrices[projection] = checks.finite_array(what, wrapper.matrix)
+        if (wrapper.bias is None) != (projection.bias is None):
+            raise AutodiffCompositionError(
+                f"{projection!r} has a bias in only one of the module and {composition!r}; "
+                "make the module from that composition"
+            )
+        for slot in projection.weight_slots:
+            what = f"the module's {slot.name} for {projection!r}"
+            matrices[slot] = checks.finite_array(what, getattr(wrapper, slot.name))
     if len(theirs) != len(ours):
         raise AutodiffCompositionError(
             f"the module has {len(theirs)} projections, but {composition!r} has {len(ours)}"
@@ -129,10 +136,8 @@ def from_module(composition: Learner, module: object, context: object) -> None:
     _assign(composition, matrices, context)
 
 
-def _assign(
-    composition: Learner, matrices: dict[MappingProjection, Array], context: object
-) -> None:
+def _assign(composition: Learner, weights: dict[Slot, Array], context: object) -> None:
     state = composition.state_in(context, create=True)
-    for projection, matrix in matrices.items():
-        projection.matrix.set(matrix, state)
+    for slot, array in weights.items():
+        slot.owner.assign(slot.name, array, state)
     runtime_of(composition).network.mark_used(state)

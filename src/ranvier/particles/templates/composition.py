@@ -31,7 +31,7 @@ class CompositionJob:
 
 
 class CompositionTemplate(Template):
-    """A row holds the matrices of the projections that learn."""
+    """A row holds the matrices and biases of the projections that learn."""
 
     def __init__(self, net: Composition) -> None:
         self._ensemble = Ensemble(net)
