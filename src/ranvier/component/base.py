@@ -119,6 +119,9 @@ class Component:
         for host in self.all_hosts():
             host._version.advance(is_code=is_code)
 
+    def _check_shapes(self) -> None:
+        """Refuse parameters, of this or of its parts, whose shapes do not fit its formula."""
+
     def state_alone(self) -> State:
         """The state for running outside any composition."""
         root = self.root
@@ -154,6 +157,10 @@ class Component:
     def initial_in(self, slot: Slot, state: State) -> Array:
         """What one of this component's slots starts as, given the parameters in a state."""
         return self.initial(slot)
+
+    def _random_slots(self) -> list[Slot]:
+        """The inherited slots whose start is drawn at random."""
+        return []
 
     def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
         """What an inherited slot starts as, where a composition's seed gives some entropy."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any, cast
 
+from ranvier import checks
 from ranvier.composition.autodiff import AutodiffComposition
 from ranvier.composition.composition import Composition
 from ranvier.storage.atomic import PathLike, as_path
@@ -22,11 +23,14 @@ def restore(path: PathLike) -> Composition:
     return cast(Composition, read_checkpoint(as_path("the path of a checkpoint", path)))
 
 
-def from_torch(module: nn.Module, example_input: Any, **options: Any) -> AutodiffComposition:
+def from_torch(
+    module: nn.Module, example_input: Any, *, bias_nodes: bool = True, **options: Any
+) -> AutodiffComposition:
     """A composition that computes what a module of linear layers and functions does.
 
     ``example_input`` is a batch, or a tuple of them for a module of several inputs; only its shape
     is used. The weights are copied, into projections named as in the module's ``state_dict``.
+    A bias comes from a BIAS node or, with ``bias_nodes=False``, is its projection's ``bias``.
     ``options`` go to ``AutodiffComposition``, whose ``dtype`` is by default the module's.
     What ``to_torch()`` gave comes back as a copy of its composition, with the module's weights.
     """
@@ -34,9 +38,10 @@ def from_torch(module: nn.Module, example_input: Any, **options: Any) -> Autodif
     from ranvier.composition.bridge.module import PytorchCompositionWrapper
     from ranvier.composition.bridge.reading import read
 
+    checks.flag("bias_nodes", bias_nodes)
     if isinstance(module, PytorchCompositionWrapper):
         return mirror.composition_of(module, options)  # type: ignore[no-any-return]
     sketch = read(module, example_input)
     composition = AutodiffComposition(**{"dtype": sketch.dtype, **options})
-    sketch.add_to(composition)
+    sketch.add_to(composition, bias_nodes=bias_nodes)
     return composition

@@ -10,8 +10,9 @@ from ranvier.ir import Array
 from ranvier.training import cache, data
 from ranvier.training.arguments import read_settings, with_training
 from ranvier.training.callbacks import NO_CALLBACKS
-from ranvier.training.calls import checked_call
+from ranvier.training.calls import Call, checked_call
 from ranvier.training.columns import SEQUENCE_LENGTH, SEQUENCE_STARTS
+from ranvier.training.overrides import restoring_parameters
 from ranvier.training.runtime import Runtime, runtime_of
 from ranvier.training.settings import Arguments
 
@@ -25,9 +26,14 @@ def call(arguments: dict[str, Any], *, learns: bool) -> Array:
     key = cache.key_of(runtime, arguments)
     if (checked := cache.recall(runtime, key, inputs, targets, learns=learns)) is None:
         if learns and isinstance(inputs, dict) and any(map(data.is_packed, inputs.values())):
-            return _learn_nested(runtime, inputs, targets, arguments, context)
-        settings = read_settings(runtime, arguments, learns=learns)
-        checked = checked_call(runtime, data.packed(inputs, arguments), targets, settings)
+            with restoring_parameters(runtime.network, arguments):
+                calls = _nested_calls(runtime, inputs, targets, arguments)
+            state = runtime.select(context)
+            # A callback of one may edit the graph, so the later ones look at it again.
+            return [each._replace(loop=None).make(state) for each in calls][-1]
+        with restoring_parameters(runtime.network, arguments):
+            settings = read_settings(runtime, arguments, learns=learns)
+            checked = checked_call(runtime, data.packed(inputs, arguments), targets, settings)
         cache.remember(checked, key, inputs, targets)
     return checked.make(context)
 
@@ -36,21 +42,18 @@ def execute(arguments: dict[str, Any]) -> Array:
     """Run one trial and record no result, given all the arguments of that method by name."""
     runtime, inputs = runtime_of(arguments["self"]), arguments["inputs"]
     data.require_fixed(inputs, "execute() takes the data of one trial")
-    settings = read_settings(runtime, arguments)
-    settings = settings._replace(scales=Scales(synch_results_with_torch=None), progress=False)
-    checked = checked_call(runtime, inputs, None, settings)
-    if (trials := checked.first.trials) != 1:
-        raise DataError(f"execute() takes one trial, but the inputs have {trials}; use run()")
+    with restoring_parameters(runtime.network, arguments):
+        settings = read_settings(runtime, arguments)
+        settings = settings._replace(scales=Scales(synch_results_with_torch=None), progress=False)
+        checked = checked_call(runtime, inputs, None, settings)
+        if (trials := checked.first.trials) != 1:
+            raise DataError(f"execute() takes one trial, but the inputs have {trials}; use run()")
     return checked.make(arguments["context"])
 
 
-def _learn_nested(
-    outer: Runtime,
-    inputs: Mapping[object, Any],
-    targets: object,
-    arguments: Arguments,
-    context: object,
-) -> Array:
+def _nested_calls(
+    outer: Runtime, inputs: Mapping[object, Any], targets: object, arguments: Arguments
+) -> list[Call]:
     """Train each nested composition on its own set, then run the outer one on all the inputs."""
     if targets is not None:
         raise DataError("with a training set for a nested composition, its targets go in that set")
@@ -78,10 +81,7 @@ def _learn_nested(
     last = checked_call(
         outer, closing, None, running._replace(callbacks=NO_CALLBACKS, num_trials=None)
     )
-    state = outer.select(context)
-    # A callback of one may edit the graph, so the later ones look at it again.
-    outputs = [each._replace(loop=None).make(state) for each in (*calls, last)]
-    return outputs[-1]
+    return [*calls, last]
 
 
 def _nested(outer: Runtime, key: object) -> Runtime:

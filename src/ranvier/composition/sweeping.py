@@ -12,6 +12,7 @@ from ranvier.graph.scales import Scales
 from ranvier.training import columns, data
 from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.callbacks import CALLBACK_NAMES
+from ranvier.training.overrides import restoring_parameters
 from ranvier.training.runtime import runtime_of
 from ranvier.training.sources import read_sources
 
@@ -66,8 +67,9 @@ def sweep(
     data.require_fixed(inputs, "members share one data set")
     runtime = runtime_of(self)
     rates, swept = split_rates(runtime.network, options.get("learning_rate"))
-    settings = read_settings(runtime, options | {"learning_rate": rates}, learns=True)
-    check_trainable(runtime.network, settings)
-    source, _ = read_sources(runtime, data.packed(inputs, options), targets, settings)
-    grid = read_grid(runtime.network, rates, swept, weight_decay, parameters, seeds)
-    return Sweep(*job.sweep(self, context, grid, source, settings, executor))
+    with restoring_parameters(runtime.network, options, always=True):
+        settings = read_settings(runtime, options | {"learning_rate": rates}, learns=True)
+        check_trainable(runtime.network, settings)
+        source, _ = read_sources(runtime, data.packed(inputs, options), targets, settings)
+        grid = read_grid(runtime.network, rates, swept, weight_decay, parameters, seeds)
+        return Sweep(*job.sweep(self, context, grid, source, settings, executor))

@@ -107,7 +107,7 @@ class Function(Component):
 
     def _copy(self) -> Self:
         twin = copy.copy(self)
-        twin.declared, twin.identity = dict(self.declared), fresh_seed()
+        twin.declared, twin.identity = copy.deepcopy(self.declared), fresh_seed()
         return twin
 
     def _keeping_shape(self, x: Node, scope: Scope) -> Node:

@@ -34,8 +34,9 @@ from ranvier.graph.log import MODULATED
 from ranvier.graph.member import Member
 from ranvier.graph.named import Named
 from ranvier.graph.ports import InputPort, OutputPort
-from ranvier.graph.projections import COLUMN, TRACE, MappingProjection
+from ranvier.graph.projections import TRACE, MappingProjection
 from ranvier.graph.shapes import trials_by_port
+from ranvier.graph.weights import COLUMN
 from ranvier.ir import Array, Node
 
 LOGITS = "logits"
@@ -155,6 +156,11 @@ class Mechanism(Member):
                 f"{checks.suggestion(name, known)}"
             )
         return found[0]
+
+    def _check_shapes(self) -> None:
+        self.fire([ir.placeholder(ir.Type((port.width,))) for port in self.input_ports], Scope())
+        for port in self.output_ports:
+            port.send(Scope())
 
     @property
     def input_port(self) -> InputPort:

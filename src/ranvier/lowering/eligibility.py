@@ -6,8 +6,9 @@ same recurrence with ``x[i]`` for its input, and no other element of ``s`` depen
 
 from ranvier import ir
 from ranvier.component import Scope, Slot
-from ranvier.graph.projections import COLUMN, IN_USE, TRACE, MappingProjection
+from ranvier.graph.projections import IN_USE, TRACE, MappingProjection
 from ranvier.graph.transfer import INTEGRAL, TransferMechanism
+from ranvier.graph.weights import COLUMN
 from ranvier.ir import Node
 from ranvier.lowering.network import Network
 
@@ -27,6 +28,8 @@ def extend(network: Network, projection: MappingProjection, x: Node, scope: Scop
     port, slot = projection.receiver, _slot(network, projection)
     assert isinstance(port.owner, TransferMechanism)
     rate = port.owner.per_port(_RATE, scope)[port.index]
+    if projection.bias is not None:
+        x = ir.concatenate([x, ir.constant([1.0])])
     scope.write(slot, ir.stop_gradient(scope.read(slot) * (1 - rate) + x[:, None] * rate))
 
 
@@ -42,6 +45,8 @@ def attach(network: Network, scope: Scope) -> None:
         port, trace = projection.receiver, scope.read(_slot(network, projection))
         slot = Slot(port.owner, INTEGRAL, port.index)
         start, weights = scope.read(slot), scope.read(Slot(projection, IN_USE))
+        for bias in projection.weight_slots[1:]:
+            weights = ir.concatenate([weights, scope.read(bias)[None]])
 
         def backward(gradient: Node, *_: Node, trace: Node = trace) -> list[Node]:
             return [gradient, trace * gradient]

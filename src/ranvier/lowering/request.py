@@ -7,7 +7,8 @@ from ranvier.component import Component, Slot
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
-from ranvier.graph.projections import NUMBER, MappingProjection
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.weights import NUMBER
 
 # Names of slots that a call fills. Those of ports hold a table with one row for each pattern.
 INPUT, TARGET, ORDER, CLOCK, RESET_TO = "input", "target", "order", "clock", "reset to"

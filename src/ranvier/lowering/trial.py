@@ -113,7 +113,7 @@ class Trial:
             return [scope.read(slot) for slot in component.slots(name)]
         return (
             scope.read(Slot(component, name))
-            if name == kw.MATRIX
+            if name in component.inherited
             else scope.parameter(component, name)
         )
 
@@ -283,7 +283,7 @@ class Trial:
         for port in mechanism.input_ports:
             terms = [scope.read(Slot(port, INPUT))] if port in self._inputs else []
             for projection, x in arrivals.get(port, ()):
-                terms.append(projection.deliver(x, scope.read(Slot(projection, IN_USE))))
+                terms.append(projection.transmit(x, scope))
                 if projection in self._traced:
                     eligibility.extend(self.network, projection, x, scope)
                 for item in projection.logged:

@@ -7,9 +7,10 @@ from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.errors import GradientError, SettingError
 from ranvier.graph.learning import PREVIOUS_LOSS
-from ranvier.graph.projections import COUNT, OPTIMIZER, UPDATES, MappingProjection
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.weights import STEP, optimizer_slots
 from ranvier.ir import Kind, Node
-from ranvier.keywords import VALUE
+from ranvier.keywords import BIAS, VALUE
 from ranvier.lowering.lowered import close, over_trials
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
@@ -23,7 +24,7 @@ class OpenRule(Rule, ABC):
     """Stands for any rule that asks for no more than it does. Which one is run-time data."""
 
     @abstractmethod
-    def interpret(self, scope: Scope, projection: MappingProjection, known: Signals) -> Node:
+    def interpret(self, scope: Scope, weights: Slot, known: Signals) -> Node:
         """The new weights. Whatever state the rule has is left in the scope."""
 
 
@@ -33,19 +34,15 @@ def may_flush(network: Network) -> bool:
     return all(isinstance(rule, OpenRule) or ignores_underflow(rule.formula) for rule in rules)
 
 
-def optimizer_slot(projection: MappingProjection, name: str) -> Slot:
-    """Where a context keeps one tensor of a rule's state."""
-    return Slot(projection, OPTIMIZER + name)
-
-
 def gradients(
     network: Network, scope: Scope, loss: Node, learners: Sequence[MappingProjection]
-) -> dict[MappingProjection, Node]:
-    """The gradient of each matrix that the loss can reach, with its weight decay.
+) -> dict[Slot, Node]:
+    """The gradient of each matrix and bias that the loss can reach, with its weight decay.
 
     As in torch, the others do not even decay.
     """
-    weights = [scope.read(projection.slot) for projection in learners]
+    slots = [slot for projection in learners for slot in projection.weight_slots]
+    weights = [scope.read(slot) for slot in slots]
     try:
         slopes = ir.gradients([loss], [ir.constant(1.0)], weights)
     except GradientError as error:
@@ -54,10 +51,10 @@ def gradients(
             f"({error}); use conditions that count calls or passes, in place of Threshold"
         ) from None
     found = {}
-    for projection, matrix, slope in zip(learners, weights, slopes, strict=True):
+    for slot, matrix, slope in zip(slots, weights, slopes, strict=True):
         if slope is not ir.full(matrix.type):
-            decay = scope.parameter(network.trainers[projection], "weight_decay")
-            found[projection] = slope + decay * matrix if isinstance(decay, Node) else slope
+            decay = scope.parameter(network.trainers[slot.owner], "weight_decay")
+            found[slot] = slope + decay * matrix if isinstance(decay, Node) else slope
     return found
 
 
@@ -66,8 +63,8 @@ def descend(
 ) -> None:
     """Update each matrix by its gradient."""
     previous = Slot(network.root, PREVIOUS_LOSS)
-    for projection, gradient in gradients(network, scope, loss, learners).items():
-        _apply(network, scope, projection, {"grad": gradient, "loss": loss})
+    for weights, gradient in gradients(network, scope, loss, learners).items():
+        _apply(network, scope, weights, {"grad": gradient, "loss": loss})
     if any("prev_loss" in network.rule_of(projection).asks for projection in learners):
         scope.write(previous, loss)
 
@@ -92,7 +89,9 @@ def adapt(
         slots = (projection.sender.slot, _receiving_slot(projection))
         rows |= {slot: activity(slot) for slot in slots}
         ends = {"pre": projection.sender.send(trial)[:, None], "post": trial.read(slots[1])[None]}
-        _apply(network, trial, projection, known | ends)
+        _apply(network, trial, projection.slot, known | ends)
+        for bias in projection.weight_slots[1:]:
+            _apply(network, trial, bias, known | ends | {"pre": ir.constant([[1.0]])})
     outer = scope.branch()
     outer.written.update(shared)
     lowered = close(trial, {})
@@ -115,12 +114,19 @@ def _receiving_slot(projection: MappingProjection) -> Slot:
     return Slot(port.owner, VALUE, item)
 
 
-def _apply(network: Network, scope: Scope, projection: MappingProjection, signals: Signals) -> None:
-    rule, updates = network.rule_of(projection), Slot(projection, UPDATES, COUNT)
-    state = {name: optimizer_slot(projection, name) for name in rule.state}
-    step = scope.read(updates) + 1
+def _apply(network: Network, scope: Scope, weights: Slot, signals: Signals) -> None:
+    """Update a matrix or a bias. A rule sees a bias as the matrix from one unit that sends 1."""
+    projection, stored = weights.owner, scope.read(weights)
+    rule = network.rule_of(projection)
+    state = optimizer_slots(weights, rule)
+    updates = state.pop(STEP, None)
+    step = ir.constant(1) if updates is None else scope.read(updates) + 1
+    param = stored
+    if weights.name == BIAS:
+        param = stored[None]
+        signals = {name: x[None] if name == "grad" else x for name, x in signals.items()}
     known = {
-        "param": scope.read(projection.slot),
+        "param": param,
         "step": ir.cast(step, Kind.FLOAT),
         "learning_rate": scope.read(rate_slot(projection)),
         **signals,
@@ -135,10 +141,10 @@ def _apply(network: Network, scope: Scope, projection: MappingProjection, signal
             f"{rule!r} of {projection!r} asks for {missing[0]}, which needs {source}"
         )
     if isinstance(rule, OpenRule):
-        found = {"param": rule.interpret(scope, projection, known)}
+        found = {"param": rule.interpret(scope, weights, known)}
     else:
         found = rule.update(known)
-    scope.write(projection.slot, found["param"])
+    scope.write(weights, found["param"][0] if weights.name == BIAS else found["param"])
     scope.written.update({slot: found[name] for name, slot in state.items()})
-    if not {"step", "prev_loss"}.isdisjoint(rule.asks):
+    if updates is not None:
         scope.write(updates, step)

@@ -11,7 +11,8 @@ from ranvier import checks, ir
 from ranvier.component import Scope, Slot, State
 from ranvier.errors import CompositionError, DataError
 from ranvier.graph.learning import SEED, Learner
-from ranvier.graph.projections import forget_updates
+from ranvier.graph.projections import weights_name
+from ranvier.graph.weights import forget_updates
 from ranvier.ir import ANY, Array, Kind, Node, Type
 from ranvier.keywords import TRAINING_SET
 from ranvier.lowering.lowered import Lowered, close
@@ -52,8 +53,9 @@ class Ensemble:
         self.projections = list(network.trainers) or [p for p in network.projections if p.learnable]
         if not self.projections:
             raise CompositionError(f"{net!r} has no learnable projection, so no weights to vary")
-        self.names = [network.path_name(projection) for projection in self.projections]
-        self.shapes = [projection.shape for projection in self.projections]
+        self.slots = [slot for projection in self.projections for slot in projection.weight_slots]
+        self.names = [weights_name(network.path_name(slot.owner), slot) for slot in self.slots]
+        self.shapes = [slot.owner.type_of(slot).shape for slot in self.slots]
         self.size = sum(map(math.prod, self.shapes))
         self.dtype: str = self.net.dtype
         self._plans: Local[Plan] = Local(_KEPT_PLANS)
@@ -64,16 +66,14 @@ class Ensemble:
         if seed is not None:
             state = State(state.execution_id, self.net)
             state.write(Slot(self.net, SEED), np.asarray(checks.seed("seed", seed)))
-        return np.concatenate(
-            [state.read(p.slot).ravel() for p in self.projections], dtype=self.dtype
-        )
+        return np.concatenate([state.read(slot).ravel() for slot in self.slots], dtype=self.dtype)
 
     def member(self, vector: object) -> Any:
         """A new composition with these weights."""
         (row,) = self.rows(checks.real_array("the weights of a member", vector)[None])
-        net, state, projections = copy.deepcopy((self.net, self.state, self.projections))
-        for projection, matrix in zip(projections, self.matrices(row).values(), strict=True):
-            state.write(projection.slot, matrix.copy())
+        net, state, slots = copy.deepcopy((self.net, self.state, self.slots))
+        for slot, weights in zip(slots, self.matrices(row).values(), strict=True):
+            state.write(slot, weights.copy())
         runtime_of(net).adopt(state)
         return net
 
@@ -115,8 +115,8 @@ class Ensemble:
     def matrices(self, row: Any) -> dict[Slot, Any]:
         """The matrices in one member's vector, which is an array or a node."""
         found, start = {}, 0
-        for projection, shape in zip(self.projections, self.shapes, strict=True):
-            found[projection.slot] = row[start : start + math.prod(shape)].reshape(shape)
+        for slot, shape in zip(self.slots, self.shapes, strict=True):
+            found[slot] = row[start : start + math.prod(shape)].reshape(shape)
             start += math.prod(shape)
         return found
 
@@ -221,7 +221,7 @@ class Problem:
             executor = Executor(plan, ensemble.state, values, [sampler], tracker)
             for _ in executor.slices():
                 pulse((position + tracker.steps / steps) / len(found))
-            row[:] = np.concatenate([executor.values[p.slot].ravel() for p in ensemble.projections])
+            row[:] = np.concatenate([executor.values[slot].ravel() for slot in ensemble.slots])
         return found
 
     def _require_targets(self) -> None:

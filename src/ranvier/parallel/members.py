@@ -9,8 +9,9 @@ import numpy as np
 from ranvier.backends import ExecutionMode
 from ranvier.component import Rows, Slot, State
 from ranvier.graph.learning import SEED, Learner
+from ranvier.graph.projections import is_weights
 from ranvier.ir import Array
-from ranvier.keywords import MATRIX, RUN
+from ranvier.keywords import RUN
 from ranvier.parallel.grid import Grid
 from ranvier.parallel.table import LATEST, LOSSES, MEAN, MEANS, PATIENCE, STATUS, STEPS, Table
 from ranvier.training.faults import Status
@@ -80,9 +81,9 @@ class Members:
             else:
                 for slot, array in axis.filling(position).items():
                     # Weights belong to a context, and other parameters to their component.
-                    if slot.name != MATRIX:
+                    if not is_weights(slot):
                         slot.owner.assign(slot.name, array)
-                    state.write(slot, array.astype(net.dtype) if slot.name == MATRIX else None)
+                    state.write(slot, array.astype(net.dtype) if is_weights(slot) else None)
         _keep_rates(net, rates)
         for mechanism, start in starts.items():
             mechanism.reset(start, state)

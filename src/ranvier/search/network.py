@@ -9,7 +9,9 @@ from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.weights import ROW
 from ranvier.ir import Array, Node
+from ranvier.keywords import BIAS
 from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
@@ -31,14 +33,18 @@ class _AnyRule(OpenRule):
         self._adopt(builder.finish({"param": builder.read("param")}), "candidate", None)
         self.asks, self.root, self.capacity = offered, root, capacity
 
-    def interpret(self, scope: Scope, projection: MappingProjection, known: Signals) -> Node:
+    def interpret(self, scope: Scope, weights: Slot, known: Signals) -> Node:
         """The new weights. The machine's tensors stay in the scope."""
         instructions = scope.read(Slot(self.root, INSTRUCTIONS), machine.INSTRUCTIONS)
         scalars = scope.read(Slot(self.root, SCALARS), ir.Type((self.capacity.scalars,)))
-        slot = Slot(projection, TENSORS)
-        tensors = scope.read(slot, ir.Type((self.capacity.tensors, *projection.shape)))
-        weights, scope.written[slot] = machine.update(instructions, scalars, tensors, known)
-        return weights
+        slot = _tensors_slot(weights)
+        tensors = scope.read(slot, ir.Type((self.capacity.tensors, *known["param"].shape)))
+        updated, scope.written[slot] = machine.update(instructions, scalars, tensors, known)
+        return updated
+
+
+def _tensors_slot(weights: Slot) -> Slot:
+    return Slot(weights.owner, TENSORS, ROW if weights.name == BIAS else 0)
 
 
 class OpenNetwork(Network):
@@ -77,7 +83,8 @@ class OpenNetwork(Network):
     @cached_property
     def _zeros(self) -> dict[Slot, Array]:
         count, dtype = self._any_rule.capacity.state, self.root.dtype
-        return {Slot(p, TENSORS): np.zeros((count, *p.shape), dtype) for p in self.replaced}
+        slots = [_tensors_slot(weights) for p in self.replaced for weights in p.weight_slots]
+        return {slot: np.zeros((count, *slot.owner.type_of(slot).shape), dtype) for slot in slots}
 
     def loaded(self, bytecode: Bytecode) -> Mapping[Slot, Array]:
         """What the slots of the machine hold before the first step."""

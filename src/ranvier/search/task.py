@@ -15,7 +15,8 @@ from ranvier.component import Slot, State
 from ranvier.composition import Composition
 from ranvier.errors import DataError, SettingError
 from ranvier.graph.learning import SEED, as_rates
-from ranvier.graph.projections import forget_updates
+from ranvier.graph.projections import weights_name
+from ranvier.graph.weights import forget_updates
 from ranvier.ir import Array, Op
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.loop import PER_STEP, lower
@@ -59,7 +60,7 @@ class Attempt(NamedTuple):
 def _start_of(network: Network, state: State) -> dict[Slot, Array]:
     """All that a context holds of a network, but for what its optimizer kept."""
     own = [slot for slot in state.values if slot.owner.root in network.lineage]
-    own += [projection.slot for projection in network.projections]
+    own += [slot for projection in network.projections for slot in projection.weight_slots]
     start = State(None, network.root)
     start.values = {slot: state.read(slot) for slot in own}
     forget_updates(start, network.lineage)
@@ -261,10 +262,11 @@ class Task:
         if self._score is None:
             return float(records[scorer.plan.loss])
         weights = {
-            network.path_name(p): (
-                values[p.slot] if p.slot in values else state.read(p.slot)
+            weights_name(network.path_name(p), slot): (
+                values[slot] if slot in values else state.read(slot)
             ).copy()
             for p in network.trainers
+            for slot in p.weight_slots
         }
         with np.errstate(all="ignore"):
             given = self._score(weights, records[scorer.plan.results])

@@ -128,6 +128,7 @@ class _Steps:
         self.has_begun, self.runtime.last_mode = True, plan.mode
         self.history.calls += 1
         plan.network.mark_used(self.state)
+        self.runtime.keep_starts(self.state, plan.matrices)
         for mechanism, start in self.settings.starts.items():
             mechanism.reset(start, self.state)
         for mechanism, value in self.settings.cycle_values.items():

@@ -1,6 +1,7 @@
 """What one call changes about mechanisms: their parameters, and when they are reset."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, cast
 
 from ranvier import checks
@@ -11,6 +12,24 @@ from ranvier.graph.mechanisms import Mechanism
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import RESET_TO, Reset, override_slot
 from ranvier.training.settings import Arguments, Settings
+
+
+@contextmanager
+def restoring_parameters(
+    network: Network, arguments: Arguments, *, always: bool = False
+) -> Iterator[None]:
+    """After a failure, or always, undo what ``runtime_params`` made inputs of the program."""
+    mechanisms = by_mechanism(network, arguments, "runtime_params")
+    before = {part: dict(part.declared) for m in mechanisms for part in (m, *m.functions())}
+    restores = True
+    try:
+        yield
+        restores = always
+    finally:
+        for part, declared in before.items() if restores else ():
+            if any(array is not declared.get(name) for name, array in part.declared.items()):
+                part.declared = declared
+                part._edited()
 
 
 def with_parameters(settings: Settings, network: Network, arguments: Arguments) -> Settings:

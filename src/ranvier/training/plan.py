@@ -11,8 +11,8 @@ from ranvier.backends import ExecutionMode, compile_program
 from ranvier.backends.base import shape_of
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError, ModeError
+from ranvier.graph.projections import is_weights
 from ranvier.ir import ANY, Array, Op, Shape
-from ranvier.keywords import MATRIX
 from ranvier.lowering.lanes import Lanes
 from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.lowered import Lowered
@@ -83,7 +83,7 @@ class Plan:
         # Samples are recorded apart only where they are not the results.
         self.samples = samples if samples in lowered.records else self.results
         self.per_step = [s for s in lowered.reads if s.owner is root and s.name in PER_STEP]
-        self.matrices = [slot for slot in lowered.writes if slot.name == MATRIX]
+        self.matrices = [slot for slot in lowered.writes if is_weights(slot)]
         trained = (o.port for o in network.objectives if o.port not in request.untrained)
         self.trained_widths = tuple(port.width for port in trained) if request.trains else ()
 

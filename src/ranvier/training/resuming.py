@@ -60,5 +60,6 @@ def weights_digest(network: Network, state: State) -> int:
     """A checksum of the weights that learn."""
     checksum = 0
     for projection in network.trainers:
-        checksum = zlib.crc32(state.read(projection.slot).tobytes(), checksum)
+        for slot in projection.weight_slots:
+            checksum = zlib.crc32(state.read(slot).tobytes(), checksum)
     return checksum
