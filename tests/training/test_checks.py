@@ -321,3 +321,12 @@ def test_bad_checks_are_refused_before_any_step(options, message):
     with pytest.raises(rv.RanvierError, match=message):
         network.net.sweep(X, T, learning_rate=[0.1], **options)
     close(network.weights(), START, 0)
+
+
+def test_a_sweep_warns_if_a_run_has_fixed_its_starting_weights():
+    net, data = stored.plain(), (normal(0, 4, 3), abs(normal(1, 4, 2)))
+    net.predict(data[0])
+    net.sweep(*data, seeds=[0, 1])
+    net.run(data[0])
+    with pytest.warns(UserWarning, match="same weights in .*first.*new context"):
+        net.sweep(*data, seeds=[0, 1])

@@ -57,6 +57,30 @@ def test_schedules_and_clipping_agree_with_torch(name, mode):
     close(network.weights(), by_torch(scheduler, 0.05))
 
 
+def test_biases_adamw_cosine_decay_and_clipping_together(mode):
+    torch.manual_seed(0)
+    layers = [torch.nn.Linear(*matrix.shape).double() for matrix in START]
+    links = [
+        rv.MappingProjection(matrix=each.weight.detach().T, bias=each.bias.detach())
+        for each in layers
+    ]
+    path = [layer(2), links[0], layer(4, rv.Tanh), links[1], layer(3)]
+    net = rv.AutodiffComposition(path, rules.adamw(weight_decay=0.1), learning_rate=0.1)
+    net.learn(X, T, epochs=8, schedule="cosine", max_grad_norm=0.5, execution_mode=mode)
+    module = torch.nn.Sequential(layers[0], torch.nn.Tanh(), layers[1])
+    optimizer = torch.optim.AdamW(module.parameters(), 0.1, weight_decay=0.1)
+    schedule = lr_scheduler.CosineAnnealingLR(optimizer, 40)
+    for x, t in [*zip(torch.tensor(X), torch.tensor(T), strict=True)] * 8:
+        optimizer.zero_grad()
+        ((module(x) - t) ** 2).mean().backward()
+        torch.nn.utils.clip_grad_norm_(module.parameters(), 0.5)
+        optimizer.step()
+        schedule.step()
+    for link, each in zip(links, layers, strict=True):
+        close(link.matrix.base, each.weight.detach().T)
+        close(link.parameters.bias.get(net), each.bias.detach())
+
+
 def test_every_driver_clips_before_it_decays():
     wanted = by_torch(SCHEDULERS["cosine"][1], 0.05, torch.optim.SGD, 0.2)
     net = chain(learning_rate=0.1, weight_decay=0.2).net

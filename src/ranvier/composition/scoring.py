@@ -12,6 +12,7 @@ from ranvier.ir import Array
 from ranvier.training import data, loaders
 from ranvier.training.arguments import read_settings
 from ranvier.training.checking import outputs_of, scoring_of
+from ranvier.training.overrides import restoring_parameters
 from ranvier.training.plan import Plan
 from ranvier.training.runtime import runtime_of
 from ranvier.training.scorer import figures, records_of
@@ -41,9 +42,10 @@ def predict(
         context: Whose weights and state to start from.
     """
     arguments, runtime = locals(), runtime_of(self)
-    settings = read_settings(runtime, arguments)
-    given = data.packed(loaders.whole(inputs, has_targets=False), arguments)
-    scoring = outputs_of(runtime.network, settings, given, "the data of predict()")
+    with restoring_parameters(runtime.network, arguments):
+        settings = read_settings(runtime, arguments)
+        given = data.packed(loaders.whole(inputs, has_targets=False), arguments)
+        scoring = outputs_of(runtime.network, settings, given, "the data of predict()")
     plan, records = _compute(self, scoring, settings, context)
     return split_ports(records[plan.results], plan.network.output_widths)
 
@@ -76,11 +78,12 @@ def score(
         context: Whose weights and state to start from.
     """
     arguments, runtime = locals(), runtime_of(self)
-    settings = read_settings(runtime, arguments)
     packed: Any = data.packed(loaders.whole(inputs, has_targets=True), arguments)
     inputs, targets, _ = data.unpacked(packed, targets)
     given = (packed if data.is_packed(packed) else {}) | {"inputs": inputs, "targets": targets}
-    scoring = scoring_of(runtime.network, settings, given, metrics, "the data of score()")
+    with restoring_parameters(runtime.network, arguments):
+        settings = read_settings(runtime, arguments)
+        scoring = scoring_of(runtime.network, settings, given, metrics, "the data of score()")
     plan, records = _compute(self, scoring, settings, context)
     return {name: float(x[0]) for name, x in figures(plan, scoring, records).items()}
 

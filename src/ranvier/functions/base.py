@@ -83,7 +83,7 @@ class Function(Standalone):
 
     def _copy(self) -> Self:
         twin = copy.copy(self)
-        twin.declared, twin.identity = dict(self.declared), fresh_seed()
+        twin.declared, twin.identity = copy.deepcopy(self.declared), fresh_seed()
         return twin
 
     def _keeping_shape(self, x: Node, scope: Scope) -> Node:

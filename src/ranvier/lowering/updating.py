@@ -9,9 +9,10 @@ from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.errors import GradientError, SettingError
 from ranvier.graph.learning import PREVIOUS_LOSS
-from ranvier.graph.projections import COUNT, OPTIMIZER, UPDATES, MappingProjection
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.weights import STEP, optimizer_slots
 from ranvier.ir import Kind, Node
-from ranvier.keywords import VALUE
+from ranvier.keywords import BIAS, VALUE
 from ranvier.lowering.lowered import close, over_trials
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import MAX_GRAD_NORM, RATE_FACTOR, Request, rate_slot
@@ -30,7 +31,7 @@ class OpenRule(Rule, ABC):
     """Stands for any rule that asks for no more than it does. Which one is run-time data."""
 
     @abstractmethod
-    def interpret(self, scope: Scope, projection: MappingProjection, known: Signals) -> Node:
+    def interpret(self, scope: Scope, weights: Slot, known: Signals) -> Node:
         """The new weights. Whatever state the rule has is left in the scope."""
 
 
@@ -40,16 +41,15 @@ def may_flush(network: Network) -> bool:
     return all(isinstance(rule, OpenRule) or ignores_underflow(rule.formula) for rule in rules)
 
 
-def optimizer_slot(projection: MappingProjection, name: str) -> Slot:
-    """Where a context keeps one tensor of a rule's state."""
-    return Slot(projection, OPTIMIZER + name)
-
-
 def gradients(
     network: Network, scope: Scope, loss: Node, learners: Sequence[MappingProjection]
-) -> dict[MappingProjection, Node]:
-    """The gradient of each matrix that the loss can reach. As in torch, no other even decays."""
-    weights = [scope.read(projection.slot) for projection in learners]
+) -> dict[Slot, Node]:
+    """The gradient of each matrix and bias that the loss can reach.
+
+    As in torch, the others do not even decay.
+    """
+    slots = [slot for projection in learners for slot in projection.weight_slots]
+    weights = [scope.read(slot) for slot in slots]
     try:
         slopes = ir.gradients([loss], [ir.constant(1.0)], weights)
     except GradientError as error:
@@ -57,8 +57,8 @@ def gradients(
             f"{network.root!r} cannot learn through a schedule whose length depends on the data "
             f"({error}); use conditions that count calls or passes, in place of Threshold"
         ) from None
-    found = dict(zip(learners, slopes, strict=True))
-    return {projection: x for projection, x in found.items() if x is not ir.full(x.type)}
+    found = dict(zip(slots, slopes, strict=True))
+    return {slot: x for slot, x in found.items() if x is not ir.full(x.type)}
 
 
 def descend(
@@ -74,13 +74,13 @@ def descend(
         norm = ir.sqrt(ir.stack([(slope * slope).sum() for slope in slopes.values()]).sum())
         limit = scope.read(Slot(network.root, MAX_GRAD_NORM), ir.Type())
         factor = ir.clip(limit / (norm + NORM_FLOOR), None, 1.0)
-        slopes = {projection: slope * factor for projection, slope in slopes.items()}
+        slopes = {slot: slope * factor for slot, slope in slopes.items()}
         # An infinite norm would turn all gradients into zeros, and training would go on.
         reported = ir.where(norm < np.inf, loss, np.nan)
-    for projection, slope in slopes.items():
-        decay = scope.parameter(network.trainers[projection], "weight_decay")
-        gradient = slope + decay * scope.read(projection.slot) if isinstance(decay, Node) else slope
-        _apply(network, request, scope, projection, {"grad": gradient, "loss": loss})
+    for slot, slope in slopes.items():
+        decay = scope.parameter(network.trainers[slot.owner], "weight_decay")
+        gradient = slope + decay * scope.read(slot) if isinstance(decay, Node) else slope
+        _apply(network, request, scope, slot, {"grad": gradient, "loss": loss})
     if any("prev_loss" in network.rule_of(projection).asks for projection in learners):
         scope.write(Slot(network.root, PREVIOUS_LOSS), loss)
     return reported
@@ -107,7 +107,9 @@ def adapt(
         slots = (projection.sender.slot, _receiving_slot(projection))
         rows |= {slot: activity(slot) for slot in slots}
         ends = {"pre": projection.sender.send(trial)[:, None], "post": trial.read(slots[1])[None]}
-        _apply(network, request, trial, projection, known | ends)
+        _apply(network, request, trial, projection.slot, known | ends)
+        for bias in projection.weight_slots[1:]:
+            _apply(network, request, trial, bias, known | ends | {"pre": ir.constant([[1.0]])})
     outer = scope.branch()
     outer.written.update(shared)
     lowered = close(trial, {})
@@ -133,19 +135,22 @@ def _receiving_slot(projection: MappingProjection) -> Slot:
 
 
 def _apply(
-    network: Network,
-    request: Request,
-    scope: Scope,
-    projection: MappingProjection,
-    signals: Signals,
+    network: Network, request: Request, scope: Scope, weights: Slot, signals: Signals
 ) -> None:
-    rule, updates = network.rule_of(projection), Slot(projection, UPDATES, COUNT)
-    state = {name: optimizer_slot(projection, name) for name in rule.state}
-    step, rate = scope.read(updates) + 1, scope.read(rate_slot(projection))
+    """Update a matrix or a bias. A rule sees a bias as the matrix from one unit that sends 1."""
+    projection, stored = weights.owner, scope.read(weights)
+    rule = network.rule_of(projection)
+    state = optimizer_slots(weights, rule)
+    updates = state.pop(STEP, None)
+    step = ir.constant(1) if updates is None else scope.read(updates) + 1
+    param, rate = stored, scope.read(rate_slot(projection))
     if request.is_scheduled:
         rate = rate * scope.read(Slot(network.root, RATE_FACTOR), ir.Type())
+    if weights.name == BIAS:
+        param = stored[None]
+        signals = {name: x[None] if name == "grad" else x for name, x in signals.items()}
     known = {
-        "param": scope.read(projection.slot),
+        "param": param,
         "step": ir.cast(step, Kind.FLOAT),
         "learning_rate": rate,
         **signals,
@@ -162,10 +167,10 @@ def _apply(
             f"{rule!r} of {projection!r} asks for {missing[0]}, which needs {source}"
         )
     if isinstance(rule, OpenRule):
-        found = {"param": rule.interpret(scope, projection, known)}
+        found = {"param": rule.interpret(scope, weights, known)}
     else:
         found = rule.update(known)
-    scope.write(projection.slot, found["param"])
+    scope.write(weights, found["param"][0] if weights.name == BIAS else found["param"])
     scope.written.update({slot: found[name] for name, slot in state.items()})
-    if not {"step", "prev_loss"}.isdisjoint(rule.asks):
+    if updates is not None:
         scope.write(updates, step)

@@ -1,20 +1,20 @@
 """Find the inputs of a sweep's program in which its members differ."""
 
-import warnings
 from collections.abc import Collection, Sequence
 
 import numpy as np
 
+from ranvier import checks
 from ranvier.component import Slot, State
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.projections import MappingProjection
 from ranvier.lowering.loop import PER_STEP
 from ranvier.lowering.request import ORDER
 from ranvier.parallel.grid import Axis
 from ranvier.parallel.members import Members
-
-_FRAMES_BELOW_USER = 5
+from ranvier.training.runtime import runtime_of
 
 
 def differences(
@@ -41,13 +41,27 @@ def differences(
                 "reads it"
             )
         if not slots and axis.length > 1:
-            warnings.warn(
+            checks.warn(
                 f"the seeds change nothing, because {members.net!r} has no noise, no shuffling "
-                "and no untrained random weights; give a matrix such as XavierMatrix()",
-                stacklevel=_FRAMES_BELOW_USER,
+                "and no random weights still to be drawn; give a matrix such as XavierMatrix(), "
+                "or a context= that has not run"
+            )
+        elif axis.name == SEED and axis.length > 1 and (kept_start := _kept_start(members)):
+            checks.warn(
+                f"all seeds start from the same weights in {kept_start!r}, which were drawn when "
+                f"{members.net!r} was run; to draw them for each seed, give a new context="
             )
         found.append(slots)
     return found
+
+
+def _kept_start(members: Members) -> MappingProjection | None:
+    """A projection that has yet to learn, whose random start an earlier run has fixed."""
+    values, runtime = members.state.values, runtime_of(members.net)
+    if runtime.history(members.state).latest is not None:
+        return None
+    fixed = (p for p in runtime.network.trainers if p.slot.drawn in values and p.slot not in values)
+    return next(fixed, None)
 
 
 def _drawn(members: Members, empty: list[Slot]) -> set[Slot]:
