@@ -1,4 +1,4 @@
-"""What a formula can reach while it is traced: parameters, state and random keys."""
+"""What a formula can reach while it is traced: parameters, state, random keys and loops."""
 
 from __future__ import annotations
 
@@ -9,13 +9,22 @@ from typing import Self
 
 import numpy as np
 
-from ranvier import ir
+from ranvier import checks, ir
 from ranvier.backends import ExecutionMode, compile_program
 from ranvier.component.base import Component
 from ranvier.component.state import Slot, State
-from ranvier.ir import Array, Node, Operand
+from ranvier.errors import CompositionError, ProgramError, SettingError
+from ranvier.ir import Array, Kind, Node, Operand
+from ranvier.ir.build import broadcast
 
 Modulator = Callable[[Operand, "Scope"], Operand]
+
+MAX_ITERATIONS = 10_000
+
+UNFINISHED = Slot(None, "unfinished")
+"""Is true once a loop has met its limit. Whoever made the scope takes it out, and fails."""
+
+_LOOP_STREAM = -2
 
 
 class Scope:
@@ -28,6 +37,15 @@ class Scope:
         self.repeat: int | Node = 0
         self.repeats = 1
         """After a step of learning: how many its minibatch had before, and how many it gets."""
+        self.port = 0
+        """Which port a function is being applied to, where it takes them one by one."""
+        self.is_resting = False
+        """Whether the formula is asked for its value before any execution. Loops then wait."""
+        self.is_live: bool | Node = True
+        """Whether what is traced now takes effect. Where it does not, no loop starts."""
+        self.max_iterations = MAX_ITERATIONS
+        self.simulator: Callable[[Scope, Mapping[Component, Node]], Scope] | None = None
+        """Runs a trial of the composition whose controller is executing."""
         self.inputs: dict[Slot, Node] = {}
         self.written: dict[Slot, Node] = {}
         self.modulators: Mapping[Slot, Sequence[Modulator]] = {}
@@ -44,12 +62,18 @@ class Scope:
         """Give a slot a new value."""
         self.written[slot] = value
 
+    def write_if(self, flag: bool | Node, slot: Slot, value: Node) -> None:
+        """Give a slot a new value where a flag holds."""
+        if flag is not False:
+            self.write(slot, value if flag is True else ir.where(flag, value, self.read(slot)))
+
     def parameter(self, component: Component, name: str) -> Operand:
         """A parameter as control leaves it. It is a plain number while it has its default."""
-        slot = Slot(component, name)
-        value: Operand = component.specs[name].default
-        if name in component.declared:
-            value = self.read(slot)
+        slot, is_input = Slot(component, name), name in component.declared
+        return self.modulated(slot, self.read(slot) if is_input else component.specs[name].default)
+
+    def modulated(self, slot: Slot, value: Operand) -> Operand:
+        """A value under the control signals that act on a parameter."""
         for modulate in self.modulators.get(slot, ()):
             value = modulate(value, self)
         return value
@@ -57,6 +81,96 @@ class Scope:
     def parameters(self, component: Component) -> dict[str, Operand]:
         """All parameters of a component, by name."""
         return {name: self.parameter(component, name) for name in component.specs}
+
+    def state(self, function: Component, name: str) -> Node:
+        """The latest value of one of a function's state variables."""
+        return self.read(self._state_slot(function, name))
+
+    def set_state(self, function: Component, name: str, value: Operand) -> Node:
+        """Give a state variable a new value, which is broadcast to its shape, and return that."""
+        slot, x = self._state_slot(function, name), ir.as_node(value)
+        self.write(slot, _fitted(f"{name} of {function!r}", x, function.type_of(slot)))
+        return self.read(slot)
+
+    def _state_slot(self, function: Component, name: str) -> Slot:
+        checks.one_of(f"a state variable of {function!r}", name, function.observables)
+        return Slot(function, name, self.port)
+
+    def loop(
+        self,
+        step: Callable[..., Sequence[Operand]],
+        start: Sequence[Operand] = (),
+        *,
+        until: Callable[..., Operand],
+    ) -> list[Node]:
+        """Repeat ``values = step(scope, *values)`` from ``start``, and give the last values.
+
+        The loop ends once ``until(scope, *values)`` holds, which is asked before each iteration.
+        Each iteration gets a scope with a random stream of its own, and what it writes there is
+        kept. A loop that has not ended after ``max_iterations`` makes the execution fail.
+        """
+        values = [ir.as_node(value) for value in start]
+        self.written.setdefault(UNFINISHED, ir.constant(False))
+
+        def goes_on(scope: Scope, values: Sequence[Node]) -> Node:
+            is_done = ir.cast(until(scope, *values), Kind.BOOL)
+            if is_done.size != 1:
+                raise SettingError(
+                    f"the condition that ends a loop must be one flag, not {is_done.size}; "
+                    "reduce it with .any() or .all()"
+                )
+            return ~(is_done.reshape(()) | scope.read(UNFINISHED))
+
+        def iterate(
+            number: Node, values: Sequence[Node], state: Mapping[Slot, Node]
+        ) -> tuple[Scope, list[Node]]:
+            inner = self.at(_LOOP_STREAM, number).branch()
+            inner.written.update(state)
+            following = step(inner, *values)
+            if not isinstance(following, list | tuple) or len(following) != len(values):
+                wanted = f"a list or tuple of {len(values)} values, as many as the loop starts with"
+                raise checks.refuse("what the step of a loop returns", wanted, following)
+            return inner, [*map(ir.as_node, following)]
+
+        # A rehearsal shows which slots an iteration writes, and how wide the values become.
+        count = ir.constant(0)
+        rehearsed, after = iterate(ir.placeholder(count.type), values, {})
+        types = [ir.where(False, old, new).type for old, new in zip(values, after, strict=True)]
+
+        def fitted(values: Sequence[Node]) -> list[Node]:
+            return [_fitted("a value of a loop", *pair) for pair in zip(values, types, strict=True)]
+
+        def trip(carries: list[Node]) -> tuple[Node, list[Node]]:
+            number, *rest = carries
+            state = dict(zip(slots, rest[len(types) :], strict=True))
+            inner, following = iterate(number, rest[: len(types)], state)
+            following = fitted(following)
+            return goes_on(inner, following), [number + 1, *following, *map(inner.read, slots)]
+
+        values = fitted(values)
+        if self.is_resting:
+            return values
+        goes_on(rehearsed, fitted(after))
+        slots = [*self.changes(rehearsed)]
+        begins = goes_on(self.at(_LOOP_STREAM, -1), values) & self.is_live
+        carries = [count, *values, *map(self.read, slots)]
+        unfinished, (_, *last) = ir.while_loop(trip, begins, carries, limit=self.max_iterations)
+        self.written.update(zip(slots, last[len(types) :], strict=True))
+        self.write(UNFINISHED, self.read(UNFINISHED) | unfinished)
+        return last[: len(types)]
+
+    def simulate(self, inputs: Mapping[Component, Operand] | None = None) -> Scope:
+        """A branch in which a controller's composition has run one more trial, without it.
+
+        ``inputs`` replaces what reaches some input ports. The others get this trial's again.
+        """
+        if self.simulator is None:
+            raise CompositionError(
+                "only the controller of a composition can simulate it, while that runs; give the "
+                "mechanism as controller="
+            )
+        given = {port: ir.cast(x, Kind.FLOAT) for port, x in (inputs or {}).items()}
+        return self.simulator(self, given)
 
     def at(self, *path: Operand) -> Self:
         """The same slots, with a random stream of their own for each path."""
@@ -66,10 +180,22 @@ class Scope:
             scope.place = ir.random.fold(scope.place, number)
         return scope
 
+    def at_port(self, port: int) -> Self:
+        """The same slots, with one port's own random stream and its own state of functions."""
+        scope = self.at(port)
+        scope.port = port
+        return scope
+
     def branch(self) -> Self:
         """A scope that starts with the same values, and whose writes stay its own."""
         scope = copy.copy(self)
         scope.written = dict(self.written)
+        return scope
+
+    def at_rest(self) -> Self:
+        """A branch in which formulas give their values before any execution."""
+        scope = self.branch()
+        scope.is_resting = True
         return scope
 
     def changes(self, branch: Scope) -> dict[Slot, Node]:
@@ -85,6 +211,22 @@ class Scope:
         return ir.random.fold(ir.random.fold(self.seed if seed is None else seed, self.place), -1)
 
 
+def _fitted(what: str, x: Node, of: ir.Type) -> Node:
+    x = ir.cast(x, of.kind)
+    try:
+        return x.reshape(of.shape) if x.size == ir.full(of).size else broadcast(x, of.shape)
+    except ProgramError:
+        raise SettingError(f"{what} must keep the shape {of.shape}, not take {x.shape}") from None
+
+
+def endless_loop(owner: object, limit: int) -> CompositionError:
+    """The error for a loop that reached the limit."""
+    return CompositionError(
+        f"a loop in {owner!r} did not end within the limit of {limit} iterations; check its "
+        "threshold or condition, or raise max_iterations of the mechanism"
+    )
+
+
 def fresh_seed() -> int:
     """A seed from the operating system, so that no global generator is disturbed."""
     return secrets.randbits(63)
@@ -95,8 +237,12 @@ def evaluate(
     state: State,
     arrays: Sequence[Array] = (),
     seed: int | None = None,
+    owner: Component | None = None,
 ) -> tuple[list[Array], dict[Slot, Array]]:
-    """Run ``formula(scope, arguments)`` once on NumPy: its results, and the slots that it wrote."""
+    """Run ``formula(scope, arguments)`` once on NumPy: its results, and the slots that it wrote.
+
+    If a loop does not end, the error names ``owner``.
+    """
     scope = Scope()
     scope.seed = ir.placeholder(ir.Type((), ir.Kind.INT))
     arguments = [ir.placeholder(ir.Type(array.shape)) for array in arrays]
@@ -107,4 +253,7 @@ def evaluate(
     )
     key = np.asarray(fresh_seed() if seed is None else seed)
     outputs = run(key, *arrays, *map(state.read, scope.inputs))
-    return outputs[: len(results)], dict(zip(scope.written, outputs[len(results) :], strict=True))
+    written = dict(zip(scope.written, outputs[len(results) :], strict=True))
+    if written.pop(UNFINISHED, False):
+        raise endless_loop(owner, scope.max_iterations)
+    return outputs[: len(results)], written

@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.compatibility import current_arguments
-from ranvier.component import Component, Scope, Setting, evaluate, fresh_seed
+from ranvier.component import Component, Scope, Setting, Slot, evaluate, fresh_seed
 from ranvier.errors import ProgramError, SettingError
 from ranvier.ir import Array, Node
 
@@ -52,8 +52,10 @@ class Function(Component):
         return self.name if self.parent is None else f"{self.name} of {self.root!r}"
 
     def __call__(self, variable: object) -> Array:
-        """The function of some numbers."""
-        return self._evaluate(variable, self.apply)
+        """The function of some numbers. State moves on, in the context most recently used."""
+        result, written = self._evaluate(variable, self.apply)
+        self.state_in().values.update(written)
+        return result
 
     function = execute = __call__
 
@@ -65,12 +67,18 @@ class Function(Component):
 
         if not self.is_elementwise:
             raise SettingError(f"{self!r} mixes its units, so it has no derivative for each one")
-        return self._evaluate(input, slope)
+        return self._evaluate(input, slope)[0]
 
-    def _evaluate(self, variable: object, formula: Callable[[Node, Scope], Node]) -> Array:
+    def _evaluate(
+        self, variable: object, formula: Callable[[Node, Scope], Node]
+    ) -> tuple[Array, dict[Slot, Array]]:
+        def traced(scope: Scope, xs: list[Node]) -> list[Node]:
+            scope.max_iterations = getattr(self.owner, "max_iterations", scope.max_iterations)
+            return [formula(xs[0], scope)]
+
         x = checks.real_array(f"the variable of {self!r}", variable)
-        (result,), _ = evaluate(lambda scope, xs: [formula(xs[0], scope)], self.state_in(), [x])
-        return np.array(result)
+        (result,), written = evaluate(traced, self.state_in(), [x], owner=self)
+        return np.array(result), written
 
     @property
     def owner(self) -> Component | None:
@@ -82,14 +90,14 @@ class Function(Component):
         raise NotImplementedError(f"{type(self).__name__} must define formula(self, x, ...)")
 
     def apply(self, x: Node, scope: Scope) -> Node:
-        """The result for a tensor. A function that draws or keeps state overrides this."""
+        """The result for a tensor. A function that draws or loops overrides this."""
         return ir.cast(self.formula(x, **scope.parameters(self)), ir.Kind.FLOAT)
 
     def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
         """The items of a mechanism's value, from the vectors at its input ports."""
         if len(ports) > 1 and len({port.shape for port in ports}) == 1:
             return list(self._keeping_shape(ir.stack(ports), scope))
-        return [self._keeping_shape(port, scope.at(item)) for item, port in enumerate(ports)]
+        return [self._keeping_shape(x, scope.at_port(port)) for port, x in enumerate(ports)]
 
     def logits(self, ports: Sequence[Node], scope: Scope) -> list[Node] | None:
         """What goes into the softmax, if that is how the function ends."""

@@ -10,12 +10,13 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Fixed, Handle, Once, Scope, Slot
+from ranvier.component import Fixed, Handle, Once, Scope, Setting, Slot
 from ranvier.errors import SettingError
 from ranvier.functions.transfer import Identity
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
 from ranvier.graph.ports import InputPort, OutputPort, listed
+from ranvier.graph.transfer import TransferMechanism
 from ranvier.ir import Array, Node, Operand
 
 _MODULATIONS = (kw.MULTIPLICATIVE, kw.ADDITIVE, kw.OVERRIDE, kw.DISABLE)
@@ -56,6 +57,9 @@ class ControlSignal(OutputPort):
         self.targets = [
             self._target(spec) for spec in (*_several(modulates), *_several(control_signals))
         ]
+        for owner, parameter, _ in self.targets:
+            if isinstance(owner.specs[parameter], Setting):
+                raise SettingError(f"{parameter} of {owner!r} is a switch, which no signal acts on")
         if not self.targets:
             raise SettingError(f"{self!r} acts on nothing; give it modulates=(name, mechanism)")
 
@@ -173,6 +177,9 @@ class ControlMechanism(Mechanism):
                     f"{signal!r} has {signal.width} units, but {target.name} of {target.owner!r} "
                     f"takes one number, or one for each unit of the widths {widths}"
                 )
+            is_transfer = isinstance(target.owner, TransferMechanism)
+            if is_transfer and target.name == kw.INTEGRATION_RATE and signal.width != 1:
+                target.owner._had_unit_rates = True
 
     @property
     def control_allocation(self) -> Array:

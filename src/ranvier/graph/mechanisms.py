@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -24,9 +24,11 @@ from ranvier.component import (
     evaluate,
 )
 from ranvier.component.rows import by_port
+from ranvier.component.scope import MAX_ITERATIONS
 from ranvier.errors import DataError, NotFoundError, SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
+from ranvier.functions.stateful import require_plain, row_widths, stateful, write_rows
 from ranvier.functions.transfer import Linear
 from ranvier.graph import layout, ports
 from ranvier.graph.conditions import Condition, as_condition
@@ -54,7 +56,8 @@ class Mechanism(Member):
 
     ``input_shapes=3`` is one port of three units and ``[2, 3]`` is two ports; ``default_variable``
     gives the same by example. With ``exclude_from_gradient_calc=AFTER``, learning runs the node
-    after each update of the weights, outside the gradient.
+    after each update of the weights, outside the gradient. A loop within one execution may take
+    up to ``max_iterations``, an attribute that can be set.
     """
 
     observables = (kw.VALUE, kw.VARIABLE)
@@ -64,6 +67,7 @@ class Mechanism(Member):
     input_ports, output_ports = Once[Named[InputPort]](), Once[Named[OutputPort]]()
     exclude_from_gradient_calc = Setting(_timing)
     reset_stateful_function_when = Setting(_when)
+    max_iterations = Setting(checks.count)
 
     @ported
     def __init__(
@@ -79,7 +83,7 @@ class Mechanism(Member):
     ) -> None:
         super().__init__(name)
         self.exclude_from_gradient_calc = exclude_from_gradient_calc
-        self.reset_stateful_function_when = None
+        self.reset_stateful_function_when, self.max_iterations = None, MAX_ITERATIONS
         defaults = layout.default_variable(self, default_variable, input_shapes)
         self.input_ports = layout.input_ports(self, input_ports, defaults)
         self.widths: tuple[int, ...] = ()
@@ -112,7 +116,8 @@ class Mechanism(Member):
                     f"{port!r} must read one of the {count} items of the value; "
                     f"give it variable=(OWNER_VALUE, i), with i below {count}"
                 )
-            port.width = port.send(Scope()).size
+            port.width = port.send(scope := Scope()).size
+            require_plain(port.function, scope)
         return layout.distinct(self, made, "output port")
 
     def _result_names(self) -> list[str]:
@@ -127,9 +132,7 @@ class Mechanism(Member):
 
     @function.setter
     def function(self, spec: object) -> None:
-        function = as_function(f"function of {self!r}", spec).owned_by(self)
-        variable = [ir.placeholder(ir.Type((port.width,))) for port in self.input_ports]
-        widths = tuple(item.size for item in function.apply_to_ports(variable, Scope()))
+        function, widths = self.take_function(f"function of {self!r}", spec)
         if self.widths not in ((), widths):
             raise SettingError(
                 f"{function!r} gives the widths {widths}, not {self.widths} as before"
@@ -138,8 +141,16 @@ class Mechanism(Member):
         self.widths = widths
         self._edited()
 
+    def take_function(self, what: str, spec: object) -> tuple[Function, tuple[int, ...]]:
+        """A function of the input ports as part of this mechanism, and the widths that it gives."""
+        function = as_function(what, spec).owned_by(self)
+        for part in stateful(function.parts()):
+            part.variable_shapes = ()
+        variable = [ir.placeholder(ir.Type((port.width,))) for port in self.input_ports]
+        return function, tuple(item.size for item in function.apply_to_ports(variable, Scope()))
+
     def functions(self) -> Iterator[Function]:
-        """The functions that make its value."""
+        """The functions that make its value. Their state is reset with the mechanism."""
         return self._function.parts()
 
     def find_parameter(self, name: str) -> Slot:
@@ -228,7 +239,7 @@ class Mechanism(Member):
 
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
         """The value for a variable. A mechanism with state reads and writes it in the scope."""
-        for item, logits in enumerate(self._function.logits(variable, scope) or ()):
+        for item, logits in enumerate(self._function.logits(variable, scope.branch()) or ()):
             scope.write(Slot(self, LOGITS, item), logits)
         return self._function.apply_to_ports(variable, scope)
 
@@ -237,19 +248,37 @@ class Mechanism(Member):
         self.write(scope, kw.VARIABLE, variable)
         self.write(scope, kw.VALUE, self.respond(variable, scope))
 
+    def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
+        """Take a turn, on the variable that ``receive`` gives. One that settles fires in a loop."""
+        self.fire(receive(scope), scope)
+
     def resting(self, scope: Scope) -> list[Node]:
         """The value before the first execution, which feedback carries then."""
         return self.respond(
-            [ir.constant(port.default) for port in self.input_ports], scope.branch()
+            [ir.constant(port.default) for port in self.input_ports], scope.at_rest()
         )
 
     def restart(self, scope: Scope, start: Sequence[Node] | None = None) -> None:
         """Go back to the state before the first execution, or to one that is given."""
+        self.restart_functions(scope)
+        if start is not None and (slots := self._start_slots()):
+            write_rows(slots, start, scope)
+            start = None
         self.write(scope, kw.VALUE, self.resting(scope) if start is None else start)
+
+    def restart_functions(self, scope: Scope) -> None:
+        """Send the state of all its functions back to the start."""
+        for function in stateful(self.functions()):
+            function.restart(scope)
+
+    def _start_slots(self) -> list[Slot]:
+        """The state of its function that a reset may be given, in place of the value."""
+        functions = stateful(self._function.parts())
+        return functions[0].start_slots() if functions else []
 
     def start_widths(self) -> Sequence[int]:
         """The widths of the state that a reset may be given."""
-        return self.widths
+        return row_widths(self._start_slots()) or self.widths
 
     def write(self, scope: Scope, name: str, items: Sequence[Node]) -> None:
         """Write one slot for each item."""
@@ -349,10 +378,11 @@ class Mechanism(Member):
 
         def formula(scope: Scope, variable: list[Node]) -> list[Node]:
             scope.modulators = {slot: [partial(_replaced, given[slot])] for slot in given}
-            self.fire(variable, scope)
+            scope.max_iterations = self.max_iterations
+            self.perform(lambda _: variable, scope)
             return []
 
-        state.values.update(evaluate(formula, state, variable)[1])
+        state.values.update(evaluate(formula, state, variable, owner=self)[1])
         self.recent = state
         return self.value
 
@@ -368,11 +398,14 @@ class Mechanism(Member):
             self.restart(scope, start or None)
             return []
 
-        written = evaluate(formula, state, arrays, seed=0)[1]
+        state.values.update(evaluate(formula, state, arrays, seed=0)[1])
+        self.forget_traces(state)
+
+    def forget_traces(self, state: State) -> None:
+        """Drop the eligibility traces of the projections into it."""
         for projection in self.path_afferents:
             for slot in (Slot(projection, TRACE, item) for item in (0, COLUMN)):
                 state.write(slot, None)
-        state.values.update(written)
 
     @ported
     def initialize(self, value: object, context: object = None) -> None:

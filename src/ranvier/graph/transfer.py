@@ -1,115 +1,65 @@
 """Mechanisms that can integrate their input over time, and feed back on themselves."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
-from ranvier.compatibility import ported
-from ranvier.component import (
-    Component,
-    Fixed,
-    Handle,
-    Parameter,
-    Scope,
-    Setting,
-    Slot,
-    State,
-)
+from ranvier.compatibility import GUIDE, ported
+from ranvier.component import Fixed, Handle, Scope, Setting, Slot, State, evaluate
 from ranvier.errors import SettingError
-from ranvier.functions.base import Function
-from ranvier.functions.custom import unbound
-from ranvier.functions.distributions import Distribution
+from ranvier.functions.base import Function, choice
 from ranvier.graph import matrices
+from ranvier.graph.clock import Flag, negation
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import Mechanism, result_names
 from ranvier.graph.projections import MappingProjection, Rate
+from ranvier.graph.transfer_parameters import (
+    IntegrationRate,
+    IntegratorMode,
+    Noise,
+    PerUnit,
+    TerminationThreshold,
+    as_bounds,
+)
 from ranvier.ir import Array, Node, Operand
 from ranvier.updates import Rule
 from ranvier.updates.local import hebbian
 
-INTEGRAL = "integral"
+INTEGRAL, MODE, THRESHOLD = "integral", "integrator_mode", "termination_threshold"
 
 _NOISE_STREAM = -1
-
-
-def _is_open(bound: object) -> bool:
-    return bound is None or (isinstance(bound, float | np.floating) and abs(bound) == np.inf)
-
-
-def _bounds(what: str, value: Any) -> tuple[float | None, float | None] | None:
-    if value is None:
-        return None
-    if not isinstance(value, list | tuple | np.ndarray) or np.shape(np.array(value, object)) != (
-        2,
-    ):
-        raise checks.refuse(what, "a pair of (lowest, highest)", value)
-    low, high = (None if _is_open(bound) else checks.number(what, bound) for bound in value)
-    if low is not None and high is not None and low > high:
-        raise checks.refuse(what, "in the order (lowest, highest)", value)
-    return low, high
-
-
-class _PerUnit(Parameter):
-    """One number, one for each unit, or one for each unit of each port."""
-
-    def check(self, component: Component, value: Any) -> Array:
-        assert isinstance(component, Mechanism)
-        what, widths = f"{self.name} of {component!r}", [p.width for p in component.input_ports]
-        if len(set(widths)) > 1 and np.iterable(value) and len(list(value)) == len(widths):
-            value = np.concatenate(component.one_trial(what, value, widths))
-        array = super().check(component, value)
-        if array.size == 1:
-            return array.reshape(())
-        if array.size == sum(widths) and array.shape[-1] in (array.size, widths[0]):
-            return array.ravel()
-        if {array.size} == set(widths):
-            return np.tile(array.ravel(), len(widths))
-        raise checks.refuse(what, f"one number, or one for each unit of the widths {widths}", array)
-
-
-class _Noise(_PerUnit):
-    def fitted(self, component: Component, value: object) -> Array:
-        assert isinstance(component, TransferMechanism)
-        if (source := component.noise_source) is not None:
-            raise SettingError(
-                f"the noise of {component!r} is {source!r} in every context, call and sweep; "
-                f"vary one of its parameters, {list(source.specs)}"
-            )
-        return super().fitted(component, value)
-
-    def assign(self, component: Component, value: Any, context: object) -> None:
-        assert isinstance(component, TransferMechanism)
-        is_class = isinstance(value, type) and issubclass(value, Distribution)
-        source = value() if is_class else unbound(value)
-        if callable(source) and not isinstance(source, Distribution):
-            wanted = "numbers, NormalDist() or UniformDist(), which draw alike in every mode"
-            raise checks.refuse(f"noise of {component!r}", wanted, value)
-        is_random = isinstance(source, Distribution)
-        if is_random and context is not None:
-            raise SettingError(f"the noise of {component!r} has one distribution in all contexts")
-        super().assign(component, 0.0 if is_random else source, context)
-        if is_random or (component.noise_source is not None and context is None):
-            component.noise_source = source.owned_by(component) if is_random else None
-            component._edited()
+_ABSENT = f"ranvier lacks it; {GUIDE}"
 
 
 class TransferMechanism(Mechanism):
     """A mechanism that adds ``noise`` to its input, applies its function, and may ``clip`` that.
 
     In ``integrator_mode`` the function gets ``s = (1 - rate) * s + rate * x + noise``. ``s`` starts
-    at ``initial_value``, lasts over trials and calls, and goes back there on ``reset()``.
+    at ``initial_value``, lasts over trials and calls, and goes back there on ``reset()``. When the
+    mode is switched on again, ``on_resume_integrator_mode`` says where ``s`` goes on from: the
+    ``CURRENT_VALUE``, the ``LAST_INTEGRATED_VALUE``, or with ``RESET`` the initial one. With a
+    ``termination_threshold``, an execution integrates until no unit changes by more than that.
     """
 
     pairs_ports_with_items = False
 
-    noise = _Noise(0.0)
-    integration_rate = _PerUnit(0.5, low=0, high=1)
-    initial_value = _PerUnit(0.0)
-    integrator_mode = Setting(checks.flag)
-    clip = Setting(_bounds)
+    noise = Noise(0.0)
+    integration_rate = IntegrationRate(0.5, low=0, high=1)
+    initial_value = PerUnit(0.0)
+    integrator_mode = IntegratorMode()
+    termination_threshold = TerminationThreshold()
+    on_resume_integrator_mode = choice(kw.CURRENT_VALUE, kw.LAST_INTEGRATED_VALUE, kw.RESET)
+    clip = Setting(as_bounds)
+    integrator_function, termination_measure = Fixed(_ABSENT), Fixed(_ABSENT)
+    termination_comparison_op, execute_until_finished = Fixed(_ABSENT), Fixed(_ABSENT)
+    max_executions_before_finished = Fixed("set max_iterations")
+
+    # What the mechanism has been, which checkpoints keep as they do other settings.
+    _began_integrating = Setting(checks.flag, is_code=False)
+    _had_unit_rates = Setting(checks.flag)
 
     @ported
     def __init__(
@@ -128,16 +78,23 @@ class TransferMechanism(Mechanism):
         clip: tuple[float | None, float | None] | None = None,
         reset_stateful_function_when: Condition | None = None,
         exclude_from_gradient_calc: str | bool = False,
+        on_resume_integrator_mode: str | None = None,
+        termination_threshold: float | None = None,
     ) -> None:
         super().__init__(default_variable, input_shapes, function, input_ports, output_ports, name)
         self.exclude_from_gradient_calc = exclude_from_gradient_calc
         self.reset_stateful_function_when = reset_stateful_function_when
+        resumes = on_resume_integrator_mode
+        self.on_resume_integrator_mode = kw.CURRENT_VALUE if resumes is None else resumes
+        self._began_integrating = self._had_unit_rates = False
         self.integrator_mode, self.clip = integrator_mode, clip
-        self.noise_source: Distribution | None = None
+        self._began_integrating = self.integrator_mode
+        self.noise_source = None
         given = {
             "integration_rate": integration_rate,
             "initial_value": initial_value,
             "noise": noise,
+            THRESHOLD: termination_threshold,
         }
         for parameter, value in given.items():
             if value is not None:
@@ -145,6 +102,16 @@ class TransferMechanism(Mechanism):
 
     def _result_names(self) -> list[str]:
         return result_names(len(self.widths))
+
+    @property
+    def noise_source(self) -> Function | None:
+        """The distribution that its noise is drawn from, if it has one."""
+        return self._noise_source
+
+    @noise_source.setter
+    def noise_source(self, source: Function | None) -> None:
+        self._noise_source = source and self.take_function(f"noise of {self!r}", source)[0]
+        self._edited()
 
     def functions(self) -> Iterator[Function]:
         """The functions that make its value, and the distribution of its noise."""
@@ -159,23 +126,58 @@ class TransferMechanism(Mechanism):
             return [value] * len(widths)
         return list(np.split(value, np.cumsum(widths)[:-1]))
 
+    @property
+    def may_integrate(self) -> bool:
+        """Whether any context, call or member of a sweep can have it in ``integrator_mode``."""
+        return MODE in self.declared or self.integrator_mode
+
+    def integrates(self, scope: Scope) -> Flag:
+        """Whether it is in ``integrator_mode``: a plain bool, unless contexts can differ."""
+        flag: Flag = scope.parameter(self, MODE) != 0
+        return flag
+
+    def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
+        """Execute once or, with a ``termination_threshold``, until the value has settled."""
+        if not (self.may_integrate and isinstance(scope.parameter(self, THRESHOLD), Node)):
+            super().perform(receive, scope)
+            return
+
+        def step(scope: Scope, *_: Node) -> list[Operand]:
+            before = [scope.read(slot) for slot in self.slots(kw.VALUE)]
+            self.fire(receive(scope), scope)
+            return [self.has_settled(before, scope) | negation(self.integrates(scope))]
+
+        scope.loop(step, step(scope), until=lambda _, is_done: is_done)
+
+    def has_settled(self, before: Sequence[Node], scope: Scope) -> Node:
+        """Whether an execution that began with some value was the last that is needed."""
+        after = ir.concatenate(scope.read(slot) for slot in self.slots(kw.VALUE))
+        change = abs(after - ir.concatenate(before)).max()
+        return ir.as_node(change <= scope.parameter(self, THRESHOLD)).all()
+
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
         """Integrate, add noise, apply the function and clip."""
         driven = self._driven(variable, scope)
         if self.noise_source is not None:
             draws = self.noise_source.apply_to_ports(variable, scope.at(_NOISE_STREAM))
-            driven = [x + draw for x, draw in zip(driven, draws, strict=True)]
-        if self.integrator_mode:
-            self.write(scope, INTEGRAL, driven)
+            noise = [scope.modulated(Slot(self, kw.NOISE), draw) for draw in draws]
+            driven = [x + draw for x, draw in zip(driven, noise, strict=True)]
+        if self.may_integrate:
+            for item, x in enumerate(driven):
+                scope.write_if(self.integrates(scope), Slot(self, INTEGRAL, item), x)
         return self._transferred(driven, scope)
 
     def _driven(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
-        if self.integrator_mode:
-            rates = self.per_port("integration_rate", scope)
-            variable = [
+        if self.may_integrate:
+            rates, flag = self.per_port("integration_rate", scope), self.integrates(scope)
+            integrals = [
                 scope.read(Slot(self, INTEGRAL, item)) * (1 - rate) + x * rate
                 for item, (x, rate) in enumerate(zip(variable, rates, strict=True))
             ]
+            pairs = zip(integrals, variable, strict=True)
+            variable = integrals if flag is True else [ir.where(flag, *pair) for pair in pairs]
+        if self.noise_source is not None:
+            return list(variable)
         return [x + noise for x, noise in zip(variable, self.per_port("noise", scope), strict=True)]
 
     def _transferred(self, driven: Sequence[Node], scope: Scope) -> list[Node]:
@@ -184,23 +186,57 @@ class TransferMechanism(Mechanism):
 
     def resting(self, scope: Scope) -> list[Node]:
         """The response to the default variable, without any random draw of its own."""
-        defaults, scope = [ir.constant(port.default) for port in self.input_ports], scope.branch()
+        defaults, scope = [ir.constant(port.default) for port in self.input_ports], scope.at_rest()
         return self._transferred(self._driven(defaults, scope), scope)
 
     def restart(self, scope: Scope, start: Sequence[Node] | None = None) -> None:
         """An integrator goes back to its initial value, or to the one that is given."""
-        if not self.integrator_mode:
+        if (flag := self.integrates(scope)) is False:
             super().restart(scope, start)
             return
+        self.restart_functions(scope)
+        integrating = scope.branch()
+        self._start_integral(integrating, start)
+        changes = scope.changes(integrating)
+        if flag is not True:
+            fits = list(self.start_widths()) == list(super().start_widths())
+            super().restart(scope, start if fits else None)
+        for slot, value in changes.items():
+            scope.write_if(flag, slot, value)
+
+    def resume_integration(self, state: State) -> None:
+        """Set the integral in a context where ``integrator_mode`` was just switched on."""
+        has_integrated = self._began_integrating or state.holds(Slot(self, INTEGRAL))
+        how, slots = self.on_resume_integrator_mode, self.slots(kw.VALUE)
+        if not (has_integrated and state.holds(slots[0])) or how == kw.LAST_INTEGRATED_VALUE:
+            return
+        # A value of other widths than the input ports cannot be the integral.
+        takes_value = how == kw.CURRENT_VALUE and list(self.widths) == self.input_shapes
+
+        def formula(scope: Scope, _: list[Node]) -> list[Node]:
+            self._start_integral(scope, [*map(scope.read, slots)] if takes_value else None)
+            return []
+
+        state.values.update(evaluate(formula, state, seed=0)[1])
+        self.forget_traces(state)
+
+    def _start_integral(self, scope: Scope, start: Sequence[Node] | None) -> None:
         if start is None:
             values = zip(self.input_ports, self.per_port("initial_value", scope), strict=True)
             start = [ir.full(ir.Type((port.width,))) + value for port, value in values]
         self.write(scope, INTEGRAL, start)
-        self.write(scope, kw.VALUE, self._transferred(start, scope.branch()))
+        self.write(scope, kw.VALUE, self._transferred(start, scope.at_rest()))
 
     def start_widths(self) -> Sequence[int]:
         """An integrator's state has the widths of its input ports."""
-        return [port.width for port in self.input_ports] if self.integrator_mode else self.widths
+        return self.input_shapes if self.may_integrate else super().start_widths()
+
+    def observe(self, name: str, state: State) -> Any:
+        """The mode is a bool, and the lack of a threshold is None."""
+        found = super().observe(name, state)
+        if name == THRESHOLD and found == np.inf:
+            return None
+        return bool(found) if name == MODE else found
 
     def initial_in(self, slot: Slot, state: State) -> Array:
         """The integral starts at the context's own ``initial_value``."""
@@ -242,6 +278,8 @@ class RecurrentTransferMechanism(TransferMechanism):
         clip: tuple[float | None, float | None] | None = None,
         reset_stateful_function_when: Condition | None = None,
         exclude_from_gradient_calc: str | bool = False,
+        on_resume_integrator_mode: str | None = None,
+        termination_threshold: float | None = None,
     ) -> None:
         super().__init__(
             default_variable, input_shapes, function, input_ports, output_ports, name,
@@ -249,6 +287,8 @@ class RecurrentTransferMechanism(TransferMechanism):
             initial_value=initial_value, noise=noise, clip=clip,
             reset_stateful_function_when=reset_stateful_function_when,
             exclude_from_gradient_calc=exclude_from_gradient_calc,
+            on_resume_integrator_mode=on_resume_integrator_mode,
+            termination_threshold=termination_threshold,
         )  # fmt: skip
         weights = matrices.as_spec(
             f"matrix of {self!r}", kw.HOLLOW_MATRIX if matrix is None else matrix

@@ -6,40 +6,52 @@ same recurrence with ``x[i]`` for its input, and no other element of ``s`` depen
 
 from ranvier import ir
 from ranvier.component import Scope, Slot
+from ranvier.functions.combination import combine
 from ranvier.graph.projections import COLUMN, IN_USE, TRACE, MappingProjection
 from ranvier.graph.transfer import INTEGRAL, TransferMechanism
 from ranvier.ir import Node
+from ranvier.keywords import INTEGRATION_RATE, SUM
 from ranvier.lowering.network import Network
 
-_RATE = "integration_rate"
+
+def _slots(projection: MappingProjection) -> list[Slot]:
+    """The slots whose sum is the trace. The first one is kept up.
+
+    While all units have had one rate, the trace's columns are equal and one is enough.
+    """
+    column, owner = Slot(projection, TRACE, COLUMN), projection.receiver.owner
+    return [Slot(projection, TRACE), column] if owner._had_unit_rates else [column]
 
 
-def _slot(network: Network, projection: MappingProjection) -> Slot:
-    """Under one rate for all units, the trace's columns are equal and one is enough."""
-    rate = Slot(projection.receiver.owner, _RATE)
-    has_one_rate = not rate.owner.type_of(rate).shape
-    is_shared = has_one_rate and all(signal.width == 1 for signal in network.signals.get(rate, ()))
-    return Slot(projection, TRACE, COLUMN if is_shared else 0)
+def _read(projection: MappingProjection, scope: Scope) -> Node:
+    return combine(SUM, [*map(scope.read, _slots(projection))])
 
 
-def extend(network: Network, projection: MappingProjection, x: Node, scope: Scope) -> None:
+def extend(projection: MappingProjection, x: Node, scope: Scope) -> None:
     """Add one execution, in which the sender sent ``x``."""
-    port, slot = projection.receiver, _slot(network, projection)
+    port, old = projection.receiver, _read(projection, scope)
     assert isinstance(port.owner, TransferMechanism)
-    rate = port.owner.per_port(_RATE, scope)[port.index]
-    scope.write(slot, ir.stop_gradient(scope.read(slot) * (1 - rate) + x[:, None] * rate))
+    rate, flag = (
+        port.owner.per_port(INTEGRATION_RATE, scope)[port.index],
+        port.owner.integrates(scope),
+    )
+    new = old * (1 - rate) + x[:, None] * rate
+    clear(projection, scope)
+    scope.write(
+        _slots(projection)[0], ir.stop_gradient(new if flag is True else ir.where(flag, new, old))
+    )
 
 
-def clear(network: Network, projection: MappingProjection, scope: Scope) -> None:
+def clear(projection: MappingProjection, scope: Scope) -> None:
     """Forget the past, as the integrator does when it is reset."""
-    slot = _slot(network, projection)
-    scope.write(slot, ir.full(projection.type_of(slot)))
+    for slot in _slots(projection):
+        scope.write(slot, ir.full(projection.type_of(slot)))
 
 
 def attach(network: Network, scope: Scope) -> None:
     """Send the gradient that reaches the start of a minibatch on to the weights."""
     for projection in network.eligible:
-        port, trace = projection.receiver, scope.read(_slot(network, projection))
+        port, trace = projection.receiver, _read(projection, scope)
         slot = Slot(port.owner, INTEGRAL, port.index)
         start, weights = scope.read(slot), scope.read(Slot(projection, IN_USE))
 

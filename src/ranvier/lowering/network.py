@@ -4,15 +4,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
-from ranvier.component import Component, Slot, State
-from ranvier.component.scope import Modulator
+from ranvier.component import Component, Scope, Slot, State
+from ranvier.component.scope import Modulator, endless_loop
 from ranvier.errors import CompositionError
+from ranvier.functions.stateful import require_plain
 from ranvier.graph.control import ControlMechanism, ControlSignal, in_order
 from ranvier.graph.learning import Learner, Objective
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.scheduler import endless_trial
 from ranvier.graph.structure import loops
 from ranvier.graph.transfer import TransferMechanism
 from ranvier.keywords import SUM
@@ -72,7 +74,16 @@ class Network:
                 needs.append((signals[0].owner, slot.owner.root))
         for node, needed in needs:
             raise CompositionError(f"{node!r} needs {needed!r}; add both to one composition")
+        for projection in self.projections:
+            if projection.transformation is not None:
+                projection.in_use(scope := Scope())
+                require_plain(projection.transformation, scope)
         self._is_checked = True
+
+    @cached_property
+    def runners(self) -> list[Learner | Mechanism]:
+        """All whose trial or loop can fail to end. A record of that numbers them from 1."""
+        return [*self.graphs, *self.mechanisms]
 
     def mark_used(self, state: State) -> None:
         """Make a context the one that ``value``, ``matrix.base`` and ``results`` show."""
@@ -198,16 +209,26 @@ class Network:
         return reached
 
     @cached_property
-    def eligible(self) -> list[MappingProjection]:
-        """The projections that keep an eligibility trace: into an integrator that is in no loop."""
-        candidates = [
-            projection
-            for projection in self.trainers
-            if isinstance(owner := projection.receiver.owner, TransferMechanism)
-            and owner.integrator_mode
-            and not self.rule_of(projection).is_local
-            and projection.receiver.combine == SUM
+    def integrated(self) -> list[MappingProjection]:
+        """The projections into integrators that learn by their gradient, or may come to.
+
+        One that is frozen for a while must still follow the integral, so it is among them.
+        """
+        return [
+            p
+            for p in self.projections
+            if isinstance(owner := p.receiver.owner, TransferMechanism)
+            and owner.may_integrate
+            and (
+                any(g.trains_everything or p in g.pathway_rates for g in self.lineage[p])
+                or (p.learning_rule is not None and not p.learning_rule.is_local)
+            )
         ]
+
+    @cached_property
+    def eligible(self) -> list[MappingProjection]:
+        """Those that keep an eligibility trace: into a port that sums, and in no loop."""
+        candidates = [p for p in self.integrated if p.receiver.combine == SUM]
         if not candidates:
             return []
         leaders = loops(self.mechanisms, self._edges())
@@ -220,3 +241,10 @@ class Network:
         for slot, signals in self.signals.items():
             for signal in signals:
                 yield signal.owner, slot.owner.root
+
+
+def endless(node: Learner | Mechanism) -> CompositionError:
+    """The error for one of a network's ``runners`` that reached its limit."""
+    if isinstance(node, Learner):
+        return endless_trial(node)
+    return endless_loop(node, node.max_iterations)

@@ -10,8 +10,10 @@ import numpy as np
 from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.component import Component, Scope, Slot
+from ranvier.component.scope import UNFINISHED
 from ranvier.errors import CompositionError
 from ranvier.functions.combination import combine
+from ranvier.functions.stateful import StatefulFunction
 from ranvier.graph.clock import TIME_STEPS, Clock, Flag, every
 from ranvier.graph.learning import TRIAL_NUMBER, Learner
 from ranvier.graph.log import log_slot
@@ -38,6 +40,8 @@ from ranvier.lowering.request import (
 # A fixed schedule of up to this many executions is written out. A longer one becomes a loop.
 _LONGEST_UNROLLED = 24
 
+_SIMULATED = "input in a simulation"
+
 MOST_LOGGED = 1 << 24
 """The most numbers that one log may need room for in one trial."""
 
@@ -53,6 +57,7 @@ class Trial:
         self.entries: dict[Slot, list[Node]] = defaultdict(list)
         """For each log, rows of: whether it counts, the pass, the time step, and the numbers."""
         self._inputs, self._traced = set(network.input_ports), set(network.eligible)
+        self._untraced = set(network.integrated) - self._traced
         self._schedules = {
             graph: Schedule(graph, request.ending if graph is self.root else None)
             for graph in network.graphs
@@ -70,25 +75,28 @@ class Trial:
         if part is None:
             self._composition(self.root, scope, {})
         elif isinstance(part, Edge):
-            self._controller(
-                self.root, kw.BEFORE if part is Edge.OPENING else kw.AFTER, scope, clock
-            )
+            mode = kw.BEFORE if part is Edge.OPENING else kw.AFTER
+            self._controller(self.root, mode, scope, clock, {})
         else:
             counts = scope.read(Slot(self.root, CLOCK), ir.Type((len(clock.counts),), Kind.INT))
             clock.counts = dict(zip(clock.counts, counts, strict=True))
             self._time_step(self.root, dict.fromkeys(part, True), scope, clock, {})
+        return self._records(scope)
+
+    def _records(self, scope: Scope) -> dict[Slot, Node]:
         overrun = scope.written.pop(self._overrun)
         return self.logs() | ({} if overrun.op is ir.Op.CONST else {self._overrun: overrun})
 
     def run_late(self, scope: Scope) -> dict[Slot, Node]:
         """Trace the nodes that learning leaves until after the update."""
+        scope.write(self._overrun, ir.constant(0))
         for mechanism in self.network.mechanisms:
             if mechanism.exclude_from_gradient_calc:
                 lineage = self.network.lineage[mechanism]
                 links = [p for p in self.network.projections if p.receiver.owner is mechanism]
                 clock = self._start(self._schedules[lineage[-1]], scope)
                 self._fire(mechanism, scope, clock, self._sent(links, scope, {}))
-        return self.logs()
+        return self._records(scope)
 
     def logs(self) -> dict[Slot, Node]:
         """The entries of each log, as one matrix."""
@@ -111,6 +119,9 @@ class Trial:
             return scope.read(Slot(component.owner, kw.VARIABLE, component.index))
         if isinstance(component, Mechanism) and name in component.observables:
             return [scope.read(slot) for slot in component.slots(name)]
+        if isinstance(component, StatefulFunction) and name in component.observables:
+            state = [scope.read(slot) for slot in component.slots(name)]
+            return state[0] if len(state) == 1 else state
         return (
             scope.read(Slot(component, name))
             if name == kw.MATRIX
@@ -128,15 +139,19 @@ class Trial:
             for mechanism in self.network.mechanisms
             if mechanism.reset_stateful_function_when is not None and mechanism not in asked
         ]
-        for mechanism, condition, has_start in (*self.request.resets, *own):
-            schedule = self._schedules[self.network.lineage[mechanism][-1]]
-            schedule.counted(condition)
-            start = [
-                scope.read(Slot(mechanism, RESET_TO, item), ir.Type((width,)))
-                for item, width in enumerate(mechanism.start_widths() if has_start else ())
-            ]
-            flag = condition.holds(self._start(schedule, scope), None)
-            self._restart(mechanism, scope, flag, start or None)
+        for reset in (*self.request.resets, *own):
+            self._reset_if(reset, scope)
+
+    def _reset_if(self, reset: Reset, scope: Scope) -> None:
+        mechanism, condition, has_start = reset
+        schedule = self._schedules[self.network.lineage[mechanism][-1]]
+        schedule.counted(condition)
+        start = [
+            scope.read(Slot(mechanism, RESET_TO, item), ir.Type((width,)))
+            for item, width in enumerate(mechanism.start_widths() if has_start else ())
+        ]
+        flag = condition.holds(self._start(schedule, scope), None)
+        self._restart(mechanism, scope, flag, start or None)
 
     def _restart(
         self, mechanism: Mechanism, scope: Scope, flag: Flag, start: Sequence[Node] | None
@@ -145,13 +160,17 @@ class Trial:
         mechanism.restart(branch, start)
         for projection in mechanism.path_afferents:
             if projection in self._traced:
-                eligibility.clear(self.network, projection, branch)
+                eligibility.clear(projection, branch)
         merge(scope, branch, flag)
 
     def _composition(self, graph: Learner, scope: Scope, arrivals: Arrivals) -> None:
+        clock = self._start(self._schedules[graph], scope)
+        self._controller(graph, kw.BEFORE, scope, clock, arrivals)
+        self._passes(graph, scope, clock, arrivals)
+        self._controller(graph, kw.AFTER, scope, clock, arrivals)
+
+    def _passes(self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
         schedule = self._schedules[graph]
-        clock = self._start(schedule, scope)
-        self._controller(graph, kw.BEFORE, scope, clock)
         passes = schedule.count_passes() if schedule.is_fixed else None
         if passes is not None and (
             passes <= 1 or passes * len(schedule.nodes) <= _LONGEST_UNROLLED
@@ -160,15 +179,44 @@ class Trial:
                 self._pass(graph, scope, clock, arrivals)
         else:
             self._loop(graph, scope, clock, arrivals, passes)
-        self._controller(graph, kw.AFTER, scope, clock)
 
-    def _controller(self, graph: Learner, mode: str, scope: Scope, clock: Clock) -> None:
+    def _controller(
+        self, graph: Learner, mode: str, scope: Scope, clock: Clock, arrivals: Arrivals
+    ) -> None:
         if (
             graph.controller is not None
             and graph.enable_controller
             and graph.controller_mode == mode
         ):
+            scope = scope.at()
+            scope.simulator = partial(self._simulate, graph, arrivals)
             self._time_step(graph, {graph.controller: True}, scope, clock, {})
+
+    def _simulate(
+        self, graph: Learner, arrivals: Arrivals, scope: Scope, inputs: Mapping[Component, Node]
+    ) -> Scope:
+        """A trial on a branch. It leaves no log, and nothing else unless it does not end."""
+        branch, entries = scope.branch(), self.entries
+        branch.simulator, self.entries = None, defaultdict(list)
+        for port, x in inputs.items():
+            if not (isinstance(port, InputPort) and graph.holds(port) and x.size == port.width):
+                raise CompositionError(
+                    f"a simulation of {graph!r} takes a vector of the right width for each of some "
+                    f"of its input ports, not {x.size} numbers for {port!r}"
+                )
+            branch.write(Slot(port, _SIMULATED), x.ravel())
+        for mechanism in self.network.mechanisms:
+            condition = mechanism.reset_stateful_function_when
+            if (
+                condition is not None
+                and graph.holds(mechanism)
+                and mechanism is not graph.controller
+            ):
+                self._reset_if(Reset(mechanism, condition), branch)
+        self._passes(graph, branch, self._start(self._schedules[graph], branch), arrivals)
+        self.entries = entries
+        scope.write(self._overrun, branch.read(self._overrun))
+        return branch
 
     def _pass(self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
         for flags in self._schedules[graph].one_pass(clock):
@@ -226,11 +274,15 @@ class Trial:
         clock.counts = dict(zip(clock.counts, last, strict=False))
         scope.written.update(zip(slots, last[len(counts) :], strict=False))
         if passes is None:
-            number = 1 + self.network.graphs.index(graph)
-            scope.write(self._overrun, ir.where(unfinished, number, scope.read(self._overrun)))
+            self._note_overrun(graph, unfinished, scope)
         self.entries = outer_entries
         for slot, log in zip(logs, last[len(counts) + len(slots) :], strict=True):
             self.entries[slot].append(log.reshape(-1, log.shape[-1]))
+
+    def _note_overrun(self, node: Learner | Mechanism, flag: Node, scope: Scope) -> None:
+        """Blame a node for a trial that does not end, unless one within it is to blame."""
+        number, earlier = 1 + self.network.runners.index(node), scope.read(self._overrun)
+        scope.write(self._overrun, ir.where(flag & (earlier == 0), number, earlier))
 
     def _time_step(
         self,
@@ -279,20 +331,33 @@ class Trial:
                     **scope.modulators,
                     slot: [override, *scope.modulators.get(slot, ())],
                 }
-        variable = []
+        scope.is_live, scope.max_iterations = self._live, mechanism.max_iterations
         for port in mechanism.input_ports:
-            terms = [scope.read(Slot(port, INPUT))] if port in self._inputs else []
-            for projection, x in arrivals.get(port, ()):
-                terms.append(projection.deliver(x, scope.read(Slot(projection, IN_USE))))
-                if projection in self._traced:
-                    eligibility.extend(self.network, projection, x, scope)
+            for projection, _ in arrivals.get(port, ()):
                 for item in projection.logged:
                     slot = projection.slot if item == kw.MATRIX else Slot(projection, IN_USE)
                     self._log(log_slot(projection, item), [scope.read(slot)], clock)
-            variable.append(combine(port.combine, terms) if terms else ir.constant(port.default))
-        mechanism.fire(variable, scope)
+        mechanism.perform(partial(self._receive, mechanism, arrivals), scope)
+        if UNFINISHED in scope.written:
+            self._note_overrun(mechanism, scope.written.pop(UNFINISHED), scope)
         for item in mechanism.logged:
             self._log(log_slot(mechanism, item), mechanism.logged_parts(item, scope), clock)
+
+    def _receive(self, mechanism: Mechanism, arrivals: Arrivals, scope: Scope) -> list[Node]:
+        """The variable for one execution. What a mechanism sends itself is read anew each time."""
+        variable = []
+        for port in mechanism.input_ports:
+            terms = [scope.read(Slot(port, INPUT))] if port in self._inputs else []
+            for projection, sent in arrivals.get(port, ()):
+                x = projection.sender.send(scope) if projection.sender.owner is mechanism else sent
+                terms.append(projection.deliver(x, scope.read(Slot(projection, IN_USE))))
+                if projection in self._traced:
+                    eligibility.extend(projection, x, scope)
+                elif projection in self._untraced:  # A trace from before an edit would go stale.
+                    eligibility.clear(projection, scope)
+            x = combine(port.combine, terms) if terms else ir.constant(port.default)
+            variable.append(scope.written.get(Slot(port, _SIMULATED), x))
+        return variable
 
     def _log(self, slot: Slot, parts: Sequence[Node], clock: Clock) -> None:
         stamp = [

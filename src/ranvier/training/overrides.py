@@ -8,6 +8,7 @@ from ranvier.component import Slot
 from ranvier.errors import CompositionError
 from ranvier.graph.conditions import Condition, Never, as_condition
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import RESET_TO, Reset, override_slot
 from ranvier.training.settings import Arguments, Settings
@@ -34,23 +35,44 @@ def with_parameters(settings: Settings, network: Network, arguments: Arguments) 
 
 
 def with_resets(settings: Settings, network: Network, arguments: Arguments) -> Settings:
-    """Settings with the resets that a call asks for."""
+    """Settings with the resets that a call asks for.
+
+    An entry in a dict of conditions outranks a mechanism's own, which outranks one for all. A value
+    waits for the condition, and is applied before the first trial if there is none.
+    """
     to, when = "reset_stateful_functions_to", "reset_stateful_functions_when"
     if arguments.get(to) is None and arguments.get(when) is None:
         return settings
-    starts = {
-        node: node.one_trial(f"the reset of {node!r}", value, node.start_widths())
-        for node, value in by_mechanism(network, arguments, to).items()
+    starts = reset_values(network, arguments.get(to))
+    own: dict[Mechanism, Any] = {
+        node: condition
+        for node in network.mechanisms
+        if _can_hold(condition := node.reset_stateful_function_when)
     }
     if isinstance(arguments.get(when), Condition):
-        arguments = {when: dict.fromkeys(network.mechanisms, arguments[when])}
+        conditions = dict.fromkeys(network.mechanisms, arguments[when]) | own
+    else:
+        conditions = own | dict(by_mechanism(network, arguments, when))
     given, resets = dict(settings.given), []
-    for node, condition in by_mechanism(network, arguments, when).items():
-        if not isinstance(as_condition(when, condition), Never):
+    for node, condition in conditions.items():
+        if _can_hold(as_condition(when, condition)) or node in own:
             start = starts.pop(node, [])
             given |= {Slot(node, RESET_TO, item): array for item, array in enumerate(start)}
             resets.append(Reset(node, condition, bool(start)))
     return settings._replace(given=given, resets=tuple(resets), starts=starts)
+
+
+def reset_values(network: Network, values: object) -> dict[Mechanism, list[Array]]:
+    """Where some mechanisms are to start, checked."""
+    name = "reset_stateful_functions_to"
+    return {
+        node: node.one_trial(f"the reset of {node!r}", value, node.start_widths())
+        for node, value in by_mechanism(network, {name: values}, name).items()
+    }
+
+
+def _can_hold(condition: Condition | None) -> bool:
+    return condition is not None and not isinstance(condition, Never)
 
 
 def by_mechanism(network: Network, arguments: Arguments, name: str) -> Mapping[Mechanism, Any]:
