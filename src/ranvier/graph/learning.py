@@ -40,6 +40,11 @@ Rates = dict[object, Rate]
 """Rates by projection or its name, and under ``DEFAULT_LEARNING_RATE`` the one for all others."""
 
 
+def is_open(rate: Rate) -> bool:
+    """Whether a rate leaves the number to others."""
+    return rate is None or rate is True
+
+
 def as_rates(what: str, value: object) -> Rates:
     """One rate or a dict of them, as a dict."""
     given = value if isinstance(value, Mapping) else {kw.DEFAULT_LEARNING_RATE: value}
@@ -48,10 +53,9 @@ def as_rates(what: str, value: object) -> Rates:
             raise checks.refuse(
                 f"each key in {what}", "a projection, its name or DEFAULT_LEARNING_RATE", key
             )
-    # An entry with no number still outranks the projection's own rate, in favour of the default.
-    rates = {key: True if rate is None else as_rate(what, rate) for key, rate in given.items()}
-    if rates.get(kw.DEFAULT_LEARNING_RATE) is True:
-        del rates[kw.DEFAULT_LEARNING_RATE]
+    rates = {key: as_rate(what, rate) for key, rate in given.items()}
+    if is_open(rates.get(kw.DEFAULT_LEARNING_RATE)):
+        rates.pop(kw.DEFAULT_LEARNING_RATE, None)
     return rates
 
 

@@ -45,17 +45,17 @@ def with_resets(settings: Settings, network: Network, arguments: Arguments) -> S
         return settings
     starts = reset_values(network, arguments.get(to))
     own: dict[Mechanism, Any] = {
-        node: condition
+        node: node.reset_stateful_function_when
         for node in network.mechanisms
-        if _can_hold(condition := node.reset_stateful_function_when)
+        if _can_hold(node.reset_stateful_function_when)
     }
     if isinstance(arguments.get(when), Condition):
         conditions = dict.fromkeys(network.mechanisms, arguments[when]) | own
     else:
         conditions = own | dict(by_mechanism(network, arguments, when))
     given, resets = dict(settings.given), []
-    for node, condition in conditions.items():
-        if _can_hold(as_condition(when, condition)) or node in own:
+    for node, spec in conditions.items():
+        if _can_hold(condition := as_condition(when, spec)) or node in own:
             start = starts.pop(node, [])
             given |= {Slot(node, RESET_TO, item): array for item, array in enumerate(start)}
             resets.append(Reset(node, condition, bool(start)))

@@ -6,7 +6,7 @@ from typing import TypeVar
 
 from ranvier import checks
 from ranvier.errors import AutodiffCompositionError
-from ranvier.graph.learning import Rates, as_rates
+from ranvier.graph.learning import Rates, as_rates, is_open
 from ranvier.graph.projections import MappingProjection, Rate
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.network import Network
@@ -62,10 +62,9 @@ def rate_of(
     rule = network.rule_of(projection)
     own_rule = None if projection.learning_rule is None else rule
     rate = _particular(network, projection, given)
-    is_open = rate is None or rate is True
-    if is_open and own_rule is not None and "learning_rate" not in own_rule.asks:
+    if is_open(rate) and own_rule is not None and "learning_rate" not in own_rule.asks:
         return 0.0  # The rates for all projections are meant for the others.
-    if is_open:
+    if is_open(rate):
         rate = _general(network, projection, given, own_rule, must_learn=rate is True)
     if rate is None:
         default = LOCAL_RATE if rule.is_local else network.trainers[projection].default_rate
@@ -87,16 +86,27 @@ def followers(
     return [p for p in network.trainers if math.isnan(rate_of(network, p, marked))]
 
 
+def _entries(projection: MappingProjection, rates: Mapping[object, Rate]) -> list[Rate]:
+    return [rates[key] for key in (projection, projection.name) if key in rates][:1]
+
+
 def _particular(
     network: Network, projection: MappingProjection, given: Mapping[object, Rate]
 ) -> Rate:
     """The rate for this projection alone: in the call's dict, a composition's, or its own."""
-    for rates in (given, *[graph.rates for graph in network.lineage[projection][::-1]]):
-        if projection in rates:
-            return rates[projection]
-        if projection.name in rates:
-            return rates[projection.name]
-    return projection.learning_rate
+    called = _entries(projection, given)
+    if called and (not is_open(called[0]) or DEFAULT_LEARNING_RATE in given):
+        return called[0]
+    graphs = network.lineage[projection][::-1]
+    listed = [rate for graph in graphs for rate in _entries(projection, graph.rates)]
+    must_learn = any(rate is True for rate in called)
+    # An entry with no number asks for the default, if any composition around was given one.
+    has_default = any(DEFAULT_LEARNING_RATE in graph.rates for graph in graphs)
+    own = None if called and has_default else projection.learning_rate
+    for rate in (*listed, own):
+        if rate is not None and not (must_learn and rate is False):
+            return rate
+    return True if must_learn else None
 
 
 def _general(
@@ -113,10 +123,10 @@ def _general(
     for graph in lineage:
         if projection in graph.pathway_rates:
             rates.append(graph.pathway_rates[projection])
-    for graph in (lineage[-1], network.trainers[projection], lineage[0]):
+    for graph in reversed(lineage):
         if DEFAULT_LEARNING_RATE in graph.rates:
             rates.append(graph.rates[DEFAULT_LEARNING_RATE])
     for rate in rates:
-        if not (rate is None or rate is True or (must_learn and rate is False)):
+        if not (is_open(rate) or (must_learn and rate is False)):
             return rate
     return None
