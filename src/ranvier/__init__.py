@@ -5,7 +5,7 @@ import typing as _typing
 
 from ranvier import compatibility as _compatibility
 from ranvier.backends import ExecutionMode
-from ranvier.component import Context, Parameter
+from ranvier.component import Context, Parameter, Scope
 from ranvier.composition import AutodiffComposition, Composition
 from ranvier.composition.loading import from_torch, restore
 from ranvier.errors import (
@@ -29,6 +29,7 @@ from ranvier.functions.combination import Concatenate, LinearCombination
 from ranvier.functions.custom import UserDefinedFunction
 from ranvier.functions.distributions import NormalDist, UniformDist
 from ranvier.functions.losses import Loss
+from ranvier.functions.stateful import StatefulFunction, StateVariable
 from ranvier.functions.transfer import (
     ELU,
     GELU,
@@ -92,6 +93,7 @@ from ranvier.keywords import (
     COMBINE,
     CPU,
     CUDA,
+    CURRENT_VALUE,
     DEFAULT_INPUT,
     DEFAULT_LEARNING_RATE,
     DEFAULT_MATRIX,
@@ -116,6 +118,7 @@ from ranvier.keywords import (
     INTERCEPT,
     INTERNAL_ONLY,
     LAST,
+    LAST_INTEGRATED_VALUE,
     LEAK,
     LEARNED_PROJECTIONS,
     LESS_THAN,
@@ -146,6 +149,7 @@ from ranvier.keywords import (
     PROJECTIONS,
     RANDOM_CONNECTIVITY_MATRIX,
     RATE,
+    RESET,
     RESULT,
     RUN,
     SCALE,
@@ -188,6 +192,7 @@ __all__ = [
     "COMBINE",
     "CPU",
     "CUDA",
+    "CURRENT_VALUE",
     "DEFAULT_INPUT",
     "DEFAULT_LEARNING_RATE",
     "DEFAULT_MATRIX",
@@ -215,6 +220,7 @@ __all__ = [
     "INTERCEPT",
     "INTERNAL_ONLY",
     "LAST",
+    "LAST_INTEGRATED_VALUE",
     "LEAK",
     "LEARNED_PROJECTIONS",
     "LEARN_FIELD_WEIGHT",
@@ -246,6 +252,7 @@ __all__ = [
     "PROJECTIONS",
     "RANDOM_CONNECTIVITY_MATRIX",
     "RATE",
+    "RESET",
     "RESULT",
     "RUN",
     "SCALE",
@@ -336,9 +343,12 @@ __all__ = [
     "ReportOutput",
     "ReportParams",
     "ReportProgress",
+    "Scope",
     "SettingError",
     "SiLU",
     "SoftMax",
+    "StateVariable",
+    "StatefulFunction",
     "Tanh",
     "Threshold",
     "TimeScale",

@@ -66,8 +66,7 @@ ABSENT_ARGUMENTS: dict[str, object] = {
     "per_item": True,
     "seed": None,
     # Mechanisms
-    **dict.fromkeys(("integrator_function", "on_resume_integrator_mode", "termination_measure")),
-    **dict.fromkeys(("termination_threshold", "termination_comparison_op")),
+    **dict.fromkeys(("integrator_function", "termination_measure", "termination_comparison_op")),
     **dict.fromkeys(("has_recurrent_input_port", "combination_function", "learning_condition")),
     # Control
     **dict.fromkeys(("objective_mechanism", "outcome_input_ports_option", "combine_costs")),

@@ -61,6 +61,11 @@ VALUE = "value"
 VARIABLE = "variable"
 X_0 = "x_0"
 
+# Where an integrator goes on from when it is switched on again
+CURRENT_VALUE = "current_value"
+LAST_INTEGRATED_VALUE = "last_integrated_value"
+RESET = "reset"
+
 # Control
 ADDITIVE = ADDITIVE_PARAM = "additive_param"
 AFTER = "after"

@@ -21,9 +21,10 @@ from ranvier.graph.scales import Scale
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
-from ranvier.training.arguments import AS_CONSTRUCTED, read_settings
+from ranvier.training.arguments import AS_CONSTRUCTED
 from ranvier.training.callbacks import Callback
 from ranvier.training.history import History
+from ranvier.training.overrides import reset_values
 from ranvier.training.plan import Plan
 from ranvier.training.reports import ReportOutput, ReportParams
 from ranvier.training.runtime import Runtime
@@ -311,7 +312,7 @@ class Composition(Learner):
         context: object = None,
     ) -> None:
         """Send integrators and feedback back to their start, or to ``values``. Weights stay."""
-        starts = read_settings(self._runtime, {"reset_stateful_functions_to": values}).starts
+        starts = reset_values(self._runtime.network, values)
         clears = checks.flag("clear_results", clear_results)
         resets_all = checks.flag("include_unspecified_nodes", include_unspecified_nodes)
         state = self.state_in(context, create=True)

@@ -25,7 +25,7 @@ def differences(
     kept = [slot for slot in reads if slot not in given and slot not in per_step]
     # Asking a state what it holds also takes over the arrays that were edited in place.
     empty = [slot for slot in kept if not members.state.holds(slot)]
-    reset = [slot for slot in kept if slot.owner in members.settings.starts]
+    reset = [slot for slot in kept if slot.owner.root in members.settings.starts]
     found = []
     for axis in members.grid.axes:
         slots = set(axis.slots).intersection(reads)
@@ -63,4 +63,4 @@ def _drawn(members: Members, empty: list[Slot]) -> set[Slot]:
 def _started(axis: Axis, fresh: list[Slot]) -> set[Slot]:
     """The state of an axis's mechanisms, which starts from their parameters."""
     roots = {slot.owner.root for slot in axis.slots if isinstance(slot.owner.root, Mechanism)}
-    return {slot for slot in fresh if slot.owner in roots and slot.name not in slot.owner.specs}
+    return {s for s in fresh if s.owner.root in roots and s.name not in s.owner.specs}

@@ -24,7 +24,7 @@ from ranvier.storage.records import Reader, Record, Writer, attributes_of, natur
 
 # A subclass that changes one of these no longer computes what its base does.
 _BEHAVIOUR = (
-    *("respond", "fire", "resting", "restart", "in_use", "deliver"),
+    *("respond", "fire", "perform", "has_settled", "resting", "restart", "in_use", "deliver"),
     *("initial", "initial_in", "type_of", "specs", "trains_everything", "default_rate"),
 )
 

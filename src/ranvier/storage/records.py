@@ -66,11 +66,13 @@ class Writer:
         """What every component has: a number, parameters and settings."""
         self.described[component] = None
         names = settings_of(nearest_named(type(component))) if has_settings else []
+        # A setting may show one context's own value, which that context stores.
+        shared = {name: vars(component)[name] for name in names}
         return {
             "id": self.id(component),
             "identity": component.identity,
             "parameters": {name: self.array(array) for name, array in component.declared.items()},
-            "settings": self.values(component, names),
+            "settings": {n: self.value(f"{n} of {component!r}", x) for n, x in shared.items()},
         }
 
     def check_closed(self) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 from ranvier.checks import is_finite
 from ranvier.component import Component
 from ranvier.errors import DivergenceError
-from ranvier.graph.scheduler import endless_trial
+from ranvier.lowering.network import endless
 from ranvier.training.plan import Outcome, Plan
 
 
@@ -37,7 +37,7 @@ class Fault(NamedTuple):
     def error(self, root: Component, steps: int) -> Exception:
         """What a single network raises, after so many sound steps."""
         if self.status is Status.ENDLESS:
-            return endless_trial(self.culprit)
+            return endless(self.culprit)
         cause = "the loss" if self.culprit is None else f"the matrix of {self.culprit!r}"
         return DivergenceError(
             f"{cause} stopped being finite at step {steps + 1} of training {root!r}; the "
@@ -62,7 +62,7 @@ def find_faults(plan: Plan, outcome: Outcome, lanes: Iterable[int]) -> dict[int,
 def require_ended(plan: Plan, outcome: Outcome) -> None:
     """Raise if a trial of a single network did not end."""
     if (overrun := outcome.records.get(plan.overrun)) is not None and overrun.any():
-        raise endless_trial(plan.network.graphs[overrun[overrun != 0][0] - 1])
+        raise endless(plan.network.runners[overrun[overrun != 0][0] - 1])
 
 
 def _first_fault(plan: Plan, outcome: Outcome, lane: int) -> Fault | None:
@@ -70,7 +70,9 @@ def _first_fault(plan: Plan, outcome: Outcome, lane: int) -> Fault | None:
     if plan.overrun in records:
         numbers = spread(plan.overrun, records[plan.overrun])[..., lane]
         for step, trial in np.argwhere(numbers)[:1].tolist():
-            found.append(Fault(Status.ENDLESS, step, plan.network.graphs[numbers[step, trial] - 1]))
+            found.append(
+                Fault(Status.ENDLESS, step, plan.network.runners[numbers[step, trial] - 1])
+            )
     if plan.loss in records:
         is_sound = np.isfinite(spread(plan.loss, records[plan.loss])[:, lane])
         found += [] if is_sound.all() else [Fault(Status.DIVERGED, int(is_sound.argmin()))]

@@ -74,10 +74,10 @@ def draw_up(network: Network) -> Blueprint:
     state = {*evaluating.lowered.writes, *training.lowered.writes}
     scope = Scope()
     for mechanism in network.mechanisms:
-        if any(slot.owner is mechanism for slot in state):
+        if any(slot.owner.root is mechanism for slot in state):
             mechanism.restart(scope)
     for projection in network.eligible:
-        eligibility.clear(network, projection, scope)
+        eligibility.clear(projection, scope)
     scope.written = {slot: x for slot, x in scope.written.items() if slot in state}
     return Blueprint(evaluating, training, close(scope, {}, tidy=True))
 

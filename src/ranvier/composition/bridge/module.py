@@ -26,9 +26,8 @@ from ranvier.graph.graph import Graph
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import MappingProjection
-from ranvier.graph.scheduler import endless_trial
 from ranvier.lowering.lowered import Lowered
-from ranvier.lowering.network import Network
+from ranvier.lowering.network import Network, endless
 from ranvier.training.rates import rate_of
 from ranvier.training.runtime import runtime_of
 
@@ -62,7 +61,7 @@ class PytorchCompositionWrapper(nn.Module):
         network, state = runtime_of(composition).network, composition.state_in(context)
         blueprint = draw_up(network)
         self.name = composition.name
-        self._endless = [str(endless_trial(graph)) for graph in network.graphs]
+        self._endless = [str(endless(node)) for node in network.runners]
         self._outputs = len(network.output_ports)
         self._add_inputs(network)
         self._add_nodes(network)
