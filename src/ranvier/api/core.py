@@ -1,7 +1,7 @@
 """The public names that every program needs: compositions, their parts, and errors."""
 
 from ranvier.backends import ExecutionMode
-from ranvier.component import Context, Parameter
+from ranvier.component import Context, Parameter, Scope
 from ranvier.composition import AutodiffComposition, Composition
 from ranvier.composition.loading import from_torch, restore
 from ranvier.errors import (
@@ -23,6 +23,7 @@ from ranvier.errors import (
 from ranvier.functions.base import Function
 from ranvier.functions.custom import UserDefinedFunction
 from ranvier.functions.losses import Loss
+from ranvier.functions.stateful import StatefulFunction, StateVariable
 from ranvier.graph.conditions import (
     AfterCall,
     AfterNCalls,
@@ -134,7 +135,10 @@ __all__ = [
     "ReportOutput",
     "ReportParams",
     "ReportProgress",
+    "Scope",
     "SettingError",
+    "StateVariable",
+    "StatefulFunction",
     "Threshold",
     "TimeScale",
     "TooLargeError",

@@ -58,14 +58,14 @@ class Function(Standalone):
         raise NotImplementedError(f"{type(self).__name__} must define formula(self, x, ...)")
 
     def apply(self, x: Node, scope: Scope) -> Node:
-        """The result for a tensor. A function that draws or keeps state overrides this."""
+        """The result for a tensor. A function that draws or loops overrides this."""
         return ir.cast(self.formula(x, **scope.parameters(self)), ir.Kind.FLOAT)
 
     def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
         """The items of a mechanism's value, from the vectors at its input ports."""
         if len(ports) > 1 and len({port.shape for port in ports}) == 1:
             return list(self._keeping_shape(ir.stack(ports), scope))
-        return [self._keeping_shape(port, scope.at(item)) for item, port in enumerate(ports)]
+        return [self._keeping_shape(x, scope.at_port(port)) for port, x in enumerate(ports)]
 
     def logits(self, ports: Sequence[Node], scope: Scope) -> list[Node] | None:
         """What goes into the softmax, if that is how the function ends."""

@@ -204,6 +204,7 @@ class Standalone(Component):
         def traced(scope: Scope, arguments: list[Node]) -> list[Node]:
             nonlocal is_tensor
             scope.position = ir.constant(calls)
+            scope.max_iterations = getattr(self.root, "max_iterations", scope.max_iterations)
             scope.modulators = {Slot(function, name): [_fixed(v)] for name, v in values.items()}
             items = arguments if isinstance(x, list) else arguments[0]
             result = formula(function, items, scope)
@@ -211,7 +212,9 @@ class Standalone(Component):
             return [result] if isinstance(result, Node) else result
 
         try:
-            results, written = evaluate(traced, state, x if isinstance(x, list) else [x])
+            results, written = evaluate(
+                traced, state, x if isinstance(x, list) else [x], owner=self
+            )
         except ProgramError as error:
             cause = f"the parameters of {self!r} do not fit its variable: {error}"
             raise FunctionError(cause) from None

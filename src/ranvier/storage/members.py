@@ -23,7 +23,8 @@ from ranvier.storage.records import Reader, Record, Writer, attributes_of, natur
 
 # A subclass that changes one of these no longer computes what its base does.
 _BEHAVIOUR = (
-    *("respond", "fire", "resting", "restart", "in_use", "deliver", "transmit"),
+    *("respond", "fire", "perform", "has_settled", "resting", "restart"),
+    *("in_use", "deliver", "transmit"),
     *("initial", "initial_in", "type_of", "specs", "trains_everything", "default_rate"),
 )
 

@@ -166,8 +166,8 @@ def _endless(plan: Plan, scores: Scores, lanes: Iterable[int], interval: int) ->
     numbers, faults = np.max(scores.overruns, 0), {}
     for lane in lanes:
         for check in np.flatnonzero(numbers[:, lane])[:1].tolist():
-            graph = plan.network.graphs[numbers[check, lane] - 1]
-            faults[lane] = Fault(Status.ENDLESS, (check + 1) * interval, graph)
+            node = plan.network.runners[numbers[check, lane] - 1]
+            faults[lane] = Fault(Status.ENDLESS, (check + 1) * interval, node)
     return faults
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from ranvier.checks import is_finite
 from ranvier.component import Component
 from ranvier.errors import DivergenceError
-from ranvier.graph.scheduler import endless_trial
+from ranvier.lowering.network import endless
 from ranvier.training.plan import Outcome, Plan
 
 
@@ -37,7 +37,7 @@ class Fault(NamedTuple):
     def error(self, root: Component, steps: int) -> Exception:
         """What a single network raises, after so many sound steps."""
         if self.status is Status.ENDLESS:
-            return endless_trial(self.culprit)
+            return endless(self.culprit)
         cause = self.culprit or "the loss"
         cause = cause if isinstance(cause, str) else f"the matrix of {cause!r}"
         return DivergenceError(
@@ -63,7 +63,7 @@ def find_faults(plan: Plan, outcome: Outcome, lanes: Iterable[int]) -> dict[int,
 def require_ended(plan: Plan, outcome: Outcome) -> None:
     """Raise if a trial of a single network did not end."""
     if (overrun := outcome.records.get(plan.overrun)) is not None and overrun.any():
-        raise endless_trial(plan.network.graphs[overrun[overrun != 0][0] - 1])
+        raise endless(plan.network.runners[overrun[overrun != 0][0] - 1])
 
 
 def _first_fault(plan: Plan, outcome: Outcome, lane: int) -> Fault | None:
@@ -71,7 +71,9 @@ def _first_fault(plan: Plan, outcome: Outcome, lane: int) -> Fault | None:
     if plan.overrun in records:
         numbers = spread(plan.overrun, records[plan.overrun])[..., lane]
         for step, trial in np.argwhere(numbers)[:1].tolist():
-            found.append(Fault(Status.ENDLESS, step, plan.network.graphs[numbers[step, trial] - 1]))
+            found.append(
+                Fault(Status.ENDLESS, step, plan.network.runners[numbers[step, trial] - 1])
+            )
     if plan.loss in records:
         is_sound = np.isfinite(spread(plan.loss, records[plan.loss])[:, lane])
         cause = "the loss or the norm of its gradient" if plan.request.clips_gradients else None

@@ -87,7 +87,7 @@ class Scores(NamedTuple):
 
     curves: dict[str, Array]
     overruns: list[Array]
-    """Where a trial did not end, the number from 1 of its composition."""
+    """Where a trial did not end, the number from 1 of what kept running."""
 
 
 def scorings(wanted: Checks) -> dict[str, Scoring]:
