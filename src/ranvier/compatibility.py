@@ -3,6 +3,8 @@
 import functools
 import inspect
 import re
+import sys
+import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
@@ -146,6 +148,19 @@ def ported(function: Callable[P, T]) -> Callable[P, T]:
         return function(*args, **given)
 
     return checked
+
+
+def is_own(module: object) -> bool:
+    """Whether the name of a module is that of one of ranvier's."""
+    return str(module).partition(".")[0] == "ranvier"
+
+
+def warn(message: str) -> None:
+    """Warn at the user's own line, however deep in ranvier the cause was found."""
+    frame, level = sys._getframe(), 1
+    while frame.f_back is not None and is_own(frame.f_globals.get("__name__")):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)
 
 
 def absent_name(name: str, known: Collection[str]) -> AttributeError:

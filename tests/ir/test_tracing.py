@@ -28,6 +28,19 @@ x[1]; x[:, -1]; x[::-1, 1::2]; x[..., None]; x[:, [4, 0, 0]]; x[0][x[1].argmax()
 x.T @ x; x[0] @ x.T; np.dot(x[0], x[1]); np.outer(x[0], x[:, 1]); x[None] @ np.stack([x.T, x.T])
 np.hstack([x, x]); np.vstack([x, x[0]]); np.split(x, [2], 1)[1]; np.roll(x, 2, 1); np.flip(x)
 x.ravel(); np.expand_dims(x, 1).squeeze(); np.swapaxes(x, 0, 1); np.take(x, [7, 1]); sum(x)
+np.arcsin(x / 3); np.arccos(x / 3); np.arctan2(x, x[::-1, ::-1]); np.arcsinh(x * 1e-9)
+np.arctan2(x * 0, x); np.arctan2(x, x * 0); np.arccosh(1 + abs(x)); np.hypot(x, 1e200); np.cbrt(x)
+np.copysign(2, x * 0); np.signbit(x); np.fmod(x, 0.3); np.logaddexp2(x, 1); np.sinc(x)
+np.fmax(gaps(x), 0); np.fmin(x[0], gaps(x)); np.nan_to_num(gaps(x)); np.isclose(x, x[0])
+np.nansum(gaps(x), 1); np.nanmean(gaps(x)); np.nanmax(gaps(x), 1); np.nanmin(gaps(x)); np.ptp(x, 0)
+np.sort(gaps(x)); np.sort(x, 0); np.argsort(np.round(x) * 9 + x, None); np.median(x, 1)
+np.arcsinh(x); np.degrees(x); np.median(x[:2]); np.array_split(x, 2)[1]
+np.count_nonzero(x > 0); np.average(x, 0, [1, 2, 3]); np.diff(x, 2); np.cumprod(x, 1); np.trace(x)
+np.tile(x, 2); np.repeat(x, 2, 0); np.diag(x[0]); np.triu(x); np.delete(x, 1, 1); np.pad(x, 1)
+np.append(x, 1); np.column_stack([x[0], x.T]); np.inner(x, x); np.vdot(x, x)
+np.select([x < 0, x < 1], [-x, x], 7); np.interp(x, [-1, 0, 1], [3, 1, 2]); np.einsum("ij,kj", x, x)
+np.convolve(x[0], [1, 2]); np.convolve(x[0], x[1, :4], "same"); np.convolve([1, 2], x[0], "valid")
+np.maximum.reduce(x); np.add.accumulate(x, 1); np.subtract.outer(x[0], x); np.einsum("ij->j", x)
 """
 
 
@@ -36,7 +49,7 @@ x.ravel(); np.expand_dims(x, 1).squeeze(); np.swapaxes(x, 0, 1); np.take(x, [7, 
 )
 def test_traced_numpy_gives_what_numpy_gives(text):
     def function(x):
-        return eval(text, {"np": np, "x": x})
+        return eval(text, {"np": np, "x": x, "gaps": lambda x: np.where(x > 0.5, np.nan, x)})
 
     (found,) = compile_program(ir.trace(function, Type(X.shape)), ExecutionMode.Python)(X)
     np.testing.assert_allclose(found, function(X), rtol=1e-12, strict=False)
@@ -46,12 +59,12 @@ def test_traced_numpy_gives_what_numpy_gives(text):
 @pytest.mark.parametrize(
     ("function", "named"),
     [
-        (np.sort, "sort"),
+        (np.unique, "unique"),
         (np.fft.fft, "fft"),
         (lambda x: x if x[0] > 0 else -x, "`if`"),
         (lambda x: math.exp(x[0]), "math module"),
         (lambda x: x[x > 0], "mask"),
-        (np.add.accumulate, "accumulate"),
+        (np.subtract.accumulate, "subtract.accumulate"),
         (lambda x: np.sum(x, where=True), "where="),
         (lambda x: x.__setitem__(0, 1), "assignment"),
     ],

@@ -1,5 +1,6 @@
 """The NumPy back end: the reference that the others must agree with. No op works in place."""
 
+import functools
 import operator
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,6 +11,7 @@ from ranvier.backends.base import Executable, common_length
 from ranvier.errors import ProgramError
 from ranvier.ir import ANY, Array, Node, Op, Program
 from ranvier.ir.approximations import expansion
+from ranvier.ir.callback import callbacks, one_run
 from ranvier.ir.ops import UFUNCS
 
 Function = Callable[..., Any]
@@ -95,6 +97,8 @@ def _translate(node: Node, precision: str) -> Function:
             return lambda x: reduce(x, axis, keepdims=True)
         case Op.RESULT:
             return operator.itemgetter(attr)
+        case Op.CALLBACK:
+            return functools.partial(attr[0].answer, precision)
         case Op.COND:
             then, otherwise = bodies
             return lambda flag, *args: then(*args) if flag else otherwise(*args)
@@ -143,6 +147,8 @@ class NumPyExecutable(Executable):
     def __init__(self, program: Program, precision: str) -> None:
         super().__init__(program, precision)
         self._function = _function(program, precision)
+        if callbacks(program):
+            self._function = one_run()(self._function)
 
     def _run(self, args: Sequence[Array]) -> list[Array]:
         # Overflow and NaN are results here, as they are in the other back ends.

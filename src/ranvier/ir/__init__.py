@@ -1,6 +1,7 @@
 """One tensor IR: a closed set of ops with static shapes, traced from NumPy code."""
 
-from ranvier.ir import numpy_api, random, serialize
+from ranvier.ir import numpy_api, numpy_derived, random, serialize
+from ranvier.ir.arrays import on_arrays
 from ranvier.ir.batching import batched
 from ranvier.ir.build import (
     Operand,
@@ -24,16 +25,17 @@ from ranvier.ir.build import (
     stop_gradient,
     where,
 )
+from ranvier.ir.callback import Callback, call_back, callbacks
 from ranvier.ir.control import cond, custom_gradient, foreign, scan, trace, while_loop
 from ranvier.ir.gradient import gradients
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program, dependents, placeholder, substitute, walk
 from ranvier.ir.ops import ANY, Array, Kind, Op, Shape, Type
 from ranvier.ir.printer import to_text
-from ranvier.ir.program import Program, dependents, placeholder, substitute, walk
 
 __all__ = [
     "ANY",
     "Array",
+    "Callback",
     "Kind",
     "Node",
     "Op",
@@ -44,6 +46,8 @@ __all__ = [
     "apply",
     "as_node",
     "batched",
+    "call_back",
+    "callbacks",
     "cast",
     "clip",
     "concatenate",
@@ -60,6 +64,8 @@ __all__ = [
     "maximum",
     "narrow",
     "numpy_api",
+    "numpy_derived",
+    "on_arrays",
     "pad",
     "placeholder",
     "random",

@@ -16,9 +16,8 @@ import numpy as np
 from ranvier.ir import build
 from ranvier.ir.build import Operand, apply, where
 from ranvier.ir.control import trace
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program
 from ranvier.ir.ops import SIGNATURES, Kind, Op, Type
-from ranvier.ir.program import Program
 
 ULPS = {Op.EXP: 2, Op.EXPM1: 3, Op.LOG: 2, Op.LOG1P: 3, Op.TANH: 4, Op.LOGISTIC: 4, Op.ERF: 3}
 """The largest error of each approximation, in units in the last place, in either precision."""

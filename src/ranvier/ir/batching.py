@@ -3,9 +3,8 @@
 from collections.abc import Callable, Collection, Sequence
 
 from ranvier.ir import build, control
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program
 from ranvier.ir.ops import ELEMENTWISE, Kind, Op
-from ranvier.ir.program import Program
 
 Nodes = Sequence[Node]
 

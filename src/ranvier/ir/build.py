@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 
 from ranvier.errors import TraceError
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, NodeHolder
 from ranvier.ir.ops import SIGNATURES, Array, Kind, Op, Shape, Type
 
 Operand: TypeAlias = Node | Array | float
@@ -35,15 +35,18 @@ def as_node(value: Any) -> Node:
     """A node for a number, an array, a node, or nested lists of them."""
     if isinstance(value, Node):
         return value
-    if isinstance(value, list | tuple) and _holds_nodes(value):
+    if isinstance(value, NodeHolder):
+        return value.node
+    if isinstance(value, list | tuple) and holds_nodes(value):
         return stack(value)
     return constant(value)
 
 
-def _holds_nodes(value: object) -> bool:
+def holds_nodes(value: object) -> bool:
+    """Whether a value is traced, or is nested lists with anything traced in them."""
     if isinstance(value, list | tuple):
-        return any(map(_holds_nodes, value))
-    return isinstance(value, Node)
+        return any(map(holds_nodes, value))
+    return isinstance(value, Node | NodeHolder)
 
 
 def full(of: Type, value: float = 0) -> Node:
@@ -197,4 +200,5 @@ def scatter_add(table: Node, indices: Operand, rows: Node) -> Node:
 
 def stop_gradient(x: Node) -> Node:
     """The same value, through which no gradient passes."""
+    x = as_node(x)
     return Node(Op.STOP_GRADIENT, (x,)) if x.kind is Kind.FLOAT and x.op is not Op.CONST else x

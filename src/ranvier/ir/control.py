@@ -4,9 +4,8 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from ranvier.ir import build
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program, dependents, numbered_inputs, placeholder, walk
 from ranvier.ir.ops import VIEWS, Op, Scan, Type
-from ranvier.ir.program import Program, dependents, numbered_inputs, placeholder, walk
 
 Nodes = Sequence[Node]
 Step = Callable[[list[Node], list[Node]], tuple[Nodes, Nodes]]

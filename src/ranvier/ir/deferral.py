@@ -8,9 +8,8 @@ it while it is in a register. The last update is applied after the loop.
 from typing import NamedTuple
 
 from ranvier.ir import build
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program, placeholder
 from ranvier.ir.ops import Op
-from ranvier.ir.program import Program, placeholder
 
 # Below this size a step waits for its arithmetic, and not for memory.
 _FEWEST_WEIGHTS = 256

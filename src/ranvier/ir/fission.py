@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from ranvier.ir import control
 from ranvier.ir.batching import batched
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program, dependents, placeholder, substitute, walk
 from ranvier.ir.ops import Kind, Op
-from ranvier.ir.program import Program, dependents, placeholder, substitute, walk
 
 Nodes = Sequence[Node]
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from ranvier.errors import GradientError
 from ranvier.ir import build, control
 from ranvier.ir.build import apply, where
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program, dependents, placeholder, substitute
 from ranvier.ir.ops import Kind, Op
-from ranvier.ir.program import Program, dependents, placeholder, substitute
 
 Nodes = Sequence[Node]
 Gradients = Sequence[Node | None]
@@ -37,7 +36,7 @@ def gradients(outputs: Nodes, seeds: Nodes, inputs: Nodes) -> list[Node]:
     for node in reversed(order):
         if node in items:
             if node.op not in _TUPLE_RULES:
-                raise GradientError(_REFUSALS[node.op])
+                raise GradientError(_refusal(node))
             wanted = [position for position, arg in enumerate(node.args) if arg in active]
             parts = _TUPLE_RULES[node.op](node, items[node], wanted)
             add([node.args[position] for position in wanted], parts)
@@ -224,6 +223,17 @@ def _history(scan: Node) -> list[Node]:
 
 # Each rule takes the node, its items' gradients, and the positions of the arguments to give.
 _TUPLE_RULES = {Op.SCAN: _scan, Op.COND: _cond}
+
+
+def _refusal(node: Node) -> str:
+    if node.op is not Op.CALLBACK:
+        return _REFUSALS[node.op]
+    callback = node.attr[0]
+    return (
+        f"a gradient cannot pass through {callback}, which runs as Python ({callback.reason}); "
+        "write it so that it can be traced, or give UserDefinedFunction a backward function"
+    )
+
 
 _REFUSALS = {
     Op.WHILE: "a gradient cannot pass through a loop whose length depends on the data",

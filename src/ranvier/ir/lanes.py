@@ -13,9 +13,9 @@ import numpy as np
 
 from ranvier.errors import ProgramError
 from ranvier.ir import build, control
-from ranvier.ir.node import Node
+from ranvier.ir.callback import callbacks
+from ranvier.ir.node import Node, Program, placeholder
 from ranvier.ir.ops import ANY, ELEMENTWISE, MARKS, Kind, Op, Type
-from ranvier.ir.program import Program, placeholder
 
 Nodes = Sequence[Node]
 Flags = tuple[bool, ...]
@@ -40,6 +40,8 @@ def across_lanes(
     ``feeds`` pairs outputs with the inputs that they become in the next call: such an input gets
     the axis if its output does. Marks for the gradient are dropped, so differentiate first.
     """
+    for callback in callbacks(program):
+        raise ProgramError(f"{callback} runs as Python, which takes one member at a time")
     return _widened(program, _settled(program, tuple(varies), feeds), width)
 
 

@@ -97,6 +97,7 @@ class Op(StrEnum):
     WHILE = auto()  # go_on, *carries, *captured; most trips. Body: the same -> (go_on, *carries)
     COND = auto()  # flag, *operands. Bodies: then, else
     FOREIGN = auto()  # ; (function of torch tensors, result types)
+    CALLBACK = auto()  # number, flag, *arguments; (Callback, result types). See ``callback``
     RESULT = auto()  # a tuple; position
 
 
@@ -179,5 +180,8 @@ VIEWS = frozenset({Op.RESHAPE, Op.TRANSPOSE, Op.BROADCAST, Op.SLICE})
 
 MARKS = frozenset({Op.STOP_GRADIENT, Op.CUSTOM_GRADIENT})
 """Ops that give their first argument back, and matter only to the gradient."""
+
+CALLS = frozenset({Op.FOREIGN, Op.CALLBACK})
+"""Ops that run code from outside the IR, which can be neither stored nor compiled."""
 
 CONTROL = frozenset({Op.SCAN, Op.WHILE, Op.COND})

@@ -4,9 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program
 from ranvier.ir.ops import Op
-from ranvier.ir.program import Program
 
 
 def to_text(program: Program) -> str:

@@ -3,9 +3,8 @@
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program
 from ranvier.ir.ops import ANY, CONTROL, Op
-from ranvier.ir.program import Program
 
 
 class _Slimmed(NamedTuple):

@@ -15,9 +15,8 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.errors import ProgramError
-from ranvier.ir.node import Node
-from ranvier.ir.ops import Kind, Op, Scan, Type
-from ranvier.ir.program import Program, numbered_inputs
+from ranvier.ir.node import Node, Program, numbered_inputs
+from ranvier.ir.ops import CALLS, Kind, Op, Scan, Type
 
 VERSION = 1
 
@@ -42,8 +41,11 @@ def to_data(program: Program) -> dict[str, Any]:
         places = {node: place for place, node in enumerate(program.inputs)}
         nodes = []
         for node in program.nodes:
-            if node.op is Op.FOREIGN:
-                raise ProgramError(f"{node.attr[0]} is torch code, which cannot be stored as data")
+            if node.op in CALLS:
+                language = "torch" if node.op is Op.FOREIGN else "Python"
+                raise ProgramError(
+                    f"{node.attr[0]} is {language} code, which cannot be stored as data"
+                )
             if node.op is not Op.INPUT:
                 args, bodies = [places[arg] for arg in node.args], [*map(write, node.bodies)]
                 nodes.append([str(node.op), args, _attribute_data(node), bodies])
@@ -126,12 +128,17 @@ def _attribute_data(node: Node) -> Any:
     return [base64.b64encode(stored.tobytes()).decode(), _plain(node.type)]
 
 
+def read_type(data: Any) -> Type:
+    """A type from ``[shape, kind]``, within the limits for a stored tensor."""
+    return _limited(numbered_inputs([_type(data)])[0]).type
+
+
 def _read_program(entry: Any, earlier: list[Program]) -> Program:
     inputs = [*map(_limited, numbered_inputs(map(_type, entry["inputs"])))]
     values = list(inputs)
     for name, args, attribute, bodies in entry["nodes"]:
         op = Op(name)
-        if op in (Op.INPUT, Op.FOREIGN):
+        if op in (Op.INPUT, *CALLS):
             raise ValueError(f"a stored node cannot be {op}")
         attr = _ATTRIBUTES[op](attribute)
         values.append(_limited(Node(op, _pick(values, args), attr, _pick(earlier, bodies))))

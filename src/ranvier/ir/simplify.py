@@ -10,9 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from ranvier.ir import build
-from ranvier.ir.node import Node
+from ranvier.ir.node import Node, Program
 from ranvier.ir.ops import ELEMENTWISE, MARKS, UFUNCS, VIEWS, Kind, Op
-from ranvier.ir.program import Program
 
 
 def rewrite(program: Program, rule: Callable[[Node], Node]) -> Program:

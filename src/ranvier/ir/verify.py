@@ -4,22 +4,46 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from ranvier.errors import ProgramError
-from ranvier.ir.ops import ANY, CONTROL, ELEMENTWISE, SIGNATURES, Kind, Op, Shape, Type
+from ranvier.ir.ops import ANY, CALLS, CONTROL, ELEMENTWISE, SIGNATURES, Kind, Op, Shape, Type
 
-if TYPE_CHECKING:
-    from ranvier.ir.node import Node
+
+class _Body(Protocol):
+    """A program, as far as it is checked here."""
+
+    @property
+    def inputs(self) -> Sequence[_Node]: ...
+    @property
+    def outputs(self) -> Sequence[_Node]: ...
+
+
+class _Node(Protocol):
+    """A node, as far as it is checked here."""
+
+    op: Op
+    attr: Any
+    shape: Shape
+    kind: Kind
+    item_types: tuple[Type, ...]
+
+    @property
+    def args(self) -> Sequence[_Node]: ...
+    @property
+    def bodies(self) -> Sequence[_Body]: ...
+    @property
+    def type(self) -> Type: ...
+
 
 _TUPLE = Type((), Kind.TUPLE)
 _FLAG = Type((), Kind.BOOL)
 _BODIES = {Op.CUSTOM_GRADIENT: 1, Op.SCAN: 1, Op.WHILE: 1, Op.COND: 2}
 
 
-def infer(node: Node) -> Type:
+def infer(node: _Node) -> Type:
     """The type of a node, or a ``ProgramError`` that says why it has none."""
     op = node.op
     try:
@@ -41,9 +65,9 @@ def infer(node: Node) -> Type:
         raise ProgramError(f"cannot apply {op} to ({operands}): {error}") from None
 
 
-def result_types(node: Node) -> tuple[Type, ...]:
+def result_types(node: _Node) -> tuple[Type, ...]:
     """The types of the items of a tuple node."""
-    if node.op is Op.FOREIGN:
+    if node.op in CALLS:
         return tuple(node.attr[1])
     types = _types(node.bodies[0].outputs)
     if node.op is not Op.SCAN:
@@ -58,7 +82,7 @@ def _require(condition: bool, reason: str) -> None:
         raise ValueError(reason)
 
 
-def _types(nodes: Sequence[Node]) -> tuple[Type, ...]:
+def _types(nodes: Sequence[_Node]) -> tuple[Type, ...]:
     return tuple(node.type for node in nodes)
 
 
@@ -67,16 +91,16 @@ def _extents(shape: Shape) -> Shape:
     return shape
 
 
-def _axis(x: Node, axis: int) -> int:
+def _axis(x: _Node, axis: int) -> int:
     _require(0 <= axis < len(x.shape), f"there is no axis {axis}")
     return axis
 
 
-def _resized(x: Node, axis: int, extent: int) -> Type:
+def _resized(x: _Node, axis: int, extent: int) -> Type:
     return Type((*x.shape[: _axis(x, axis)], extent, *x.shape[axis + 1 :]), x.kind)
 
 
-def _elementwise(node: Node) -> Type:
+def _elementwise(node: _Node) -> Type:
     arity, accepts, gives = SIGNATURES[node.op]
     operands = node.args
     _require(len(operands) == arity, f"it takes {arity} operands")
@@ -93,78 +117,84 @@ def _elementwise(node: Node) -> Type:
     return Type(shape, gives or kind)
 
 
-def _input(node: Node) -> Type:
+def _input(node: _Node) -> Type:
     shape, kind = node.attr[1]
     _extents(shape[1:] if shape[:1] == (ANY,) else shape)
     _require(kind is not Kind.TUPLE, "an input cannot be a tuple")
     return Type(shape, kind)
 
 
-def _const(node: Node) -> Type:
+def _const(node: _Node) -> Type:
     data, (shape, kind) = node.attr
     size = math.prod(_extents(shape)) * kind.dtype().itemsize
     _require(len(data) == size, "the data does not fill the shape")
     return Type(shape, kind)
 
 
-def _reshape(node: Node, x: Node) -> Type:
-    _require(math.prod(_extents(node.attr)) == x.size, f"it does not fill the shape {node.attr}")
+def _reshape(node: _Node, x: _Node) -> Type:
+    _require(
+        math.prod(_extents(node.attr)) == math.prod(x.shape),
+        f"it does not fill the shape {node.attr}",
+    )
     return Type(node.attr, x.kind)
 
 
-def _transpose(node: Node, x: Node) -> Type:
-    _require(sorted(node.attr) == list(range(x.ndim)), f"{node.attr} is no order of its axes")
+def _transpose(node: _Node, x: _Node) -> Type:
+    axes = list(range(len(x.shape)))
+    _require(sorted(node.attr) == axes, f"{node.attr} is no order of its axes")
     return Type(tuple(x.shape[axis] for axis in node.attr), x.kind)
 
 
-def _broadcast(node: Node, x: Node) -> Type:
+def _broadcast(node: _Node, x: _Node) -> Type:
     shape = _extents(node.attr)
     _require(np.broadcast_shapes(x.shape, shape) == shape, f"it does not broadcast to {shape}")
     return Type(shape, x.kind)
 
 
-def _slice(node: Node, x: Node) -> Type:
+def _slice(node: _Node, x: _Node) -> Type:
     axis, start, stop = node.attr
     _require(0 <= start < stop <= x.shape[_axis(x, axis)], f"{start}:{stop} is empty or outside it")
     return _resized(x, axis, stop - start)
 
 
-def _concat(node: Node, *parts: Node) -> Type:
+def _concat(node: _Node, *parts: _Node) -> Type:
     axis = node.attr
     _require(len({_resized(part, axis, 1) for part in parts}) == 1, "the other axes must agree")
     return _resized(parts[0], axis, sum(part.shape[axis] for part in parts))
 
 
-def _reduce(node: Node, x: Node) -> Type:
+def _reduce(node: _Node, x: _Node) -> Type:
     combine, axis = node.attr
     _require(combine in (Op.ADD, Op.MAX, Op.MIN), f"{combine} is not a reduction")
     _require(x.kind is not Kind.BOOL, "it must hold numbers")
     return _resized(x, axis, 1)
 
 
-def _matmul(node: Node, left: Node, right: Node) -> Type:
+def _matmul(node: _Node, left: _Node, right: _Node) -> Type:
     _require(left.kind is right.kind is Kind.FLOAT, "both must hold floats")
-    _require(left.ndim == right.ndim == 2, "both must be matrices")
+    _require(len(left.shape) == len(right.shape) == 2, "both must be matrices")
     _require(left.shape[1] == right.shape[0], "the inner extents differ")
     return Type((left.shape[0], right.shape[1]))
 
 
-def _gather(node: Node, table: Node, indices: Node) -> Type:
-    _require(table.ndim > 0, "a scalar has no rows")
-    _require(indices.kind is Kind.INT and indices.ndim <= 1, "indices must be an int or a vector")
+def _gather(node: _Node, table: _Node, indices: _Node) -> Type:
+    _require(len(table.shape) > 0, "a scalar has no rows")
+    _require(
+        indices.kind is Kind.INT and len(indices.shape) <= 1, "indices must be an int or a vector"
+    )
     return Type((*indices.shape, *table.shape[1:]), table.kind)
 
 
-def _scatter(node: Node, table: Node, indices: Node, rows: Node) -> Type:
+def _scatter(node: _Node, table: _Node, indices: _Node, rows: _Node) -> Type:
     _require(_gather(node, table, indices) == rows.type, "the rows do not fit the table")
     if node.op is Op.SCATTER:
-        _require(indices.ndim == 0, "it replaces one row at a time")
+        _require(len(indices.shape) == 0, "it replaces one row at a time")
     else:
         _require(table.kind is not Kind.BOOL, "it must hold numbers")
     return table.type
 
 
-def _custom_gradient(node: Node, value: Node, *others: Node) -> Type:
+def _custom_gradient(node: _Node, value: _Node, *others: _Node) -> Type:
     (body,) = node.bodies
     _require(_types(body.inputs) == _types((value, value, *others)), "the body takes other types")
     gradients = _types(body.outputs)
@@ -172,7 +202,7 @@ def _custom_gradient(node: Node, value: Node, *others: Node) -> Type:
     return value.type
 
 
-def _scan(node: Node, *args: Node) -> Type:
+def _scan(node: _Node, *args: _Node) -> Type:
     (body,), (carries, sequences, length, _) = node.bodies, node.attr
     _require(length > 0 or (length == ANY and sequences > 0), "it needs a length")
     _require(0 <= carries <= carries + sequences <= len(args), "it has too few arguments")
@@ -186,7 +216,7 @@ def _scan(node: Node, *args: Node) -> Type:
     return _TUPLE
 
 
-def _while(node: Node, *args: Node) -> Type:
+def _while(node: _Node, *args: _Node) -> Type:
     (body,) = node.bodies
     _require(0 < node.attr < 2**63, "it needs a limit on its trips")
     _require(body.outputs[0].type == _FLAG, "the first carry must be a flag")
@@ -195,7 +225,7 @@ def _while(node: Node, *args: Node) -> Type:
     return _TUPLE
 
 
-def _cond(node: Node, flag: Node, *operands: Node) -> Type:
+def _cond(node: _Node, flag: _Node, *operands: _Node) -> Type:
     then, otherwise = node.bodies
     _require(flag.type == _FLAG, "the condition must be one flag")
     _require(
@@ -206,7 +236,13 @@ def _cond(node: Node, flag: Node, *operands: Node) -> Type:
     return _TUPLE
 
 
-def _result(node: Node, source: Node) -> Type:
+def _callback(node: _Node, number: _Node, flag: _Node, *args: _Node) -> Type:
+    _require(number.type == Type((), Kind.INT), "it needs the number of the call")
+    _require(flag.type == _FLAG, "the condition must be one flag")
+    return _TUPLE
+
+
+def _result(node: _Node, source: _Node) -> Type:
     _require(node.attr >= 0, "the position is negative")
     position: int = node.attr
     return source.item_types[position]
@@ -231,5 +267,6 @@ _RULES: dict[Op, Callable[..., Any]] = {
     Op.WHILE: _while,
     Op.COND: _cond,
     Op.FOREIGN: lambda node, *args: _TUPLE,
+    Op.CALLBACK: _callback,
     Op.RESULT: _result,
 }

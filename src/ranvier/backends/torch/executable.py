@@ -11,6 +11,7 @@ from ranvier.backends.torch.memory import fresh_outputs
 from ranvier.backends.torch.source import inference_source
 from ranvier.errors import ModeError
 from ranvier.ir import Array, Op, Program
+from ranvier.ir.callback import callbacks, one_run
 
 
 def usable_device(name: str, precision: str) -> torch.device:
@@ -32,6 +33,8 @@ class TorchExecutable(Executable):
         self._dtype, self._device = getattr(torch, precision), usable_device(device, precision)
         self.source = inference_source(program, self._device)
         self._function = self.source.load(self._constant)
+        if callbacks(program):
+            self._function = one_run()(self._function)
         self._fresh = fresh_outputs(program)
         # A foreign function may use autograd, which refuses tensors made in inference mode.
         has_foreign = any(node.op is Op.FOREIGN for node in program.all_nodes())

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ranvier.backends.base import common_length
+from ranvier.ir import Callback
 
 Body = Callable[..., Sequence[Tensor]]
 
@@ -127,6 +128,15 @@ def cond(
         return then(*args) if flag else otherwise(*args)
     triples = zip(then(*args), otherwise(*args), ranks, strict=True)
     return [choose(flag, first, second, rank) for first, second, rank in triples]
+
+
+def call_back(
+    callback: Callback, dtype: torch.dtype, device: torch.device, *args: Tensor
+) -> list[Tensor]:
+    """The results of Python code, which gets NumPy arrays on the host."""
+    precision = str(dtype).removeprefix("torch.")
+    results = callback.answer(precision, *(arg.cpu().numpy() for arg in args))
+    return [torch.from_numpy(result).to(device) for result in results]
 
 
 def fit_gradient(part: Tensor, rank: int, lead: Sequence[int], shape: Sequence[int]) -> Tensor:

@@ -12,6 +12,7 @@ from ranvier.backends.torch import runtime
 from ranvier.backends.torch.calls import DTYPES, Call, Selector, number
 from ranvier.backends.torch.foreign import Supplied
 from ranvier.backends.torch.memory import Detached, Lifetimes, fresh_outputs
+from ranvier.errors import ModeError
 from ranvier.ir import Node, Op, Program, dependents
 from ranvier.ir.approximations import expansion
 from ranvier.ir.simplify import simplify
@@ -242,6 +243,13 @@ class _Function:
                 return f"supplied[{int(node.attr[0].position)}]({fields})"
             case Op.FOREIGN:
                 return f"{writer.name_of(node.attr[0])}({fields})"
+            case Op.CALLBACK if writer.is_differentiable:
+                raise ModeError(
+                    f"{node.attr[0]} runs as Python ({node.attr[0].reason}), so it cannot be part "
+                    "of a torch module; write it so that it can be traced"
+                )
+            case Op.CALLBACK:
+                return f"runtime.call_back({writer.name_of(node.attr[0])}, dtype, device, {fields})"
             case Op.CUSTOM_GRADIENT:
                 return self._custom_gradient(node, mapped)
             case Op.COND:
@@ -304,4 +312,4 @@ class _Function:
         )
 
 
-_COMPOUND = (Op.RANDOM, Op.UNIFORM, Op.FOREIGN)
+_COMPOUND = (Op.RANDOM, Op.UNIFORM, Op.FOREIGN, Op.CALLBACK)
