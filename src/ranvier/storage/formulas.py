@@ -1,5 +1,6 @@
 """Functions and losses in a checkpoint: ranvier's by name, and those of users as IR."""
 
+import copy
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,7 +12,8 @@ from ranvier.functions.base import Function
 from ranvier.functions.custom import Chain, UserDefinedFunction
 from ranvier.functions.distributions import Distribution
 from ranvier.functions.losses import Criterion, Loss
-from ranvier.functions.traced import Traced
+from ranvier.functions.traced import Traced, Types
+from ranvier.functions.untraced import Untraced
 from ranvier.ir import Node, Type, serialize
 from ranvier.storage import kinds, recorded
 from ranvier.storage.recorded import RecordedDistribution, RecordedFunction, Recording
@@ -42,6 +44,8 @@ def write_function(
             **writer.record(function),
             "forward": _write_traced(function.forward),
             "backward": function.backward and _write_traced(function.backward),
+            "untraced": [_write_untraced(*entry) for entry in function._untraced.items()],
+            "stateful_parameter": function.stateful_parameter,
         }
     kind = kinds.name_of(type(function))
     if kind is None or isinstance(function, RecordedFunction):
@@ -62,7 +66,11 @@ def read_function(reader: Reader, record: Record | None) -> Any:
         return reader.define(_read_recorded(reader, cls, record), record)
     if cls is UserDefinedFunction:
         # The constructor wants code, which the stored programs then replace.
-        function = UserDefinedFunction(abs, **reader.parameters(record))
+        stateful = record.get("stateful_parameter")
+        function = UserDefinedFunction(
+            abs, stateful_parameter=stateful, **reader.parameters(record)
+        )
+        function._untraced = dict(map(_read_untraced, record.get("untraced", ())))
         function.forward = _read_traced(record["forward"])
         function.backward = None if record["backward"] is None else _read_traced(record["backward"])
         return reader.define(function, record)
@@ -89,6 +97,23 @@ def _read_traced(record: Record) -> Traced:
     for program in map(serialize.from_data, record["programs"]):
         traced.programs[tuple(node.type for node in program.inputs)] = program
     return traced
+
+
+def _write_untraced(arguments: Types, untraced: Untraced) -> Record:
+    """Code that runs as Python leaves only its shapes, so a user must assign it again."""
+    return {
+        "arguments": [list(of.shape) for of in arguments],
+        "results": [list(of.shape) for of in untraced.results],
+        "reason": untraced.reason,
+    }
+
+
+def _read_untraced(record: Record) -> tuple[Types, Untraced]:
+    arguments, results = (
+        tuple(serialize.read_type([shape, ir.Kind.FLOAT]) for shape in record[key])
+        for key in ("arguments", "results")
+    )
+    return arguments, Untraced(str(record["reason"]), results)
 
 
 def _write_recorded(
@@ -141,7 +166,8 @@ def write_loss(writer: Writer, criterion: Criterion, *, can_be_set: bool) -> Rec
     """A loss. Torch code leaves only its name, so a user must be able to set it again."""
     if criterion.traced is None:
         return {"kind": criterion.spec.name}
-    network, traced = writer.network, criterion.traced
+    # A copy, or writing a file would fix the values of the globals that the loss reads.
+    network, traced = writer.network, copy.copy(criterion.traced)
     widths = {o.port.width for o in network.objectives if o.criterion is criterion}
     for graph in network.graphs:
         # A nested composition may also be trained by itself.

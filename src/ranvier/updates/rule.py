@@ -5,7 +5,9 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 from ranvier import checks
+from ranvier.compatibility import is_own
 from ranvier.errors import FileError, SettingError, TraceError
+from ranvier.functions.traced import warn_of_draws
 from ranvier.updates.encoding import MOST_TERMS, decode, encode, state_names
 from ranvier.updates.equations import equations
 from ranvier.updates.formula import Builder, Cost, Formula
@@ -53,7 +55,11 @@ class Rule:
         rate = arguments.get("learning_rate")
         if learning_rate is None and rate is not None and rate.default is not rate.empty:
             learning_rate = rate.default
-        self._adopt(self._trace(function, arguments, names), self.name, learning_rate)
+        formula = self._trace(function, arguments, names)
+        is_users = not is_own(getattr(function, "__module__", None))
+        if is_users and self._trace(function, arguments, names).terms != formula.terms:
+            warn_of_draws(repr(self))
+        self._adopt(formula, self.name, learning_rate)
 
     def _trace(
         self,
