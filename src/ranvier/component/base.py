@@ -13,6 +13,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute
+from ranvier.component.assignment import Guarded
 from ranvier.component.parameter import Handle, Handles, Parameter
 from ranvier.component.state import Slot, State, Version
 from ranvier.errors import NotFoundError
@@ -37,7 +38,7 @@ class Host(Protocol):
         """The compositions around this one, at any depth."""
 
 
-class Component:
+class Component(Guarded):
     """Anything with parameters. Subclasses declare them as ``Parameter`` class attributes."""
 
     specs: dict[str, Parameter] = {}  # noqa: RUF012 - replaced for each class, never changed

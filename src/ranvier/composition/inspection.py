@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier.component import Rows, State
+from ranvier.component.assignment import ReadOnlyError
 from ranvier.component.rows import by_port
 from ranvier.drawing import curves
 from ranvier.errors import CompositionError
@@ -34,7 +35,12 @@ class Observable:
         return composition.observe(self._name, composition.state_in())
 
     def __set__(self, composition: Learner, value: object) -> None:
-        raise AttributeError(f"{self._name} of {composition!r} is computed, and cannot be set")
+        is_empty = isinstance(value, list | tuple | np.ndarray) and not np.size(value)
+        if self._name == "torch_losses" and is_empty:
+            clear_losses(composition)
+            return
+        hint = "; assign [] to clear them" if self._name == "torch_losses" else ""
+        raise ReadOnlyError(f"{self._name} of {composition!r} is computed, and cannot be set{hint}")
 
 
 def observe(composition: Learner, name: str, state: State) -> Any:
