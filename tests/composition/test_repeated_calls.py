@@ -136,6 +136,7 @@ def live(net, seed):
 
 @pytest.mark.parametrize("seed", range(3))
 @pytest.mark.parametrize("name", stored.NETWORKS)
+@pytest.mark.filterwarnings("ignore:.*refresh_losses")
 def test_repeating_changes_nothing_that_can_be_seen(name, seed, repeated, monkeypatch):
     net = stored.NETWORKS[name]()
     twin = copy.deepcopy(net)

@@ -3,20 +3,56 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
+from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
 import numpy as np
 
 from ranvier import checks
 from ranvier.compatibility import OLD_ATTRIBUTES
-from ranvier.component.state import Slot
+from ranvier.component.state import Slot, State
 from ranvier.errors import SettingError
 from ranvier.ir import Array
 
-if TYPE_CHECKING:
-    from ranvier.component.base import Component
-
 T = TypeVar("T")
+
+
+class Owner(Protocol):
+    """A component, as its parameters see it."""
+
+    specs: dict[str, Parameter]
+    declared: dict[str, Array]
+    recent: State | None
+
+    @property
+    def observables(self) -> tuple[str, ...]:
+        """What running produces."""
+
+    @property
+    def root(self) -> Owner:
+        """The mechanism or projection that it is part of."""
+
+    def offers(self, name: str) -> bool:
+        """Whether it has a parameter of some name."""
+
+    def handle(self, name: str) -> Handle:
+        """The handle of a parameter or an observable."""
+
+    def initial(self, slot: Slot) -> Array:
+        """What one of its slots starts as."""
+
+    def state_in(self, context: object = None, *, create: bool = False) -> State:
+        """The state that a ``context=`` selects."""
+
+    def observe(self, name: str, state: State) -> Any:
+        """A parameter or an observable, as users see it."""
+
+    def modulated(self, name: str, state: State) -> Any:
+        """A parameter under its control signals."""
+
+    def assign(self, name: str, value: object, context: object = None) -> None:
+        """Set a parameter."""
+
+    def _edited(self, *, is_code: bool = True) -> None: ...
 
 
 class Parameter:
@@ -36,14 +72,14 @@ class Parameter:
     @overload
     def __get__(self, component: None, owner: type) -> Self: ...
     @overload
-    def __get__(self, component: Component, owner: type) -> Handle: ...
-    def __get__(self, component: Component | None, owner: type) -> Self | Handle:
+    def __get__(self, component: Owner, owner: type) -> Handle: ...
+    def __get__(self, component: Owner | None, owner: type) -> Self | Handle:
         return self if component is None else component.handle(self.name)
 
-    def __set__(self, component: Component, value: object) -> None:
+    def __set__(self, component: Owner, value: object) -> None:
         component.assign(self.name, value)
 
-    def check(self, component: Component, value: object) -> Array:
+    def check(self, component: Owner, value: object) -> Array:
         """A value as an array, if the parameter can have it."""
         what = f"{self.name} of {component!r}"
         array = checks.finite_array(what, value)
@@ -51,13 +87,13 @@ class Parameter:
             checks.number(what, extreme, self.low, self.high)
         return array
 
-    def vary(self, component: Component) -> None:
+    def vary(self, component: Owner) -> None:
         """Make the parameter an input of the program, even while it has its default."""
         if self.name not in component.declared:
             component.declared[self.name] = np.asarray(self.default, float)
             component._edited()
 
-    def fitted(self, component: Component, value: object) -> Array:
+    def fitted(self, component: Owner, value: object) -> Array:
         """A value for one context or call, in the shape that the program takes."""
         array = self.check(component, value)
         self.vary(component)
@@ -72,7 +108,7 @@ class Parameter:
                 f"{self.name} of {component!r}", f"of shape {declared.shape}", array
             ) from None
 
-    def assign(self, component: Component, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: object) -> None:
         """Set the parameter in one context, or else the value that contexts start from."""
         slot = Slot(component, self.name)
         if context is not None:
@@ -154,7 +190,7 @@ class Once(Generic[T]):
 class Handle:
     """One parameter of one component, or one thing that it computes."""
 
-    def __init__(self, component: Component, name: str) -> None:
+    def __init__(self, component: Owner, name: str) -> None:
         self.component, self.name = component, name
 
     def get(self, context: object = None) -> Any:
@@ -206,7 +242,7 @@ class _SettingHandle(Handle):
 class Handles:
     """The ``parameters`` of a component."""
 
-    def __init__(self, component: Component) -> None:
+    def __init__(self, component: Owner) -> None:
         self._component = component
 
     def __dir__(self) -> list[str]:

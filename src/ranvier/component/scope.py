@@ -28,6 +28,8 @@ class Scope:
         self.repeat: int | Node = 0
         self.repeats = 1
         """After a step of learning: how many its minibatch had before, and how many it gets."""
+        self.executes: bool | Node = True
+        """Whether what is traced really runs. False for a value that is only asked about."""
         self.inputs: dict[Slot, Node] = {}
         self.written: dict[Slot, Node] = {}
         self.modulators: Mapping[Slot, Sequence[Modulator]] = {}
@@ -98,6 +100,7 @@ def evaluate(
 ) -> tuple[list[Array], dict[Slot, Array]]:
     """Run ``formula(scope, arguments)`` once on NumPy: its results, and the slots that it wrote."""
     scope = Scope()
+    scope.executes = seed is None  # With a seed, the caller wants a result that can be had again.
     scope.seed = ir.placeholder(ir.Type((), ir.Kind.INT))
     arguments = [ir.placeholder(ir.Type(array.shape)) for array in arrays]
     results = formula(scope, arguments)

@@ -11,6 +11,7 @@ from ranvier import checks, ir
 from ranvier.compatibility import current_arguments
 from ranvier.component import Component, Scope, Setting, evaluate, fresh_seed
 from ranvier.errors import ProgramError, SettingError
+from ranvier.functions.traced import formula_of
 from ranvier.ir import Array, Node
 
 
@@ -83,7 +84,7 @@ class Function(Component):
 
     def apply(self, x: Node, scope: Scope) -> Node:
         """The result for a tensor. A function that draws or keeps state overrides this."""
-        return ir.cast(self.formula(x, **scope.parameters(self)), ir.Kind.FLOAT)
+        return ir.cast(formula_of(self.formula, x, **scope.parameters(self)), ir.Kind.FLOAT)
 
     def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
         """The items of a mechanism's value, from the vectors at its input ports."""

@@ -8,6 +8,7 @@ import numpy as np
 from ranvier import ir
 from ranvier.component import Parameter, Scope
 from ranvier.functions.base import Function, choice, is_constant
+from ranvier.functions.traced import formula_of
 from ranvier.ir import Node, Op, Operand
 from ranvier.keywords import ALL, ARG_MAX, ARG_MAX_INDICATOR, MAX_INDICATOR, MAX_VAL
 
@@ -28,7 +29,7 @@ class Scaled(Elementwise):
         """The formula's result, scaled and offset."""
         parameters = scope.parameters(self)
         scale, offset = parameters.pop("scale"), parameters.pop("offset")
-        return ir.as_node(self.formula(x, **parameters)) * scale + offset
+        return ir.as_node(formula_of(self.formula, x, **parameters)) * scale + offset
 
 
 class Identity(Elementwise):

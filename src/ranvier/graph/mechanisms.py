@@ -236,6 +236,8 @@ class Mechanism(Member):
         """Execute once, and keep the variable and the value."""
         self.write(scope, kw.VARIABLE, variable)
         self.write(scope, kw.VALUE, self.respond(variable, scope))
+        for port in self.output_ports:
+            port.update(scope)
 
     def resting(self, scope: Scope) -> list[Node]:
         """The value before the first execution, which feedback carries then."""

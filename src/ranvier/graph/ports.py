@@ -211,8 +211,28 @@ class OutputPort(Port):
         """Whether the port sends its item unchanged."""
         return self.function is None and self.summary is None
 
+    @property
+    def has_effects(self) -> bool:
+        """Whether its function must run once for each execution, and so has its result kept."""
+        parts = self.function.parts() if self.function is not None and self.width else ()
+        return any(isinstance(part, UserDefinedFunction) and part.has_effects for part in parts)
+
+    def update(self, scope: Scope) -> None:
+        """Keep what the port sends for its owner's new value, if that cannot be derived again."""
+        if self.has_effects:
+            scope.write(Slot(self, kw.VALUE), self._derived(scope))
+
+    def initial_in(self, slot: Slot, state: State) -> Array:
+        """What is kept starts as the function of its owner's value."""
+        return evaluate(lambda scope, _: [self._derived(scope)], state, seed=0)[0][0]
+
     def send(self, scope: Scope) -> Node:
         """What the port sends now."""
+        if self.has_effects:
+            return scope.read(Slot(self, kw.VALUE), ir.Type((self.width,)))
+        return self._derived(scope)
+
+    def _derived(self, scope: Scope) -> Node:
         x = scope.read(self.slot)
         if self.summary in _MERGERS:
             items = [scope.read(slot) for slot in self.owner.slots(kw.VALUE)]

@@ -10,6 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier.compatibility import ported
 from ranvier.component import Component, Parameter, Scope, Setting, Slot, State, fresh_seed
+from ranvier.component.parameter import Owner
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
@@ -92,11 +93,11 @@ def forget_updates(state: State, projections: Container[Component]) -> None:
 class _Weights(Parameter):
     """Weights differ from other parameters: once they have been used, they belong to a context."""
 
-    def fitted(self, component: Component, value: object) -> Array:
+    def fitted(self, component: Owner, value: object) -> Array:
         assert isinstance(component, MappingProjection)
         return matrices.build(component.checked(value), component.shape, (fresh_seed(),))
 
-    def assign(self, component: Component, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: object) -> None:
         assert isinstance(component, MappingProjection)
         if context is None and component.recent is None:
             component.declare(value)

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Protocol, TypeVar
 from ranvier import checks
 from ranvier.compatibility import GUIDE, absent_attribute
 from ranvier.component import Component, Setting
+from ranvier.component.assignment import Guarded
 from ranvier.errors import CompositionError, SettingError
 from ranvier.graph import conditions
 from ranvier.graph.clock import PASSES, TIME_STEPS, Clock, Count, Flag, every, negation, some
@@ -72,7 +73,7 @@ class _Editable(UserDict[K, Condition]):
         return dict(self)
 
 
-class Scheduler:
+class Scheduler(Guarded):
     """The conditions of one composition.
 
     A node with no condition runs when each of its senders has run since it last did. A trial ends

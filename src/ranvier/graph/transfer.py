@@ -9,7 +9,6 @@ from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import (
-    Component,
     Fixed,
     Handle,
     Parameter,
@@ -18,6 +17,7 @@ from ranvier.component import (
     Slot,
     State,
 )
+from ranvier.component.parameter import Owner
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import unbound
@@ -55,7 +55,7 @@ def _bounds(what: str, value: Any) -> tuple[float | None, float | None] | None:
 class _PerUnit(Parameter):
     """One number, one for each unit, or one for each unit of each port."""
 
-    def check(self, component: Component, value: Any) -> Array:
+    def check(self, component: Owner, value: Any) -> Array:
         assert isinstance(component, Mechanism)
         what, widths = f"{self.name} of {component!r}", [p.width for p in component.input_ports]
         if len(set(widths)) > 1 and np.iterable(value) and len(list(value)) == len(widths):
@@ -71,7 +71,7 @@ class _PerUnit(Parameter):
 
 
 class _Noise(_PerUnit):
-    def fitted(self, component: Component, value: object) -> Array:
+    def fitted(self, component: Owner, value: object) -> Array:
         assert isinstance(component, TransferMechanism)
         if (source := component.noise_source) is not None:
             raise SettingError(
@@ -80,7 +80,7 @@ class _Noise(_PerUnit):
             )
         return super().fitted(component, value)
 
-    def assign(self, component: Component, value: Any, context: object) -> None:
+    def assign(self, component: Owner, value: Any, context: object) -> None:
         assert isinstance(component, TransferMechanism)
         is_class = isinstance(value, type) and issubclass(value, Distribution)
         source = value() if is_class else unbound(value)

@@ -77,7 +77,7 @@ class Network:
     def mark_used(self, state: State) -> None:
         """Make a context the one that ``value``, ``matrix.base`` and ``results`` show."""
         for member in self.lineage:
-            member.recent = state
+            vars(member)["recent"] = state  # Each call does this, so it skips the checks.
 
     def path_name(self, member: Member) -> str:
         """A member's name, after those of the nested compositions around it."""

@@ -142,6 +142,7 @@ class Trial:
         self, mechanism: Mechanism, scope: Scope, flag: Flag, start: Sequence[Node] | None
     ) -> None:
         branch = scope.branch()
+        branch.executes = False
         mechanism.restart(branch, start)
         for projection in mechanism.path_afferents:
             if projection in self._traced:
@@ -248,6 +249,7 @@ class Trial:
         outside = self._live
         for node, flag in flags.items():
             self._live, branch = every((outside, flag)), scope if flag is True else scope.branch()
+            branch.executes = self._live
             if isinstance(node, Learner):
                 self._composition(
                     node, branch.at(self.network.paths[node][-1], clock.passes), sent[node]

@@ -54,7 +54,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
         if isinstance(value, Traced):
             with suppress(*_UNPICKLABLE):
                 cloudpickle.dumps(value.function)
-                return Traced, (None,), vars(value)
+                return Traced, (None,), {**vars(value), "_latest": None}
         return super().reducer_override(value)
 
 

@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranvier.backends import ExecutionMode, compile_program
+from ranvier.backends import ExecutionMode, choose_mode, compile_program
 from ranvier.backends.base import shape_of
 from ranvier.component import Slot, State
-from ranvier.errors import CompositionError, ModeError
-from ranvier.ir import ANY, Array, Op, Shape
+from ranvier.errors import CompositionError
+from ranvier.ir import ANY, Array, Shape, callbacks
 from ranvier.keywords import MATRIX
 from ranvier.lowering.lanes import Lanes
 from ranvier.lowering.loop import PER_STEP, lower
@@ -68,7 +68,7 @@ class Plan:
         single = lowered or (lower_score if request.scored else lower)(network, request)
         self.lanes = Lanes(single, differing, width)
         self.lowered = lowered = self.lanes.lowered
-        self.mode = self._choose(mode, device)
+        self.mode = choose_mode(root, lowered.program, mode, device)
         self._exact = compile_program(lowered.program, self.mode, root.dtype, device)
         self._quick = (
             self._exact.flushing() if request.trains and may_flush(network) else self._exact
@@ -100,21 +100,9 @@ class Plan:
         self._most_steps = max(1, min(room, _MOST_RECORDED_BYTES) // step_bytes)
         if self.overrun in lowered.records:
             self._most_steps = min(self._most_steps, max(1, _MOST_OPEN_TRIALS // request.batch))
+        if callbacks(lowered.program):
+            self._most_steps = 1  # A longer slice may be taken again, and Python would see that.
         self.slice_steps = 1
-
-    def _choose(self, mode: ExecutionMode | None, device: str) -> ExecutionMode:
-        needs_torch = f"device={device!r}" if device != "cpu" else None
-        for node in self.lowered.program.all_nodes():
-            if node.op is Op.FOREIGN:
-                needs_torch = f"{node.attr[0]}, which is torch code,"
-        if needs_torch is None:
-            return mode or ExecutionMode.LLVMRun
-        if mode not in (None, ExecutionMode.PyTorch):
-            raise ModeError(
-                f"{self.network.root!r} cannot run in {mode}: {needs_torch} needs "
-                "ExecutionMode.PyTorch; name that mode, or none"
-            )
-        return ExecutionMode.PyTorch
 
     def execute(
         self, state: State, given: Mapping[Slot, Array], steps: int = 1, *, exact: bool = False

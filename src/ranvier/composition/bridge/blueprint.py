@@ -7,6 +7,7 @@ from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.backends.torch import Supplied
 from ranvier.component import Scope, Slot
+from ranvier.errors import ModeError
 from ranvier.graph.clock import Clock
 from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, TRIAL_NUMBER
 from ranvier.graph.mechanisms import Mechanism
@@ -72,6 +73,11 @@ def draw_up(network: Network) -> Blueprint:
     network.check()
     evaluating, training = (_forward(network, is_learning) for is_learning in (False, True))
     state = {*evaluating.lowered.writes, *training.lowered.writes}
+    for callback in ir.callbacks(training.lowered.program):
+        raise ModeError(
+            f"{callback} runs as Python ({callback.reason}), so it cannot be part of a torch "
+            "module; write it so that it can be traced"
+        )
     scope = Scope()
     for mechanism in network.mechanisms:
         if any(slot.owner is mechanism for slot in state):

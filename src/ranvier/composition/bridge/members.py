@@ -8,7 +8,7 @@ from typing import Any, Generic, Self, TypeVar
 from torch import Tensor, nn
 
 from ranvier import checks
-from ranvier.component import Component
+from ranvier.component import Component, Fixed
 from ranvier.errors import CompositionError, NotFoundError
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import MappingProjection
@@ -39,6 +39,8 @@ class PytorchMechanismWrapper(nn.Module):
     A forward hook on it sees the value, and may replace it. A subclass, named by
     ``pytorch_mechanism_wrapper_type``, overrides ``forward`` and may have parameters of its own.
     """
+
+    exclude_from_gradient_calc = Fixed("set it on the mechanism itself")
 
     def __init__(self, mechanism: Mechanism) -> None:
         super().__init__()

@@ -19,6 +19,8 @@ from ranvier.functions.custom import as_function
 from ranvier.ir import Shape
 
 _SYNONYMS = {"view": "reshape", "concat": "cat", "mm": "matmul", "truediv": "div"}
+_SYNONYMS |= {"iadd": "add", "isub": "sub", "imul": "mul", "itruediv": "div", "ipow": "pow"}
+_VIEWS = ("getitem", "chunk", "split")
 _LIBRARIES = ("torch", "_operator", "builtins")
 
 
@@ -46,18 +48,31 @@ class _Reader(Builder):
 
     def read(self, graph: fx.Graph) -> Sketch:
         values: dict[fx.Node, Any] = {}
+        memories: dict[fx.Node, fx.Node] = {}
+        """For each node, the one that made the tensor of which it is a view."""
         for node in graph.nodes:
             args: Any = fx.node.map_arg(node.args, values.__getitem__)
             options: Any = dict(fx.node.map_arg(node.kwargs, values.__getitem__))
             self.name = label(node.target) or "layer" if node.op == "call_module" else node.name
+            applied = len(args[0].layer.functions) if args and isinstance(args[0], Signal) else 0
             try:
                 if node.op == "output":
                     return self._finished(args[0])
+                is_in_place = self._is_in_place(node) and isinstance(args[0], Signal)
+                if is_in_place:
+                    self._refuse_other_views(node, values, memories)
                 value = values[node] = self._evaluate(node, args, options)
             except (UnsupportedError, RanvierError) as error:
                 raise refusal(self._describe(node), error) from None
             readers = len(node.users)
-            if self._is_in_place(node):
+            is_view = str(getattr(node.target, "__name__", node.target)) in _VIEWS
+            is_view = is_view and node.args[0].op != "placeholder"
+            source = node.all_input_nodes[0] if node.all_input_nodes else node
+            is_same = isinstance(value, Signal) and value.layer is _layer_of(values.get(source))
+            memories[node] = node
+            if is_in_place or is_view or (is_same and len(value.layer.functions) == applied):
+                memories[node] = memories[source]
+            if is_in_place:
                 self._overwrite(values, args[0], value)
                 readers += len(node.args[0].users) - 1
             if isinstance(value, Signal) and (readers > 1 or _is_read_twice(node)):
@@ -67,7 +82,23 @@ class _Reader(Builder):
     def _is_in_place(self, node: fx.Node) -> bool:
         if node.op == "call_module":
             return bool(getattr(self.root.get_submodule(str(node.target)), "inplace", False))
-        return bool(node.kwargs.get("inplace"))
+        return node.target in tracing.AUGMENTED or bool(node.kwargs.get("inplace"))
+
+    @staticmethod
+    def _refuse_other_views(
+        node: fx.Node, values: dict[fx.Node, Any], memories: dict[fx.Node, fx.Node]
+    ) -> None:
+        """A write reaches the whole of one layer, so no other part of its tensor may be read."""
+        target = node.all_input_nodes[0]
+        for other, value in values.items():
+            is_read = any(user is not node and user not in values for user in other.users)
+            is_apart = _layer_of(value) is not values[target].layer
+            is_tensor = isinstance(value, Signal)
+            if is_tensor and is_read and is_apart and memories[other] is memories[target]:
+                raise UnsupportedError(
+                    "it changes a tensor in place while a slice of it, or the whole of which it is "
+                    "a slice, is still read; make a new tensor, and join the parts with torch.cat"
+                )
 
     @staticmethod
     def _overwrite(values: dict[fx.Node, Any], old: Signal, new: Signal) -> None:
@@ -151,6 +182,10 @@ class _Reader(Builder):
         dtypes = {tensor.dtype for tensor in self.projections.values()}
         dtype = "float32" if dtypes and torch.float64 not in dtypes else "float64"
         return Sketch([layer for layer in self.layers if layer in needed], outputs, dtype)
+
+
+def _layer_of(value: object) -> Layer | None:
+    return value.layer if isinstance(value, Signal) else None
 
 
 def _stored(name: str, tensor: Tensor) -> Stored:

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -11,6 +12,8 @@ from ranvier.errors import RanvierError, TraceError
 
 _ROOT = "module"
 _REFUSAL = "from_torch cannot take"
+
+AUGMENTED = (operator.iadd, operator.isub, operator.imul, operator.itruediv, operator.ipow)
 
 
 def label(path: str) -> str:
@@ -60,8 +63,21 @@ class _Holder(nn.Module):
         return getattr(self, _ROOT)(*[inputs[position] for position in range(self.count)])
 
 
+def _recording(operation: Callable[..., Any]) -> Callable[[fx.Proxy, Any], Any]:
+    return lambda x, other: x.tracer.create_proxy("call_function", operation, (x, other), {})
+
+
+class _Proxy(fx.Proxy):
+    """Records ``x *= y`` as it is, which fx's own proxy takes for ``x = x * y``."""
+
+    __iadd__, __isub__, __imul__, __itruediv__, __ipow__ = map(_recording, AUGMENTED)
+
+
 class _Tracer(fx.Tracer):
     proxy_buffer_attributes = True
+
+    def proxy(self, node: fx.Node) -> fx.Proxy:
+        return _Proxy(node, self)
 
     def is_leaf_module(self, m: nn.Module, module_qualified_name: str) -> bool:
         if _is_analog(m):

@@ -5,6 +5,7 @@ from typing import Any, ClassVar, Literal, NamedTuple
 from ranvier import checks, ir
 from ranvier.component import Scope, Setting
 from ranvier.functions.base import Function, choice
+from ranvier.functions.traced import formula_of
 from ranvier.ir import Node
 
 TRAINING, EVALUATION = "training", "evaluation"
@@ -76,4 +77,4 @@ class RandomEffect(Effect):
             key = scope.lasting_key(self.seed) if lasts else scope.key(self.seed)
             sample = getattr(ir.random, draw.distribution)
             drawn.append(sample(ir.random.fold(key, number), x.shape))
-        return ir.as_node(self.formula(x, *drawn, **parameters))
+        return ir.as_node(formula_of(self.formula, x, *drawn, **parameters))

@@ -1,7 +1,8 @@
 """Rounding to a number of levels for each unit of signal. Nothing is clipped."""
 
 from ranvier import checks, ir
-from ranvier.component import Component, Parameter
+from ranvier.component import Parameter
+from ranvier.component.parameter import Owner
 from ranvier.functions.base import is_constant
 from ranvier.functions.effects.base import Draw, Effect, RandomEffect
 from ranvier.ir import Array, Node, Op, Operand
@@ -14,7 +15,7 @@ class Levels(Parameter):
     def __init__(self, default: int) -> None:
         super().__init__(float(default), low=1)
 
-    def check(self, component: Component, value: object) -> Array:
+    def check(self, component: Owner, value: object) -> Array:
         """A value as an array, if it is whole and at least 1."""
         array = super().check(component, value)
         if (array % 1).any():
