@@ -41,8 +41,8 @@ class Scope:
         """Which port a function is being applied to, where it takes them one by one."""
         self.is_resting = False
         """Whether the formula is asked for its value before any execution. Loops then wait."""
-        self.is_live: bool | Node = True
-        """Whether what is traced now takes effect. Where it does not, no loop starts."""
+        self.executes: bool | Node = True
+        """Whether what is traced really runs. Otherwise no loop starts, and no Python is called."""
         self.max_iterations = MAX_ITERATIONS
         self.simulator: Callable[[Scope, Mapping[Component, Node]], Scope] | None = None
         """Runs a trial of the composition whose controller is executing."""
@@ -152,7 +152,7 @@ class Scope:
             return values
         goes_on(rehearsed, fitted(after))
         slots = [*self.changes(rehearsed)]
-        begins = goes_on(self.at(_LOOP_STREAM, -1), values) & self.is_live
+        begins = goes_on(self.at(_LOOP_STREAM, -1), values) & self.executes
         carries = [count, *values, *map(self.read, slots)]
         unfinished, (_, *last) = ir.while_loop(trip, begins, carries, limit=self.max_iterations)
         self.written.update(zip(slots, last[len(types) :], strict=True))
@@ -244,6 +244,7 @@ def evaluate(
     If a loop does not end, the error names ``owner``.
     """
     scope = Scope()
+    scope.executes = seed is None  # With a seed, the caller wants a result that can be had again.
     scope.seed = ir.placeholder(ir.Type((), ir.Kind.INT))
     arguments = [ir.placeholder(ir.Type(array.shape)) for array in arrays]
     results = formula(scope, arguments)

@@ -10,6 +10,7 @@ from ranvier.functions.calling import Items
 from ranvier.functions.normalizing import Normalize, SoftMax
 from ranvier.functions.normalizing import below_peak as below_peak
 from ranvier.functions.normalizing import first_peak as first_peak
+from ranvier.functions.traced import formula_of
 from ranvier.ir import Node, Op, Operand
 
 __all__ = [
@@ -47,7 +48,7 @@ class Scaled(Elementwise):
         """The formula's result, scaled and offset."""
         parameters = scope.parameters(self)
         scale, offset = parameters.pop("scale"), parameters.pop("offset")
-        return ir.as_node(self.formula(x, **parameters)) * scale + offset
+        return ir.as_node(formula_of(self.formula, x, **parameters)) * scale + offset
 
     def _derivative_at_result(self, y: Items, scope: Scope) -> Items:
         parameters = scope.parameters(self)

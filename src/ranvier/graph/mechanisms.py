@@ -255,6 +255,8 @@ class Mechanism(Member):
         """Execute once, and keep the variable and the value."""
         self.write(scope, kw.VARIABLE, variable)
         self.write(scope, kw.VALUE, self.respond(variable, scope))
+        for port in self.output_ports:
+            port.update(scope)
 
     def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
         """Take a turn, on the variable that ``receive`` gives. One that settles fires in a loop."""

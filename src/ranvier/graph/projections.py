@@ -10,6 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier.compatibility import ported
 from ranvier.component import Component, Handle, Parameter, Scope, Setting, Slot, fresh_seed
+from ranvier.component.parameter import Owner
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
@@ -90,7 +91,7 @@ class _Weights(Parameter):
         super().__init__(0.0)
         self.name = name
 
-    def get(self, component: Component, context: object) -> Any:
+    def get(self, component: Owner, context: object) -> Any:
         assert isinstance(component, MappingProjection)
         slot, start = Slot(component, self.name), component.starts[self.name]
         state = component.state_in(context)
@@ -103,12 +104,12 @@ class _Weights(Parameter):
                 return start.lend(state.read(slot))
         return state.show(slot)
 
-    def fitted(self, component: Component, value: object) -> Array:
+    def fitted(self, component: Owner, value: object) -> Array:
         assert isinstance(component, MappingProjection)
         shape = component.type_of(Slot(component, self.name)).shape
         return Start(component._checked(self.name, value)).built(shape, (fresh_seed(),))
 
-    def assign(self, component: Component, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: object) -> None:
         assert isinstance(component, MappingProjection)
         if context is None and component.recent is None:
             component._declare(self.name, value)

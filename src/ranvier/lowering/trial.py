@@ -157,6 +157,7 @@ class Trial:
         self, mechanism: Mechanism, scope: Scope, flag: Flag, start: Sequence[Node] | None
     ) -> None:
         branch = scope.branch()
+        branch.executes = False
         mechanism.restart(branch, start)
         for projection in mechanism.path_afferents:
             if projection in self._traced:
@@ -300,6 +301,7 @@ class Trial:
         outside = self._live
         for node, flag in flags.items():
             self._live, branch = every((outside, flag)), scope if flag is True else scope.branch()
+            branch.executes = self._live
             if isinstance(node, Learner):
                 self._composition(
                     node, branch.at(self.network.paths[node][-1], clock.passes), sent[node]
@@ -331,7 +333,7 @@ class Trial:
                     **scope.modulators,
                     slot: [override, *scope.modulators.get(slot, ())],
                 }
-        scope.is_live, scope.max_iterations = self._live, mechanism.max_iterations
+        scope.executes, scope.max_iterations = self._live, mechanism.max_iterations
         for port in mechanism.input_ports:
             for projection, _ in arrivals.get(port, ()):
                 for item in projection.logged:

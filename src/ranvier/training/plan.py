@@ -8,13 +8,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranvier.backends import Executable, ExecutionMode, compile_program
+from ranvier.backends import Executable, ExecutionMode, choose_mode, compile_program
 from ranvier.backends.base import shape_of
 from ranvier.component import Slot, State
-from ranvier.errors import CompositionError, ModeError
+from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights
 from ranvier.graph.weights import OPTIMIZER
-from ranvier.ir import ANY, Array, Op, Shape
+from ranvier.ir import ANY, Array, Shape, callbacks
 from ranvier.lowering.intervals import in_intervals
 from ranvier.lowering.lanes import Lanes
 from ranvier.lowering.loop import PER_STEP, lower
@@ -81,7 +81,7 @@ class Plan:
         single = lowered or (lower_score if request.scored else lower)(network, request)
         self.lanes = Lanes(single, differing, width)
         self.lowered = lowered = self.lanes.lowered
-        self.mode = self._choose(mode, device)
+        self.mode = choose_mode(root, lowered.program, mode, device)
         self.flushes = self.mode is ExecutionMode.LLVMRun and request.trains and may_flush(network)
         """Whether subnormal results are rounded to zero, unless a call asks for exact ones."""
         self._device, self._lock = device, threading.Lock()
@@ -112,6 +112,8 @@ class Plan:
         self._most_steps = max(1, min(room, _MOST_RECORDED_BYTES) // step_bytes)
         if self.overrun in lowered.records:
             self._most_steps = min(self._most_steps, max(1, _MOST_OPEN_TRIALS // request.batch))
+        if callbacks(lowered.program):
+            self._most_steps = 1  # A longer slice may be taken again, and Python would see that.
         self.slice_steps = 1
         self.most_snapshots = max(1, _RECORDED_BYTES // max(1, self.state_bytes))
 
@@ -132,20 +134,6 @@ class Plan:
         weights = sum(math.prod(projection.shape) for projection in self.network.projections)
         is_short = interval * self.request.batch * weights <= _MOST_NESTED_WORK
         return is_short and interval <= self._most_steps and self.mode is ExecutionMode.LLVMRun
-
-    def _choose(self, mode: ExecutionMode | None, device: str) -> ExecutionMode:
-        needs_torch = f"device={device!r}" if device != "cpu" else None
-        for node in self.lowered.program.all_nodes():
-            if node.op is Op.FOREIGN:
-                needs_torch = f"{node.attr[0]}, which is torch code,"
-        if needs_torch is None:
-            return mode or ExecutionMode.LLVMRun
-        if mode not in (None, ExecutionMode.PyTorch):
-            raise ModeError(
-                f"{self.network.root!r} cannot run in {mode}: {needs_torch} needs "
-                "ExecutionMode.PyTorch; name that mode, or none"
-            )
-        return ExecutionMode.PyTorch
 
     def execute(
         self,
