@@ -17,6 +17,10 @@ class CompositionError(RanvierError, ValueError):
     """A composition cannot be built or run as asked."""
 
 
+class NodeRoleError(SettingError, CompositionError):
+    """A node cannot be given a role, or be kept from it."""
+
+
 class AutodiffCompositionError(CompositionError):
     """A composition cannot learn as asked."""
 
@@ -66,3 +70,14 @@ class MissingDependencyError(RanvierError, ImportError):
 
 class GraphIRBuildError(RanvierError, ValueError, RuntimeError):
     """A graph dict is malformed, passes a limit, or cannot be run or lifted as asked."""
+
+
+# PsyNeuLink classes errors by the component that raises them, and ranvier by their cause. A
+# component can raise several of these, so only the root catches all that such a name caught there.
+ComponentError = RanvierError
+MechanismError = ProcessingMechanismError = TransferError = RecurrentTransferError = ComponentError
+ControlMechanismError = ControlSignalError = ModulatorySignalError = ComponentError
+PortError = InputPortError = OutputPortError = ParameterPortError = ComponentError
+ProjectionError = MappingError = DuplicateProjectionError = ComponentError
+FunctionError = ParameterError = ConditionError = SchedulerError = LogError = ComponentError
+RunError = GRUCompositionError = EMCompositionError = ShowGraphError = ComponentError

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import itertools
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
@@ -11,31 +11,27 @@ from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import Component, Host, Setting, Version
-from ranvier.errors import CompositionError, NotFoundError
+from ranvier.errors import CompositionError, NodeRoleError, NotFoundError
 from ranvier.functions.base import choice
-from ranvier.graph import matrices
+from ranvier.graph import joining, wiring
+from ranvier.graph import roles as node_roles
 from ranvier.graph.control import ControlMechanism
+from ranvier.graph.edges import EdgeType, as_edge_type
 from ranvier.graph.mechanisms import Mechanism
-from ranvier.graph.member import Member
+from ranvier.graph.member import Member, NameIndex
 from ranvier.graph.named import Named, checked_name
 from ranvier.graph.ports import InputPort, OutputPort, listed
-from ranvier.graph.projections import MappingProjection, receiving_port, sending_port
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.roles import NodeRole
 from ranvier.graph.scheduler import Scheduler
-from ranvier.graph.structure import NodeRole, Structure
-
-_REQUIRABLE = (NodeRole.INPUT, NodeRole.OUTPUT, NodeRole.BIAS)
-
-
-def _role_names(what: str, value: Any) -> dict[Component, list[str]]:
-    excludable = (NodeRole.INPUT.name, NodeRole.OUTPUT.name)
-    return {node: [checks.one_of(what, n, excludable) for n in value[node]] for node in value}
+from ranvier.graph.structure import Structure
 
 
 class Graph(Member):
     """Nodes, which are mechanisms or other graphs, and the projections between them."""
 
     enable_controller = Setting(checks.flag)
-    excluded_roles = Setting(_role_names)
+    excluded_roles = Setting(node_roles.excluded_names)
     controller_mode = choice(kw.AFTER, kw.BEFORE)
 
     def __init__(self, name: str | None, default_name: str | None = None) -> None:
@@ -47,20 +43,27 @@ class Graph(Member):
         self.required_roles: dict[Component, set[NodeRole]] = {}
         self.excluded_roles = {}
         self.feedback: set[MappingProjection] = set()
+        self.flexible: set[MappingProjection] = set()
+        """The projections that are feedback only if they close a loop."""
         self._controller: ControlMechanism | None = None
         self.enable_controller, self.controller_mode = True, kw.AFTER
         self.scheduler = Scheduler(self)
-        self.waiting: list[MappingProjection] = []
-        """Projections that came with a node, and whose senders are not here yet."""
+        self.waiting = wiring.Waiting()
+        self._companions: deque[object] | None = None
+        """While the ``aux_components`` of a node are being added, those that are left."""
+        self._indexes: dict[bool, NameIndex] = {}
         self.numbers_used = 0
         self._structure: tuple[int, Structure] | None = None
         self._undo: list[Callable[[], object]] | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**super().__getstate__(), "_structure": None}
+        # A mechanism refers only to older ones, so with those first, a copy never recurses far.
+        oldest_first = sorted(self.mechanisms_in(self), key=lambda mechanism: mechanism.serial)
+        first = {"_first": [*oldest_first, *self._graphs()[:0:-1]]}
+        return first | super().__getstate__() | {"_structure": None, "_indexes": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        vars(self).update({name: value for name, value in state.items() if name != "_first"})
         for member in (*self.own_nodes(), *self.links):
             member.join(cast(Host, self))
         for projection in self.links:
@@ -112,11 +115,24 @@ class Graph(Member):
     @staticmethod
     def mechanisms_in(node: Component) -> Iterator[Mechanism]:
         """A mechanism itself, or all those in a composition at any depth."""
-        if isinstance(node, Graph):
-            for member in node.own_nodes():
-                yield from node.mechanisms_in(member)
-        else:
-            yield cast(Mechanism, node)
+        pending = [node]
+        while pending:
+            if isinstance(member := pending.pop(), Graph):
+                pending += reversed(member.own_nodes())
+            else:
+                yield cast(Mechanism, member)
+
+    def _graphs(self, scope: object = kw.ALL) -> list[Graph]:
+        """This composition, and for the scope ALL those in it, the outer ones first."""
+        graphs = [self]
+        for graph in graphs if checks.one_of("scope", scope, (None, kw.ALL)) else ():
+            graphs += [node for node in graph.members if isinstance(node, Graph)]
+        return graphs
+
+    def _holder(self, node: object, scope: object) -> Graph:
+        """The composition within a scope that has a node, or else this one."""
+        graphs = self._graphs(scope)
+        return next((g for g in graphs if isinstance(node, Component) and node in g.members), self)
 
     @staticmethod
     def ports_of(node: Any) -> tuple[list[InputPort], list[OutputPort]]:
@@ -136,16 +152,24 @@ class Graph(Member):
     def require_node(self, node: object) -> Any:
         """One of this composition's own nodes, or the one with some name."""
         if isinstance(node, str):
-            return self.nodes[node]
+            found = self._index_for(self).find(node)
+            return found if found in self.members else self.nodes[node]
         if not isinstance(node, Component) or node not in self.members:
             raise NotFoundError(f"{checks.shown(node)} is not a node of {self!r}; add it first")
         return node
 
-    def get_roles_by_node(self, node: object) -> list[NodeRole]:
-        """The roles that a node has here."""
+    def _edge_type(self, link: MappingProjection) -> EdgeType | None:
+        """A projection's own ``feedback``, or else what it was added with, if anything."""
+        if link.feedback is not None or link in self.feedback:
+            return EdgeType(link.feedback is None or link.feedback)
+        return EdgeType.FLEXIBLE if link in self.flexible else None
+
+    def get_roles_by_node(self, node: object, scope: str | None = None) -> list[NodeRole]:
+        """The roles that a node has here, or with ``scope=ALL`` in the nested one that has it."""
         if node is not None and node is self.controller:
             return [NodeRole.CONTROLLER]
-        roles = self.structure.roles[self.require_node(node)]
+        graph = self._holder(node, scope)
+        roles = graph.structure.roles[graph.require_node(node)]
         return [role for role in NodeRole if role in roles]
 
     def get_required_roles_by_node(self, node: object) -> list[NodeRole]:
@@ -157,10 +181,11 @@ class Graph(Member):
         excluded = {NodeRole[name] for name in self.excluded_roles.get(node, ())}
         return self.required_roles[node] - excluded, excluded
 
-    def get_nodes_by_role(self, role: NodeRole) -> list[Any]:
-        """The nodes that have a role, in the order that they were added."""
-        checks.one_of("role", role, list(NodeRole))
-        return [node for node in self.own_nodes() if role in self.get_roles_by_node(node)]
+    def get_nodes_by_role(self, role: NodeRole, scope: str | None = None) -> list[Any]:
+        """The nodes that have a role, in the order added. ``scope=ALL`` takes in nested nodes."""
+        node_roles.checked("role", role, list(NodeRole))
+        nodes = ((graph, node) for graph in self._graphs(scope) for node in graph.own_nodes())
+        return [node for graph, node in nodes if role in graph.get_roles_by_node(node)]
 
     # Editing
 
@@ -188,24 +213,23 @@ class Graph(Member):
     @ported
     def add_node(self, node: Any, required_roles: object = None) -> None:
         """Add a mechanism or a composition, unless it is here, and require any roles of it."""
-        what = f"a required role of {checks.shown(node)}"
-        roles = {checks.one_of(what, role, _REQUIRABLE) for role in listed(required_roles)}
+        roles = node_roles.required(node, required_roles)
         if not isinstance(node, Mechanism | Graph):
             raise CompositionError(
                 f"a node of {self!r} must be a mechanism or a composition, not {checks.shown(node)}"
             )
         with self.editing() as on_failure:
             if node not in self.members and (roles or not self.holds(node)):
-                self._admit(node)
+                joining.admit(self, node, on_failure)
                 self.members[node], self.required_roles[node] = self._next_number(), set()
                 on_failure(lambda: (self.members.pop(node), self.required_roles.pop(node)))
-                self._add_own_projections(node)
+                joining.bring_along(self, node, on_failure)
             if roles:
                 before = self.required_roles[node]
                 self.required_roles[node] = roles = before | roles
                 on_failure(lambda: self.required_roles.update({node: before}))
             if NodeRole.BIAS in roles and (len(roles) > 1 or isinstance(node, Graph)):
-                raise CompositionError(
+                raise NodeRoleError(
                     f"{node!r} cannot be a BIAS: that is a mechanism with no other role"
                 )
 
@@ -213,20 +237,24 @@ class Graph(Member):
     def add_nodes(self, nodes: Iterable[Any], required_roles: object = None) -> None:
         """Add several nodes. An item may be a pair of a node and its required roles."""
         with self.editing():
-            for item in nodes if isinstance(nodes, list | tuple | set) else [nodes]:
+            if isinstance(nodes, set):  # Its order would follow addresses.
+                nodes = sorted(nodes, key=wiring.age)
+            is_one = not isinstance(nodes, list | tuple) or node_roles.is_pair(nodes)
+            for item in [nodes] if is_one else nodes:
                 node, roles = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
                 self.add_node(node, [*listed(roles), *listed(required_roles)])
 
-    def require_node_roles(self, node: object, roles: object) -> None:
-        """Require roles of a node that is here."""
-        self.add_node(self.require_node(node), roles)
+    def require_node_roles(self, node: object, roles: object, scope: str | None = None) -> None:
+        """Require roles of a node that is here, or with ``scope=ALL`` in a nested composition."""
+        graph = self._holder(node, scope)
+        graph.add_node(graph.require_node(node), roles)
 
-    def exclude_node_roles(self, node: object, roles: object) -> None:
+    def exclude_node_roles(self, node: object, roles: object, scope: str | None = None) -> None:
         """Keep a node from taking inputs (INPUT), or from being in the results (OUTPUT)."""
-        member = self.require_node(node)
+        graph = self._holder(node, scope)
+        member, before = graph.require_node(node), graph.excluded_roles
         names = [getattr(role, "name", role) for role in listed(roles)]
-        before = self.excluded_roles
-        self.excluded_roles = {**before, member: [*before.get(member, ()), *names]}
+        graph.excluded_roles = {**before, member: [*before.get(member, ()), *names]}
 
     @property
     def controller(self) -> ControlMechanism | None:
@@ -248,10 +276,10 @@ class Graph(Member):
         if self.controller is not None:
             raise CompositionError(f"{self!r} already has the controller {self.controller!r}")
         with self.editing() as on_failure:
-            self._admit(controller)
+            joining.admit(self, controller, on_failure)
             self._controller = controller
             on_failure(lambda: setattr(self, "_controller", None))
-            self._add_own_projections(controller)
+            joining.bring_along(self, controller, on_failure)
 
     @ported
     def add_projection(
@@ -259,7 +287,7 @@ class Graph(Member):
         projection: object = None,
         sender: object = None,
         receiver: object = None,
-        feedback: bool | str = False,
+        feedback: bool | str | EdgeType = False,
         name: str | None = None,
         *,
         default_matrix: object = None,
@@ -267,15 +295,17 @@ class Graph(Member):
         """Add a projection, or make one from a matrix or from nothing, and add its ends too.
 
         With ``feedback=True`` the receiver does not wait for the sender, and gets its last value.
+        ``default_matrix`` serves if there is no projection between the ends, and none is given.
         """
-        is_feedback = checks.one_of("feedback", feedback, (False, True, None, kw.FEEDBACK))
+        kind = as_edge_type("feedback", feedback)
+        projection = None if projection is MappingProjection else projection
         with self.editing() as on_failure:
             for end in (sender, receiver):
                 if isinstance(end, Graph):
                     self.add_node(end)
             if isinstance(projection, MappingProjection):
                 link, ends = projection, projection.ends
-            elif (known := self._declared(sender, receiver, projection)) is not None:
+            elif (known := wiring.declared(self, sender, receiver, projection)) is not None:
                 link, ends = known, known.ends
             else:
                 matrix = default_matrix if projection is None else projection
@@ -283,7 +313,7 @@ class Graph(Member):
                 ends = (None, None)
             if None in ends:
                 on_failure(lambda: link.disconnect(ends))
-            link.connect(self._end(sender, ends[0]), self._end(receiver, ends[1]))
+            link.connect(wiring.end(self, sender, ends[0]), wiring.end(self, receiver, ends[1]))
             if None in link.ends:
                 raise CompositionError(
                     f"{link!r} needs a sender and a receiver to be added to {self!r}"
@@ -292,23 +322,30 @@ class Graph(Member):
                 link.name, link.has_own_name = checked_name("projection", name), True
             if not self.holds(link):
                 self._link(link)
-            if is_feedback and link not in self.feedback:
-                self.feedback.add(link)
-                on_failure(lambda: self.feedback.discard(link))
+            for each in (link, *wiring.mirrors(link)):
+                joining.mark(self, each, kind, on_failure)
         return link
 
     def add_projections(self, projections: Iterable[Any]) -> None:
         """Add projections that know their ends. An item may be ``(projection, FEEDBACK)``."""
         with self.editing():
+            if isinstance(projections, set):
+                projections = sorted(projections, key=wiring.age)
             for item in listed(projections):
                 projection, feedback = item if isinstance(item, tuple) else (item, False)
                 self.add_projection(projection, feedback=feedback)
 
     def remove_projection(self, projection: MappingProjection | str) -> None:
         """Take a projection out. All other weights stay as they are."""
-        link = self.projections[projection]
+        is_own = isinstance(projection, MappingProjection) and projection in self.links
+        link = cast(MappingProjection, projection) if is_own else self.projections[projection]
+        for mirror in wiring.mirrors(link):
+            if mirror in self.links:
+                self.remove_projection(mirror)
+        self._index_for(link).remove(link)
         del self.links[link]
         self.feedback.discard(link)
+        self.flexible.discard(link)
         link.leave(cast(Host, self))
         if next(link.all_hosts(), None) is None:
             link.disconnect(link.ends)
@@ -317,12 +354,13 @@ class Graph(Member):
     def remove_node(self, node: object) -> None:
         """Take a node out, with its projections and its condition. All other weights stay."""
         member = self.require_node(node)
-        gone = set(self.mechanisms_in(member))
-        for graph in (self, *cast(Iterator[Graph], self.all_hosts())):
-            for link in list(graph.links):
-                if link.sender.owner in gone or link.receiver.owner in gone:
+        graphs = (self, *cast(Iterator[Graph], self.all_hosts()))
+        for link in wiring.links_of(self.mechanisms_in(member)):
+            for graph in graphs:
+                if link in graph.links:
                     graph.remove_projection(link)
-        self.waiting = [link for link in self.waiting if link.receiver.owner not in gone]
+        self.waiting.forget(self.mechanisms_in(member))
+        self._index_for(member).remove(member)
         self.scheduler.remove_condition(member)
         del self.members[member], self.required_roles[member]
         self.excluded_roles.pop(member, None)
@@ -338,82 +376,26 @@ class Graph(Member):
         self.numbers_used += 1
         return self.numbers_used
 
-    def _admit(self, node: Mechanism | Graph) -> None:
-        if node is self or (isinstance(node, Graph) and node.holds(self)):
-            raise CompositionError(f"{node!r} cannot be a node of {self!r}, which it is or holds")
-        for mechanism in self.mechanisms_in(node):
-            if self.holds(mechanism):
-                raise CompositionError(
-                    f"{mechanism!r} is already in {self!r}, and can be there only once"
-                )
-        self._take_in(node, Graph.own_nodes)
-
-    def _take_in(self, member: Member, peers: Callable[[Graph], Iterable[Member]]) -> None:
-        """Join a member to this composition, under a name that none of its peers has."""
-        is_first = next(member.all_hosts(), None) is None
-        rival = next((peer for peer in peers(self) if peer.name == member.name), None)
-        if rival is not None and rival.has_own_name and member.has_own_name:
-            raise CompositionError(f"{self!r} already has {rival!r}; give the new one another name")
-        with self.editing() as on_failure:
-            member.join(cast(Host, self))
-            on_failure(lambda: member.leave(cast(Host, self)))
-            needs_number = is_first and isinstance(member, Mechanism) and not member.has_own_name
-            if rival is None and not needs_number:
-                return
-            renamed = rival if rival is not None and member.has_own_name else member
-            hosts = cast(Iterator[Graph], renamed.all_hosts())
-            taken = {member.name, *(peer.name for host in hosts for peer in peers(host))}
-            numbers = itertools.count(0 if isinstance(renamed, Mechanism) else 1)
-            names = (f"{renamed.default_name}-{number}" for number in numbers)
-            old, renamed.name = renamed.name, next(name for name in names if name not in taken)
-            on_failure(lambda: setattr(renamed, "name", old))
-
-    def _add_own_projections(self, node: Mechanism | Graph) -> None:
-        with self.editing() as on_failure:
-            before = self.waiting
-            on_failure(lambda: setattr(self, "waiting", before))
-            candidates = [*before, *(node.own_projections if isinstance(node, Mechanism) else ())]
-            self.waiting = [link for link in candidates if not self.holds(link.sender)]
-            for link in candidates:
-                if link not in self.waiting and not self.holds(link):
-                    self._link(link)
-
-    def _declared(
-        self, sender: object, receiver: object, matrix: object
-    ) -> MappingProjection | None:
-        """The projection between two ends that is here, or else the latest that was declared.
-
-        Given a matrix, only one that is here and has that matrix will do.
-        """
-        if sender is None or receiver is None:
-            return None
-        start = sending_port(sender)
-        between = [link for link in receiving_port(receiver).links if link.sender is start]
-        if matrix is not None:
-            spec = matrices.as_spec("a matrix in a pathway", matrix)
-            between = [p for p in between if self.holds(p) and matrices.are_same(p.spec, spec)]
-        return max(reversed(between), key=self.holds, default=None)
-
-    @staticmethod
-    def _end(given: object, own: InputPort | OutputPort | None) -> object:
-        """A node that is given for an end says nothing more, if the end is one of its ports."""
-        if isinstance(given, Mechanism | Graph) and own is not None:
-            return None if own.owner in Graph.mechanisms_in(given) else given
-        return given
+    def _index_for(self, member: Member) -> NameIndex:
+        """The names of the projections for a projection, and of the nodes for a node."""
+        is_link = isinstance(member, MappingProjection)
+        if is_link not in self._indexes:
+            self._indexes[is_link] = NameIndex(self.links if is_link else self.own_nodes())
+        return self._indexes[is_link]
 
     def _link(self, link: MappingProjection) -> None:
         with self.editing() as on_failure:
             for port in (link.sender, link.receiver):
                 self.add_node(port.owner)
             if self.holds(link):
-                return  # It came with its receiver.
-            for other in link.receiver.links:
-                if other is not link and other.sender is link.sender and self.holds(other):
-                    raise CompositionError(
-                        f"{self!r} already has {other!r} between the same ports; "
-                        "remove it, or set its matrix"
-                    )
+                return  # It came with one of its ends.
+            for other in wiring.held_between(self, link.sender, link.receiver):
+                raise CompositionError(
+                    f"{self!r} already has {other!r} between the same ports; "
+                    "remove it, or set its matrix"
+                )
             link.connect(None, None)  # Its default name follows those that its ends now have.
-            self._take_in(link, lambda graph: graph.links)
+            joining.take_in(self, link, on_failure)
             self.links[link] = self._next_number()
             on_failure(lambda: self.links.pop(link))
+            joining.mirror(self, link)

@@ -1,31 +1,37 @@
-"""The input ports of a mechanism, from the several arguments that can describe them."""
+"""The ports of a mechanism, from the several arguments that can describe them."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
 
-from ranvier import checks
-from ranvier.component import Component
+from ranvier import checks, ir
+from ranvier import keywords as kw
+from ranvier.component import Component, Scope
 from ranvier.errors import SettingError
-from ranvier.graph import ports
+from ranvier.functions.combination import LinearCombination
+from ranvier.graph import connections, ports
 from ranvier.graph.named import Named
-from ranvier.graph.ports import InputPort, Port
-from ranvier.graph.projections import sending_port
+from ranvier.graph.ports import InputPort, OutputPort, Owner, Port
 from ranvier.ir import Array
 
 P = TypeVar("P", bound=Port)
 
+MOST_PORTS = 1 << 16
+"""The most input ports, or output ports, of one mechanism."""
+MOST_UNITS_IN_ALL = 1 << 27
+"""The most units in all the input ports of one mechanism."""
+
 
 def default_variable(owner: Component, variable: Any, shapes: object) -> list[Array]:
     """A vector for each input port, or none if neither argument was given."""
-    defaults = [ports.zeros(f"input_shapes of {owner!r}", width) for width in _widths(shapes)]
+    defaults = _vectors(f"input_shapes of {owner!r}", _widths(shapes), ports.zeros)
     if variable is None:
         return defaults
     what = f"default_variable of {owner!r}"
-    given = [checks.finite_array(what, row) for row in _rows(what, variable)]
+    given = _vectors(what, _rows(what, variable), ports.units)
     if any(row.ndim != 1 for row in given):
         raise checks.refuse(what, "one vector, or one for each port", variable)
     if defaults and [len(row) for row in defaults] != [len(row) for row in given]:
@@ -34,8 +40,9 @@ def default_variable(owner: Component, variable: Any, shapes: object) -> list[Ar
 
 
 def input_ports(owner: Component, specs: object, defaults: list[Array]) -> Named[InputPort]:
-    """The input ports, attached. One with no width takes that of its first sender."""
-    made = [ports.as_input_port(f"input_ports of {owner!r}", spec) for spec in ports.listed(specs)]
+    """The input ports, attached. One with no width takes that of its first matrix or sender."""
+    what = f"input_ports of {owner!r}"
+    made = [port for spec in _specs(what, specs) for port in _as_input_ports(what, spec)]
     made = made or [InputPort() for _ in range(len(defaults) or 1)]
     if defaults and len(defaults) != len(made):
         raise SettingError(
@@ -48,8 +55,133 @@ def input_ports(owner: Component, specs: object, defaults: list[Array]) -> Named
         if defaults:
             port.settle(defaults[index])
         elif not port.width:
-            port.settle(np.zeros(sending_port(port.sources[0]).width if port.sources else 1))
+            port.settle(np.zeros(connections.implied_width(port)))
+        if port.function is not None:
+            port.receive([ir.placeholder(ir.Type((port.width,)))], Scope())
     return distinct(owner, made, "input port")
+
+
+def output_ports(owner: Component, specs: object) -> list[OutputPort]:
+    """The output ports that were asked for, not yet attached."""
+    what = f"output_ports of {owner!r}"
+    return [_as_output_port(what, spec) for spec in _specs(what, specs)]
+
+
+def weigh_ports(owner: Owner) -> None:
+    """Hand the weights and exponents of a mechanism's input ports to its function."""
+    for name, parameter in ((kw.WEIGHT, "weights"), (kw.EXPONENT, "exponents")):
+        given = [getattr(port, name) for port in owner.input_ports]
+        if checks.are_none(given):
+            continue
+        if not isinstance(owner.function, LinearCombination):
+            raise SettingError(
+                f"an input port of {owner!r} has a {name}, which only a LinearCombination uses; "
+                "give the mechanism that function, or the port a function of its own"
+            )
+        if parameter in owner.function.declared:
+            raise SettingError(
+                f"{owner!r} has {parameter} both in its ports and in its function; give one"
+            )
+        owner.function.assign(parameter, [[1.0 if x is None else x] for x in given])
+
+
+def _specs(what: str, specs: Any) -> Sequence[Any]:
+    """A specification for each port. A dict of dicts has their names as its keys."""
+    is_dict = isinstance(specs, dict) and specs and kw.PARAMS not in specs
+    if is_dict and all(isinstance(spec, dict) for spec in specs.values()):
+        return [{kw.NAME: name, **spec} for name, spec in specs.items()]
+    several = [specs] if connections.is_connection(specs) else ports.listed(specs)
+    _check_count(what, len(several))
+    return several
+
+
+def _as_input_ports(what: str, spec: Any) -> list[InputPort]:
+    """One port, or for ``{SHADOW_INPUTS: ...}`` one for each that it names."""
+    if not (isinstance(spec, dict) and spec.keys() == {kw.SHADOW_INPUTS}):
+        return [_as_input_port(what, spec)]
+    shadowed = ports.listed(spec[kw.SHADOW_INPUTS])
+    several = [port for item in shadowed for port in getattr(item, "input_ports", [item])]
+    return [InputPort(shadow_inputs=port) for port in several]
+
+
+def _as_input_port(what: str, spec: Any) -> InputPort:
+    match spec:
+        case InputPort():
+            return spec if spec.parent is None else InputPort(shadow_inputs=spec)
+        case dict():
+            arguments = _arguments(what, spec, InputPort, kw.OUTPUT_PORTS)
+            if kw.VALUE in arguments:
+                arguments["reference_value"] = arguments.pop(kw.VALUE)
+            return InputPort(**arguments)
+        case _ if _is_default(spec, InputPort):
+            return InputPort()
+        case str():
+            return InputPort(name=spec)
+        case int() | np.integer():
+            return InputPort(input_shapes=int(spec))
+        case tuple((source, weight, exponent, *rest)) if connections.is_connection(spec):
+            if _names_ends(source):
+                sent = [(source, None, None, *rest)]
+                return InputPort(projections=sent, weight=weight, exponent=exponent)
+            return InputPort(variable=source, projections=rest, weight=weight, exponent=exponent)
+        case tuple((source, Component() as sender)) if not _names_ends(spec):
+            return InputPort(variable=source, projections=sender)
+        case _ if _names_ends(spec):
+            return InputPort(projections=[spec] if isinstance(spec, tuple) else spec)
+    return InputPort(variable=ports.units(what, spec))
+
+
+def _as_output_port(what: str, spec: Any) -> OutputPort:
+    match spec:
+        case OutputPort():
+            return spec
+        case dict():
+            return OutputPort(**_arguments(what, spec, OutputPort, kw.INPUT_PORTS))
+        case _ if _is_default(spec, OutputPort):
+            return OutputPort()
+        case str():
+            return OutputPort(name=spec)
+        case tuple((ends, None | str(kw.OWNER_VALUE) | (str(), _) as variable, *rest)) if (
+            _names_ends(ends) and len(rest) < 2
+        ):
+            return OutputPort(variable=variable, projections=[(ends, None, None, *rest)])
+        case _ if _names_ends(spec):
+            return OutputPort(projections=[spec] if isinstance(spec, tuple) else spec)
+        case tuple():
+            return OutputPort(variable=spec)
+    raise checks.refuse(what, "names, dicts, OutputPorts or what they project to", spec)
+
+
+def _is_default(spec: object, kind: type[Port]) -> bool:
+    """Whether it is the class of a port, or the keyword for that."""
+    return spec is kind or (isinstance(spec, str) and spec == kind.__name__)
+
+
+def _names_ends(spec: object) -> bool:
+    """Whether it begins with a mechanism, a port or a projection, and so is not numbers."""
+    for _ in range(3):
+        if isinstance(spec, Component) or connections.names_ports(spec):
+            return True
+        spec = spec[0] if isinstance(spec, list | tuple) and spec else None
+    return isinstance(spec, Component)
+
+
+def _arguments(what: str, spec: Mapping[Any, Any], kind: type[Port], ends: str) -> dict[str, Any]:
+    """The arguments of a port in a dict. ``ends`` is the key for the ports of its MECHANISM."""
+    arguments, params = dict(spec), spec.get(kw.PARAMS)
+    if isinstance(params, Mapping):
+        arguments |= arguments.pop(kw.PARAMS)
+    if not all(isinstance(key, str) for key in arguments):
+        raise checks.refuse(f"each key in {what}", "a keyword, such as NAME", spec)
+    if not _is_default(given := arguments.pop(kw.PORT_TYPE, kind), kind):
+        raise checks.refuse(f"PORT_TYPE in {what}", kind.__name__, given)
+    if kw.MECHANISM in arguments:
+        other, names = arguments.pop(kw.MECHANISM), ports.listed(arguments.pop(ends, None))
+        named = [(name, other) if isinstance(name, str) else name for name in names]
+        given = arguments.get(kw.PROJECTIONS)
+        others = [given] if connections.is_connection(given) else ports.listed(given)
+        arguments[kw.PROJECTIONS] = [*(named or [other]), *others]
+    return arguments
 
 
 def distinct(owner: Component, made: list[P], kind: str) -> Named[P]:
@@ -60,13 +192,30 @@ def distinct(owner: Component, made: list[P], kind: str) -> Named[P]:
     return named
 
 
+def _check_count(what: str, count: int) -> None:
+    if count > MOST_PORTS:
+        raise SettingError(f"{what} asks for {count} ports, and the limit is {MOST_PORTS}")
+
+
+def _vectors(what: str, specs: Sequence[Any], read: Callable[[str, Any], Array]) -> list[Array]:
+    """A vector for each port. It stops as soon as they pass a limit."""
+    _check_count(what, len(specs))
+    vectors, total = [], 0
+    for spec in specs:
+        vectors.append(read(what, spec))
+        if (total := total + vectors[-1].size) > MOST_UNITS_IN_ALL:
+            raise SettingError(f"{what} asks for more units than the limit of {MOST_UNITS_IN_ALL}")
+    return vectors
+
+
 def _rows(what: str, variable: Any) -> Any:
     """The vectors of a default variable, which may differ in width."""
     vectors = (list, tuple, np.ndarray)
-    rows = list(variable) if isinstance(variable, vectors) and np.iterable(variable) else []
-    if rows and all(isinstance(row, vectors) and np.iterable(row) for row in rows):
-        return rows
-    return np.atleast_2d(checks.finite_array(what, variable))
+    if isinstance(variable, vectors) and np.iterable(variable) and len(variable):
+        first_rows = variable[: MOST_PORTS + 1]
+        if all(isinstance(row, vectors) and np.iterable(row) for row in first_rows):
+            return variable
+    return np.atleast_2d(ports.units(what, variable))
 
 
 def _widths(shapes: Any) -> Sequence[object]:

@@ -3,34 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
-from enum import Enum, auto
 from graphlib import TopologicalSorter
 from typing import Any, Protocol, TypeVar
 
 from ranvier.component import Component
 from ranvier.graph.control import ControlMechanism
+from ranvier.graph.edges import EdgeType
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.roles import NodeRole
+
+__all__ = ["NodeRole", "Structure", "loops"]
 
 T = TypeVar("T")
-
-
-class NodeRole(Enum):
-    """What a node is to its composition. INPUT, OUTPUT and BIAS can also be required of it."""
-
-    ORIGIN = auto()
-    INPUT = auto()
-    SINGLETON = auto()
-    BIAS = auto()
-    INTERNAL = auto()
-    CYCLE = auto()
-    FEEDBACK_SENDER = auto()
-    FEEDBACK_RECEIVER = auto()
-    CONTROLLER = auto()
-    TARGET = TARGET_INPUT = auto()
-    OUTPUT = auto()
-    TERMINAL = auto()
 
 
 def loops(nodes: Iterable[T], edges: Iterable[tuple[T, T]]) -> dict[T, T]:
@@ -64,7 +50,9 @@ class Wiring(Protocol):
 
     members: dict[Any, int]
     links: dict[MappingProjection, int]
-    feedback: set[MappingProjection]
+
+    def _edge_type(self, link: MappingProjection) -> EdgeType | None:
+        """Whether a projection was declared as feedback, if anything was said."""
 
     def mechanisms_in(self, node: Component) -> Iterator[Mechanism]:
         """A mechanism itself, or all those in a composition."""
@@ -76,18 +64,32 @@ class Wiring(Protocol):
         """The roles that a node has whatever its place, and those that it never has."""
 
 
+def _passes_inputs(link: MappingProjection, node: Any) -> bool:
+    """Whether a projection goes into a nested composition, past the nodes that take its inputs."""
+    receiver = link.receiver.owner
+    return node is not receiver and all(port.owner is not receiver for port in node.input_ports)
+
+
 class Structure:
     """One composition's own nodes, with each nested composition as a single node."""
 
     def __init__(self, graph: Wiring) -> None:
         self._graph, nodes = graph, list(graph.members)
-        self.holder: dict[Component, Component] = {
+        self.holder: dict[Mechanism, Component] = {
             mechanism: node for node in nodes for mechanism in graph.mechanisms_in(node)
         }
         """From each mechanism at any depth to the node that is it, or holds it."""
         asked = {node: graph.asked_roles(node) for node in nodes}
         self.roles = {node: required for node, (required, _) in asked.items()}
         self._excluded = {node: excluded for node, (_, excluded) in asked.items()}
+        self.edges = {
+            link: (self.holder[link.sender.owner], self.holder[link.receiver.owner])
+            for link in graph.links
+            if link.sender.owner in self.holder and link.receiver.owner in self.holder
+        }
+        """The nodes at the ends of each projection, but for those to or from the controller."""
+        self.feedback = self._feedback(nodes)
+        """The projections whose receivers do not wait for them."""
         self._forward = self._forward_projections()
         paths = [(self.holder[start.owner], self.holder[end.owner]) for start, end in self._forward]
         control = self._control_edges()
@@ -104,15 +106,26 @@ class Structure:
         self.input_ports, self.output_ports = self._open_ports(nodes)
         self._assign_positions(nodes)
 
+    def _feedback(self, nodes: list[Component]) -> set[MappingProjection]:
+        """Those declared so, and of the flexible ones the earliest in each loop that is left."""
+        edges = self.edges
+        kinds = {link: self._graph._edge_type(link) for link in self._graph.links}
+        for link, (start, end) in edges.items():
+            if kinds[link] is None and start is not end and _passes_inputs(link, end):
+                kinds[link] = EdgeType.FLEXIBLE
+        feedback = {link for link, kind in kinds.items() if kind is EdgeType.FEEDBACK}
+        flexible = [link for link in edges if kinds[link] is EdgeType.FLEXIBLE]
+        while flexible := [link for link in flexible if link not in feedback]:
+            leaders = loops(nodes, (edges[link] for link in edges if link not in feedback))
+            loop_of = {link: {leaders[node] for node in edges[link]} for link in flexible}
+            flexible = [link for link in flexible if len(loop_of[link]) == 1]
+            feedback.update({loop_of[link].pop(): link for link in reversed(flexible)}.values())
+        return feedback
+
     def _forward_projections(self) -> list[tuple[OutputPort, InputPort]]:
         forward = []
-        for projection in self._graph.links:
-            start, end = (
-                self.holder.get(p.owner) for p in (projection.sender, projection.receiver)
-            )
-            if start is None or end is None:
-                continue  # to or from the controller
-            if projection in self._graph.feedback:
+        for projection, (start, end) in self.edges.items():
+            if projection in self.feedback:
                 self._mark_feedback(start, end)
             elif start is end:
                 self.roles[start].add(NodeRole.CYCLE)
@@ -188,6 +201,10 @@ class Structure:
             roles |= {
                 role for role, of in ((NodeRole.INPUT, takes), (NodeRole.OUTPUT, gives)) if of
             }
+        taken = set(inputs)
+        for mechanism, node in self.holder.items():
+            if any(port.shadow_inputs in taken for port in mechanism.input_ports):
+                self.roles[node] |= {NodeRole.INPUT} - self._excluded[node]
         return inputs, outputs
 
     def _unit(self, node: Component, port: InputPort | OutputPort) -> Component:

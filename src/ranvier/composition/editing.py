@@ -1,0 +1,111 @@
+"""Edits of a composition that are made of simpler ones: importing another, and starting loops."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.compatibility import ported
+from ranvier.component import Component
+from ranvier.errors import CompositionError
+from ranvier.graph.graph import Graph
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import listed
+from ranvier.graph.roles import NodeRole
+
+_CARRYING = {NodeRole.CYCLE, NodeRole.FEEDBACK_SENDER}
+
+
+@ported
+def import_composition(
+    self: Graph,
+    composition: Graph,
+    nodes: object = kw.ALL,
+    get_input_from: Mapping[Component, Component] | None = None,
+    send_output_to: Mapping[Component, Component] | None = None,
+    transfer_required_roles: bool = True,
+    transfer_excluded_roles: bool = True,
+) -> None:
+    """Add the nodes of another ``composition`` and the projections between them, unnested.
+
+    ``nodes`` is ALL, or a list of some. ``get_input_from`` maps nodes here to the imported ones
+    that they project to, and ``send_output_to`` maps imported nodes to those here that they project
+    to. The last two arguments say whether the nodes keep their required and their excluded roles.
+    """
+    if not isinstance(composition, Graph) or composition is self:
+        raise checks.refuse(f"what {self!r} imports", "another composition", composition)
+    is_all = isinstance(nodes, str) and nodes == kw.ALL
+    taken = [*map(composition.require_node, composition.members if is_all else listed(nodes))]
+    inside = {mechanism for node in taken for mechanism in Graph.mechanisms_in(node)}
+    keeps_required = checks.flag("transfer_required_roles", transfer_required_roles)
+    keeps_excluded = checks.flag("transfer_excluded_roles", transfer_excluded_roles)
+    incoming = _joins("get_input_from", get_input_from, self, composition)
+    outgoing = _joins("send_output_to", send_output_to, composition, self)
+    for node in {*incoming.values(), *outgoing} - {*taken}:
+        raise CompositionError(f"{node!r} is to be joined to {self!r}, so nodes must include it")
+    with self.editing():
+        for node in taken:
+            self.add_node(node, composition.required_roles[node] if keeps_required else None)
+        for link in composition.links:
+            if {link.sender.owner, link.receiver.owner} <= inside:
+                self.add_projection(link, feedback=composition._edge_type(link) or False)
+        for sender, receiver in (*incoming.items(), *outgoing.items()):
+            self.add_projection(sender=sender, receiver=receiver)
+        for node in composition.excluded_roles.keys() & taken if keeps_excluded else ():
+            self.exclude_node_roles(node, composition.excluded_roles[node])
+
+
+def _joins(what: str, pairs: object, start: Graph, end: Graph) -> dict[Component, Component]:
+    if pairs is None:
+        return {}
+    if not isinstance(pairs, Mapping):
+        raise checks.refuse(what, "a dict from senders to receivers", pairs)
+    return {start.require_node(key): end.require_node(value) for key, value in pairs.items()}
+
+
+@ported
+def initialize(
+    self: Graph,
+    values: Mapping[Mechanism, object] | None = None,
+    include_unspecified_nodes: bool = True,
+    context: object = None,
+) -> None:
+    """Set the values that loops and feedback carry into the next trial.
+
+    ``values`` has a value or DEFAULT for some mechanisms, at any depth. With
+    ``include_unspecified_nodes``, the others in loops go back to their defaults. ``context`` is by
+    default the one most recently used.
+    """
+    given = {} if values is None else values
+    if not isinstance(given, Mapping):
+        raise checks.refuse(f"the values of {self!r}", "a dict by mechanism", values)
+    carrying = dict.fromkeys(
+        mechanism
+        for role in _CARRYING
+        for node in self.get_nodes_by_role(role, kw.ALL)
+        for mechanism in Graph.mechanisms_in(node)
+    )
+    includes_all = checks.flag("include_unspecified_nodes", include_unspecified_nodes)
+    starts = {mechanism: _default(mechanism) for mechanism in carrying if includes_all}
+    for node, value in given.items():
+        if not isinstance(node, Mechanism) or not self.holds(node):
+            raise CompositionError(
+                f"{checks.shown(node)} is not a mechanism in {self!r}, so it cannot be initialized"
+            )
+        is_default = isinstance(value, str) and value == kw.DEFAULT
+        what = f"the value of {node!r}"
+        starts[node] = _default(node) if is_default else node.one_trial(what, value, node.widths)
+    for node in given.keys() - carrying.keys():
+        warnings.warn(
+            f"{node!r} is in no loop of {self!r}, so by default it runs before its value is read",
+            stacklevel=3,
+        )
+    state = self.state_in(context, create=True)
+    for mechanism, start in starts.items():
+        mechanism.initialize(start, state)
+
+
+def _default(mechanism: Mechanism) -> object:
+    return list(mechanism.defaults.value)

@@ -1,0 +1,187 @@
+"""What users ask a composition about its graph: roles, feedback, and the shape of its inputs."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.compatibility import ported
+from ranvier.component import Component
+from ranvier.component.rows import by_port
+from ranvier.errors import SettingError
+from ranvier.graph.graph import Graph
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import InputPort
+from ranvier.graph.projections import MappingProjection
+from ranvier.graph.roles import NodeRole
+from ranvier.ir import Array
+
+MOST_EXAMPLE_TRIALS = 1 << 20
+
+
+def is_nested(self: Graph) -> bool:
+    """Whether it is a node of another composition."""
+    return next(self.all_hosts(), None) is not None
+
+
+def nodes_to_roles(self: Graph) -> dict[Component, set[NodeRole]]:
+    """The roles of each node."""
+    return {node: set(self.get_roles_by_node(node)) for node in self.own_nodes()}
+
+
+def required_node_roles(self: Graph) -> list[tuple[Component, NodeRole]]:
+    """Each role that was required, with its node."""
+    return [(node, role) for node in self.members for role in self.get_required_roles_by_node(node)]
+
+
+def excluded_node_roles(self: Graph) -> list[tuple[Component, NodeRole]]:
+    """Each role that was excluded, with its node."""
+    return [(node, NodeRole[name]) for node, names in self.excluded_roles.items() for name in names]
+
+
+def processing_graph(self: Graph) -> dict[Component, set[Component]]:
+    """For each node, those that it waits for."""
+    return {node: set(parents) for node, parents in self.structure.parents.items()}
+
+
+class Vertex:
+    """A node of a ``Topology``, with the vertices that project to it and those it projects to."""
+
+    def __init__(self, component: Component) -> None:
+        self.component = component
+        self.parents: list[Vertex] = []
+        self.children: list[Vertex] = []
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Vertex) and other.component is self.component
+
+    def __hash__(self) -> int:
+        return hash(self.component)
+
+
+class Topology:
+    """A snapshot of a composition's nodes, and of which project to which, feedback included."""
+
+    def __init__(self, graph: Graph) -> None:
+        self.comp_to_vertex = {node: Vertex(node) for node in graph.members}
+        self.vertices = list(self.comp_to_vertex.values())
+        for start, end in dict.fromkeys(graph.structure.edges.values()):
+            self.comp_to_vertex[start].children.append(self.comp_to_vertex[end])
+            self.comp_to_vertex[end].parents.append(self.comp_to_vertex[start])
+        self.dependency_dict = {
+            vertex.component: {parent.component for parent in vertex.parents}
+            for vertex in self.vertices
+        }
+
+    def get_parents_from_component(self, component: Component) -> list[Vertex]:
+        """The vertices that project to a node."""
+        return self.comp_to_vertex[component].parents
+
+    def get_children_from_component(self, component: Component) -> list[Vertex]:
+        """The vertices that a node projects to."""
+        return self.comp_to_vertex[component].children
+
+
+def graph_processing(self: Graph) -> Topology:
+    """Its nodes as vertices, as they now are."""
+    return Topology(self)
+
+
+def feedback_projections(self: Graph) -> list[MappingProjection]:
+    """Its own projections that carry their sender's previous value."""
+    return [link for link in self.links if link in self.structure.feedback]
+
+
+def feedback_senders(self: Graph) -> list[Component]:
+    """The nodes that send feedback."""
+    return self.get_nodes_by_role(NodeRole.FEEDBACK_SENDER)
+
+
+def feedback_receivers(self: Graph) -> list[Component]:
+    """The nodes that receive feedback."""
+    return self.get_nodes_by_role(NodeRole.FEEDBACK_RECEIVER)
+
+
+def get_feedback_status(self: Graph, projection: MappingProjection | str) -> bool:
+    """Whether one of its own projections, or the one with some name, is feedback."""
+    return self.projections[projection] in self.structure.feedback
+
+
+def shadowing_dict(self: Graph) -> dict[InputPort, InputPort]:
+    """For each port of its nodes that shadows another, that other."""
+    ports = (port for mechanism in self.mechanisms for port in mechanism.input_ports)
+    return {port: port.shadow_inputs for port in ports if port.shadow_inputs is not None}
+
+
+def get_nested_input_nodes_at_all_levels(self: Graph) -> list[Mechanism]:
+    """The mechanisms, at any depth, that take its inputs."""
+    return [*{port.owner: None for port in self.input_ports}]
+
+
+def get_nested_output_nodes_at_all_levels(self: Graph) -> list[Mechanism]:
+    """The mechanisms, at any depth, that give its results."""
+    return [*{port.owner: None for port in self.output_ports}]
+
+
+def external_input_ports(self: Graph) -> list[InputPort]:
+    """The ports, at any depth, that take its inputs."""
+    return list(self.input_ports)
+
+
+@ported
+def get_input_format(
+    self: Graph,
+    form: str = kw.DICT,
+    num_trials: int = 1,
+    *,
+    use_names: bool = False,
+    show_nested_input_nodes: bool = False,
+) -> dict[Any, Any] | str:
+    """Inputs that ``run`` takes: ``num_trials`` default variables for each INPUT node.
+
+    ``form`` is DICT for the inputs themselves, or TEXT for a description. ``use_names`` keys the
+    dict by names. A nested composition has a dict of its own mechanisms, which the text lists only
+    with ``show_nested_input_nodes``.
+    """
+    is_text = checks.one_of("form", form, (kw.DICT, kw.TEXT)) == kw.TEXT
+    if checks.count("num_trials", num_trials) > MOST_EXAMPLE_TRIALS:
+        raise checks.refuse("num_trials", f"at most {MOST_EXAMPLE_TRIALS}", num_trials)
+    by_name = checks.flag("use_names", use_names)
+    is_open = checks.flag("show_nested_input_nodes", show_nested_input_nodes)
+    if is_open and not is_text:
+        raise SettingError("show_nested_input_nodes is for form=TEXT; the dict always has them")
+    defaults: dict[Component, dict[Component, list[Array]]] = {}
+    for port in self.input_ports:
+        node = self.structure.holder[port.owner]
+        defaults.setdefault(node, {}).setdefault(port.owner, []).append(port.default)
+    if is_text:
+        return _described(self, defaults, num_trials, is_open)
+    inputs: dict[Any, Any] = {}
+    for node, by_mechanism in defaults.items():
+        trials = {
+            mechanism.name if by_name else mechanism: [
+                by_port([np.array(vector) for vector in vectors]) for _ in range(num_trials)
+            ]
+            for mechanism, vectors in by_mechanism.items()
+        }
+        key = node.name if by_name else node
+        inputs[key] = trials if isinstance(node, Graph) else trials[key]
+    return inputs
+
+
+def _described(
+    graph: Graph,
+    defaults: dict[Component, dict[Component, list[Array]]],
+    trials: int,
+    is_open: bool,
+) -> str:
+    lines = [f"{graph.name} takes a dict with {trials} trial{'s' * (trials > 1)} for each of:"]
+    for node, by_mechanism in defaults.items():
+        widths = {each: [len(x) for x in vectors] for each, vectors in by_mechanism.items()}
+        lines.append(f"  {node.name}: ports of widths {[w for ws in widths.values() for w in ws]}")
+        if is_open and isinstance(node, Graph):
+            lines += [f"    {each.name}: ports of widths {ws}" for each, ws in widths.items()]
+    return "\n".join(lines)
