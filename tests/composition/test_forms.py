@@ -220,6 +220,15 @@ def test_a_shadow_follows_the_senders_through_edits_and_copies(tmp_path):
         assert edges(twin) == {"cb": 1, "cs": 1}
 
 
+def test_gradients_cross_shadows_and_functions_of_ports(mode):
+    a = P()
+    shadow, b = P(input_ports=[a.input_port]), P(input_ports={rv.FUNCTION: rv.Linear(slope=3)})
+    net = rv.AutodiffComposition([[a, b], [shadow, b]], learning_rate=0.001)
+    net.learn({a: [2]}, {b: [2]}, execution_mode=mode)
+    gradient = 2 * (3 * (2 + 2) - 2) * 3 * 2
+    np.testing.assert_allclose([*edges(net).values()], 1 - 0.001 * gradient)
+
+
 def test_a_shadow_needs_its_original():
     with pytest.raises(rv.CompositionError, match="add both"):
         C([P(input_ports=[P().input_port])]).run()
