@@ -22,6 +22,7 @@ nav:
   - tutorial.md
   - Guides:
       - compositions.md
+      - building.md
       - memory.md
       - pytorch.md
       - analog.md

@@ -121,7 +121,7 @@ MISTAKES = {
     "has no mechanisms": lambda c: rv.Composition().run(),
     "transpose it": lambda c: c.links[0].parameters.matrix.set(START[0].T),
     "which is square": lambda c: rv.Composition([layer(2), rv.IDENTITY_MATRIX, layer(3)]),
-    "a 2-d array": lambda c: rv.MappingProjection(matrix=[1, 2]),
+    "a 2-d array": lambda c: rv.MappingProjection(matrix=[[[1, 2]]]),
     "at most 16777216": lambda c: layer(10**12),
     "the limit is": lambda c: rv.Composition([layer(10**5), layer(10**5)]),
     "from 0 to 1": lambda c: integrator(rate=2),

@@ -47,6 +47,8 @@ class Component:
     """The slots that keep what a composition has learned when it is nested in another."""
 
     name: str
+    _for_controller: tuple[str, ...] = ()
+    """The parameters that were given as CONTROL, which a composition's controller acts on."""
 
     def __init_subclass__(cls) -> None:
         members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Self, TypeVar, overload
 import numpy as np
 
 from ranvier import checks
+from ranvier import keywords as kw
 from ranvier.compatibility import OLD_ATTRIBUTES
 from ranvier.component.state import Slot
 from ranvier.errors import SettingError
@@ -41,7 +42,15 @@ class Parameter:
         return self if component is None else component.handle(self.name)
 
     def __set__(self, component: Component, value: object) -> None:
-        component.assign(self.name, value)
+        match value:
+            case str(kw.CONTROL):
+                pass
+            case tuple((base, str(kw.CONTROL))):
+                component.assign(self.name, base)
+            case _:
+                component.assign(self.name, value)
+                return
+        component._for_controller = (*component._for_controller, self.name)
 
     def check(self, component: Component, value: object) -> Array:
         """A value as an array, if the parameter can have it."""

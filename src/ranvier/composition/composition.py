@@ -11,7 +11,16 @@ from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import OLD_ATTRIBUTES, Alias, ported
 from ranvier.component import Slot, State
-from ranvier.composition import files, inspection, pictures, pytorch, running, sweeping
+from ranvier.composition import (
+    editing,
+    files,
+    inspection,
+    pictures,
+    pytorch,
+    queries,
+    running,
+    sweeping,
+)
 from ranvier.composition.inspection import Observable
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
@@ -100,6 +109,24 @@ class Composition(Learner):
     pytorch_mechanism_wrapper_type: type[PytorchMechanismWrapper] | None = None
     """The same for each mechanism in it. A mechanism's own attribute of this name wins."""
 
+    is_nested = property(queries.is_nested)
+    nodes_to_roles = property(queries.nodes_to_roles)
+    required_node_roles = property(queries.required_node_roles)
+    excluded_node_roles = property(queries.excluded_node_roles)
+    processing_graph = property(queries.processing_graph)
+    graph_processing = property(queries.graph_processing)
+    feedback_projections = property(queries.feedback_projections)
+    feedback_senders = property(queries.feedback_senders)
+    feedback_receivers = property(queries.feedback_receivers)
+    shadowing_dict = property(queries.shadowing_dict)
+    external_input_ports = property(queries.external_input_ports)
+    external_input_ports_of_all_input_nodes = external_input_ports
+    get_feedback_status = queries.get_feedback_status
+    get_nested_input_nodes_at_all_levels = queries.get_nested_input_nodes_at_all_levels
+    get_nested_output_nodes_at_all_levels = queries.get_nested_output_nodes_at_all_levels
+    get_input_format = queries.get_input_format
+    import_composition = editing.import_composition
+    initialize = editing.initialize
     get_output_values = inspection.get_output_values
     get_results_by_nodes = inspection.get_results_by_nodes
     clear_losses = inspection.clear_losses

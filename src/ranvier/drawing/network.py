@@ -150,7 +150,11 @@ class _Drawing:
             graph = network.lineage[link][-1]
             if start and end and len(network.lineage[graph]) <= self.detail.depth:
                 learns = link in network.trainers
-                look = (learns, link in graph.feedback, self._pen(link, 2 if learns else 1))
+                look = (
+                    learns,
+                    link in graph.structure.feedback,
+                    self._pen(link, 2 if learns else 1),
+                )
                 bundles[start, end, look].append(self._label(link))
         for (start, end, (learns, is_feedback, pen)), labels in bundles.items():
             # Graphviz draws loops through each other's labels, and spreads parallel edges wide.

@@ -193,6 +193,9 @@ def unbound(spec: Any) -> Any:
     return spec.__self__ if is_bound else spec
 
 
+_MOST_NESTED = 16
+
+
 def as_function(what: str, spec: Any) -> Function:
     """A function from a class, an instance, a list, NumPy code, or a layer that offers one."""
     if isinstance(spec, type) and (issubclass(spec, Function) or hasattr(spec, "as_function")):
@@ -202,6 +205,11 @@ def as_function(what: str, spec: Any) -> Function:
     if hasattr(spec, "as_function"):
         return as_function(what, spec.as_function())
     if isinstance(spec, list | tuple) and spec:
+        level = spec
+        for _ in range(_MOST_NESTED):
+            level = [item for inner in level if isinstance(inner, list | tuple) for item in inner]
+        if level:
+            raise checks.refuse(what, f"lists of functions at most {_MOST_NESTED} deep", spec)
         return Chain(spec)
     if callable(spec) and str(getattr(spec, "__module__", "")).partition(".")[0] == "torch":
         wanted = "ranvier's own, such as rv.Tanh, or NumPy code (rv.from_torch takes torch modules)"

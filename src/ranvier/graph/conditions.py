@@ -18,6 +18,9 @@ from ranvier.errors import SettingError
 from ranvier.graph.clock import Clock, Count, Flag, every, negation, some
 from ranvier.graph.member import Member
 
+MOST_NESTED, MOST_PARTS = 100, 100_000
+"""The limits of a condition that is made of others."""
+
 
 class TimeScale(Enum):
     """The spans of running, shortest first."""
@@ -30,6 +33,8 @@ class TimeScale(Enum):
 
 class Condition(ABC):
     """Holds or not at each moment of a trial. Equal conditions compare equal."""
+
+    _depth, _size = 0, 1
 
     @abstractmethod
     def holds(self, clock: Clock, owner: Component | None) -> Flag:
@@ -316,6 +321,14 @@ class _Compound(Condition):
     def __init__(self, *conditions: Condition) -> None:
         what = f"each argument of {type(self).__name__}"
         object.__setattr__(self, "conditions", tuple(as_condition(what, c) for c in conditions))
+        depth = 1 + max((condition._depth for condition in conditions), default=0)
+        size = 1 + sum(condition._size for condition in conditions)
+        if depth > MOST_NESTED or size > MOST_PARTS:
+            raise SettingError(
+                f"{type(self).__name__} would have {size} parts nested {depth} deep, and the "
+                f"limits are {MOST_PARTS} and {MOST_NESTED}; give one All or Any many arguments"
+            )
+        vars(self).update(_depth=depth, _size=size)
 
     def parts(self) -> Iterator[Condition]:
         """The conditions inside it."""

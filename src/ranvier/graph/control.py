@@ -71,6 +71,9 @@ class ControlSignal(OutputPort):
         self._edited()
 
     def _target(self, spec: Any) -> Slot:
+        port = spec.component if isinstance(spec, Handle) else spec
+        if isinstance(port, InputPort) and port.parent is not None:
+            return Slot(port, kw.VALUE)
         if isinstance(spec, Handle) and isinstance(spec.component.root, Mechanism):
             name = checks.one_of("a parameter", spec.name, spec.component.specs)
             return Slot(spec.component, name)
@@ -97,6 +100,12 @@ def in_order(parameter: Slot, signals: Sequence[ControlSignal]) -> list[ControlS
             f"{overriding[1]!r}; keep one"
         )
     return sorted(signals, key=lambda signal: _MODULATIONS.index(signal.modulation))
+
+
+def asked_for(mechanism: Mechanism) -> list[Slot]:
+    """The parameters of a mechanism and of its functions that were given as CONTROL."""
+    owners = (mechanism, *mechanism.functions())
+    return [Slot(owner, name) for owner in owners for name in sorted({*owner._for_controller})]
 
 
 def _as_signal(spec: Any) -> ControlSignal:
@@ -140,10 +149,8 @@ class ControlMechanism(Mechanism):
             name,
         )
         if not signals:
-            raise SettingError(
-                f"{self!r} controls nothing; give it control_signals=[(name, mechanism)]"
-            )
-        if len(self.widths) not in (1, len(signals)):
+            self.output_ports.clear()  # A composition gives it those that its nodes ask for.
+        elif len(self.widths) not in (1, len(signals)):
             raise SettingError(
                 f"{self!r} has a value of {len(self.widths)} items for {len(signals)} control "
                 "signals; give it a function, such as LinearCombination, that makes one for all"
@@ -160,6 +167,22 @@ class ControlMechanism(Mechanism):
             signal.modulation = signal.modulation or shared or kw.MULTIPLICATIVE
             self._check_signal(signal)
         self.control_signals = Named(signals, "control signal")
+        self._shared_modulation = shared or kw.MULTIPLICATIVE
+
+    def add_signal(self, target: Slot) -> None:
+        """Act on one more parameter, with the one item of the value."""
+        if len(self.widths) > 1:
+            raise SettingError(
+                f"{self!r} has a value of several items, so list {target.name} of "
+                f"{target.owner!r} in its control_signals"
+            )
+        signal = ControlSignal(target.owner.handle(target.name), self._shared_modulation)
+        signal.attach(self, f"{target.owner.root.name}[{target.name}] ControlSignal")
+        signal.item, signal.width = 0, self.widths[0]
+        self._check_signal(signal)
+        self.output_ports.append(signal)
+        self.control_signals.append(signal)
+        self._edited()
 
     def _check_signal(self, signal: ControlSignal) -> None:
         item = signal.slot.item

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -13,10 +14,11 @@ from ranvier.compatibility import ported
 from ranvier.component import Component, Parameter, Setting, Slot, fresh_seed
 from ranvier.errors import CompositionError, SettingError
 from ranvier.functions.losses import Criterion, Loss
+from ranvier.graph.edges import EdgeType
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
-from ranvier.graph.pathways import Pathway, as_pathways
+from ranvier.graph.pathways import BackPropagation, Pathway, as_pathways
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import MappingProjection, Rate, as_rate, sending_port
 from ranvier.graph.scales import Scales
@@ -209,15 +211,15 @@ class Learner(Graph):
 
     target_mechanisms = target_nodes
 
-    def get_roles_by_node(self, node: object) -> list[NodeRole]:
-        """The roles that a node has here."""
-        return (
-            [NodeRole.TARGET] if isinstance(node, TargetNode) else super().get_roles_by_node(node)
-        )
+    def get_roles_by_node(self, node: object, scope: str | None = None) -> list[NodeRole]:
+        """The roles that a node has here, or with ``scope=ALL`` in the nested one that has it."""
+        is_target = isinstance(node, TargetNode)
+        return [NodeRole.TARGET] if is_target else super().get_roles_by_node(node, scope)
 
-    def get_nodes_by_role(self, role: NodeRole) -> list[Any]:
-        """The nodes that have a role, in the order that they were added."""
-        return self.target_nodes if role is NodeRole.TARGET else super().get_nodes_by_role(role)
+    def get_nodes_by_role(self, role: NodeRole, scope: str | None = None) -> list[Any]:
+        """The nodes that have a role, in the order added. ``scope=ALL`` takes in nested nodes."""
+        is_target = role is NodeRole.TARGET
+        return self.target_nodes if is_target else super().get_nodes_by_role(role, scope)
 
     def add_pathways(self, pathways: object) -> list[Pathway]:
         """Add one pathway, or a list of them."""
@@ -233,7 +235,8 @@ class Learner(Graph):
     def _add(self, pathway: Pathway) -> Pathway:
         if pathway.learns:
             return self.add_backpropagation_learning_pathway(pathway)
-        return self._keep(pathway.added_to(self))
+        with self.editing():
+            return self._keep(pathway.added_to(self))
 
     def _keep(self, added: Pathway) -> Pathway:
         with self.editing() as on_failure:
@@ -246,9 +249,7 @@ class Learner(Graph):
         self, pathway: object, default_projection_matrix: object = None, name: str | None = None
     ) -> Pathway:
         """Add nodes in a row. Between each two goes a projection, a matrix, or nothing."""
-        if not isinstance(pathway, Pathway):
-            pathway = Pathway(pathway, name, default_projection_matrix)
-        return self.add_pathways(pathway)[0]
+        return self._add(Pathway(pathway, name, default_projection_matrix))
 
     @ported
     def add_backpropagation_learning_pathway(
@@ -268,18 +269,24 @@ class Learner(Graph):
         criterion = self.criterion
         if loss_spec is not None:
             criterion = Criterion("loss_spec of a learning pathway", loss_spec)
-        if not isinstance(pathway, Pathway):
-            pathway = Pathway(pathway, name, default_projection_matrix)
         with self.editing() as on_failure:
-            before = {"objectives": list(self.objectives), "pathway_rates": self.pathway_rates}
-            on_failure(lambda: vars(self).update(before))
-            added = pathway.added_to(self)
+            added = Pathway(pathway, name, default_projection_matrix).added_to(self)
+            added.learning_function = BackPropagation
             if not added.projections:
                 raise CompositionError(f"a learning pathway of {self!r} needs at least two nodes")
-            port = sending_port(added.output)
+            port, objectives = sending_port(added.output), list(self.objectives)
+            on_failure(lambda: setattr(self, "objectives", objectives))
             if not self.trains_everything or loss_spec is not None:
                 self.add_objective(Objective(port, criterion))
-            self.pathway_rates = self.pathway_rates | dict.fromkeys(added.projections, rate)
+            for link in added.projections:
+                rates = self.pathway_rates
+                is_new = link not in rates
+                on_failure(
+                    partial(rates.pop, link)
+                    if is_new
+                    else partial(rates.update, {link: rates[link]})
+                )
+                rates[link] = rate
             self.objectives = [o for o in self.objectives if not self._goes_on(o.port.owner)]
             added.learning_components = {
                 kw.TARGET_MECHANISM: self.target_node(port),
@@ -291,8 +298,8 @@ class Learner(Graph):
         """Whether a learning pathway leaves a node, which is then trained through that pathway."""
         if NodeRole.OUTPUT in self.required_roles.get(node, ()):
             return False
-        onward = (link for link in self.pathway_rates if link not in self.feedback)
-        return any(link.sender.owner is node for link in onward)
+        onward = (link for link in node.efferents if link in self.pathway_rates)
+        return any(self._edge_type(link) is not EdgeType.FEEDBACK for link in onward)
 
     def _trained(self) -> Iterator[Objective]:
         """The ports that are trained when this composition learns, nested ones too."""

@@ -1,6 +1,7 @@
 """Ways to say what a projection's weights start as."""
 
 import math
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from typing import Any, TypeAlias
@@ -114,15 +115,25 @@ def as_spec(what: str, matrix: Any) -> MatrixSpec:
         matrix = matrix()
     if isinstance(matrix, Initializer):
         return matrix
+    if isinstance(matrix, str) and re.search(r"\d", matrix):
+        matrix = _from_text(what, matrix)
     if isinstance(matrix, str):
         keyword = checks.one_of(what, matrix, (*_FILLED, kw.RANDOM_CONNECTIVITY_MATRIX))
         return keyword if keyword in _FILLED else RandomMatrix(center=0.5)
-    array = checks.finite_array(what, matrix)
+    array = np.atleast_2d(checks.finite_array(what, matrix))
     if array.ndim != 2:
         raise checks.refuse(
             what, "a 2-d array of (sender, receiver), a keyword or an initializer", matrix
         )
     return array
+
+
+def _from_text(what: str, text: str) -> list[list[float]]:
+    rows = [row.replace(",", " ").split() for row in text.strip("[] ").split(";")]
+    try:
+        return [[float(number) for number in row] for row in rows]
+    except ValueError:
+        raise checks.refuse(what, 'a keyword, or numbers as in "1 2; 3 4"', text) from None
 
 
 def are_same(one: MatrixSpec, other: MatrixSpec) -> bool:

@@ -28,7 +28,7 @@ from ranvier.errors import DataError, NotFoundError, SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
 from ranvier.functions.transfer import Linear
-from ranvier.graph import layout, ports
+from ranvier.graph import connections, layout, ports
 from ranvier.graph.conditions import Condition, as_condition
 from ranvier.graph.log import MODULATED
 from ranvier.graph.member import Member
@@ -86,21 +86,19 @@ class Mechanism(Member):
         """The width of each item of the value."""
         self.function = Linear if function is None else function
         self.output_ports = self._output_ports(output_ports)
-        self.own_projections = [
-            MappingProjection(source, port) for port in self.input_ports for source in port.sources
-        ]
-        """Projections that come with the mechanism into any composition that has their senders."""
+        layout.weigh_ports(self)
+        self.own_projections = connections.own_projections(self)
+        """Projections that come with the mechanism into any composition with their other ends."""
 
     # Declaration
 
     def _output_ports(self, specs: object) -> Named[OutputPort]:
-        count, what = len(self.widths), f"output_ports of {self!r}"
-        made = [ports.as_output_port(what, spec) for spec in ports.listed(specs)]
+        count, made = len(self.widths), layout.output_ports(self, specs)
         made = made or [
             OutputPort(name=name, variable=(kw.OWNER_VALUE, item))
             for item, name in enumerate(self._result_names())
         ]
-        is_one_each = self.pairs_ports_with_items and len(made) == count
+        is_one_each = self.pairs_ports_with_items and len(made) <= count
         for index, port in enumerate(made):
             port.attach(self, f"OutputPort-{index}")
             if port.item is None:
@@ -177,6 +175,14 @@ class Mechanism(Member):
         return [projection for port in self.output_ports for projection in port.links]
 
     afferents = path_afferents
+
+    def get_afferents(self, from_component: Component | None = None) -> list[MappingProjection]:
+        """The projections into it, or only those from a port, mechanism or composition."""
+        return [link for port in self.input_ports for link in port.get_afferents(from_component)]
+
+    def get_efferents(self, to_component: Component | None = None) -> list[MappingProjection]:
+        """The projections out of it, or only those to a port, mechanism or composition."""
+        return [link for port in self.output_ports for link in port.get_efferents(to_component)]
 
     @property
     def senders(self) -> list[Mechanism]:
@@ -349,7 +355,8 @@ class Mechanism(Member):
 
         def formula(scope: Scope, variable: list[Node]) -> list[Node]:
             scope.modulators = {slot: [partial(_replaced, given[slot])] for slot in given}
-            self.fire(variable, scope)
+            received = zip(self.input_ports, variable, strict=True)
+            self.fire([port.receive([x], scope) for port, x in received], scope)
             return []
 
         state.values.update(evaluate(formula, state, variable)[1])
@@ -357,8 +364,12 @@ class Mechanism(Member):
         return self.value
 
     @ported
-    def reset(self, start: object = None, context: object = None) -> None:
-        """Go back to the starting state, or to the given one, in a context."""
+    def reset(self, start: object = None, context: object = None, *, force: bool = False) -> None:
+        """Go back to the starting state, or to the given one, in a context.
+
+        A reset always takes effect, so ``force``, which PsyNeuLink needs for that, adds nothing.
+        """
+        checks.flag("force", force)
         state = self.state_in(context)
         arrays = []
         if start is not None:

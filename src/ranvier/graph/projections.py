@@ -14,6 +14,7 @@ from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
 from ranvier.graph import matrices
+from ranvier.graph.edges import EdgeType, as_feedback
 from ranvier.graph.log import MODULATED
 from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort
@@ -112,12 +113,14 @@ class MappingProjection(Member):
     ``transformation`` is a function, or a list of them, through which the forward pass sees the
     matrix; its gradient is applied unchanged to the stored one. ``backward_matrix`` has the
     matrix's shape, and takes its place when the gradient goes back to the sender. With a
-    ``learning_rule``, such as ``rules.oja()``, it learns by that, in any composition.
+    ``learning_rule``, such as ``rules.oja()``, it learns by that, in any composition. With
+    ``feedback=True`` it is feedback in any composition.
     """
 
     inherited = (MATRIX,)
 
     matrix = _Weights(0.0)
+    feedback = Setting(as_feedback)
     learnable = Setting(checks.flag)
     learning_rule = _OwnRule(_own_rule)
     learning_rate = Setting(as_rate, is_code=False)
@@ -135,8 +138,10 @@ class MappingProjection(Member):
         transformation: object = None,
         backward_matrix: object = None,
         learning_rule: Rule | str | None = None,
+        feedback: bool | str | EdgeType | None = None,
     ) -> None:
         super().__init__(name)
+        self.feedback = feedback
         self.ends: tuple[OutputPort | None, InputPort | None] = (None, None)
         self.entropy = fresh_seed()
         self.learnable, self.learning_rate = learnable, learning_rate

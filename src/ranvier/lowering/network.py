@@ -1,5 +1,6 @@
 """A composition with its nesting flattened: all members, and what learning does to them."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -7,7 +8,7 @@ from functools import cached_property
 from ranvier.component import Component, Slot, State
 from ranvier.component.scope import Modulator
 from ranvier.errors import CompositionError
-from ranvier.graph.control import ControlMechanism, ControlSignal, in_order
+from ranvier.graph.control import ControlMechanism, ControlSignal, asked_for, in_order
 from ranvier.graph.learning import Learner, Objective
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
@@ -15,7 +16,7 @@ from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.structure import loops
 from ranvier.graph.transfer import TransferMechanism
-from ranvier.keywords import SUM
+from ranvier.keywords import SUM, VALUE
 from ranvier.updates import Rule
 
 _CONTROLLER_NUMBER = 0
@@ -67,11 +68,21 @@ class Network:
             raise CompositionError(f"{self.root!r} has no mechanisms; add some before running it")
         waiting = [link for graph in self.graphs for link in graph.waiting]
         needs = [(link.receiver.owner, link.sender.owner) for link in waiting]
+        for port in (port for mechanism in self.mechanisms for port in mechanism.input_ports):
+            if port.shadow_inputs is not None and port.shadow_inputs.owner not in self.lineage:
+                needs.append((port.owner, port.shadow_inputs.owner))
         for slot, signals in self.signals.items():
             if slot.owner.root not in self.lineage:
                 needs.append((signals[0].owner, slot.owner.root))
         for node, needed in needs:
             raise CompositionError(f"{node!r} needs {needed!r}; add both to one composition")
+        for slot in (slot for mechanism in self.mechanisms for slot in asked_for(mechanism)):
+            if slot not in self.signals:
+                warnings.warn(
+                    f"{slot.name} of {slot.owner!r} is given as CONTROL, but {self.root!r} has no "
+                    "controller, so it keeps its base value",
+                    stacklevel=2,
+                )
         self._is_checked = True
 
     def mark_used(self, state: State) -> None:
@@ -207,6 +218,8 @@ class Network:
             and owner.integrator_mode
             and not self.rule_of(projection).is_local
             and projection.receiver.combine == SUM
+            and projection.receiver.function is None
+            and Slot(projection.receiver, VALUE) not in self.signals
         ]
         if not candidates:
             return []

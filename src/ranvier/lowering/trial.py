@@ -11,7 +11,6 @@ from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.component import Component, Scope, Slot
 from ranvier.errors import CompositionError
-from ranvier.functions.combination import combine
 from ranvier.graph.clock import TIME_STEPS, Clock, Flag, every
 from ranvier.graph.learning import TRIAL_NUMBER, Learner
 from ranvier.graph.log import log_slot
@@ -281,7 +280,8 @@ class Trial:
                 }
         variable = []
         for port in mechanism.input_ports:
-            terms = [scope.read(Slot(port, INPUT))] if port in self._inputs else []
+            source = port.shadow_inputs or port
+            terms = [scope.read(Slot(source, INPUT))] if source in self._inputs else []
             for projection, x in arrivals.get(port, ()):
                 terms.append(projection.deliver(x, scope.read(Slot(projection, IN_USE))))
                 if projection in self._traced:
@@ -289,7 +289,7 @@ class Trial:
                 for item in projection.logged:
                     slot = projection.slot if item == kw.MATRIX else Slot(projection, IN_USE)
                     self._log(log_slot(projection, item), [scope.read(slot)], clock)
-            variable.append(combine(port.combine, terms) if terms else ir.constant(port.default))
+            variable.append(port.receive(terms, scope))
         mechanism.fire(variable, scope)
         for item in mechanism.logged:
             self._log(log_slot(mechanism, item), mechanism.logged_parts(item, scope), clock)

@@ -10,7 +10,7 @@ from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner, Objective, as_rates
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
-from ranvier.graph.pathways import Pathway
+from ranvier.graph.pathways import BackPropagation, Pathway
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import MappingProjection, as_rate
 from ranvier.graph.structure import NodeRole
@@ -39,6 +39,7 @@ def write_graph(writer: Writer, graph: Any) -> Record:
         ],
         "projections": [
             {"id": writer.id(link), "number": number, "feedback": link in graph.feedback}
+            | ({"flexible": True} if link in graph.flexible else {})
             for link, number in graph.links.items()
         ],
         "controller": graph.controller and writer.id(graph.controller),
@@ -79,6 +80,8 @@ def read_graph(reader: Reader, record: Record) -> Learner:
         graph.links[link] = natural(entry["number"])
         if checks.flag("feedback", entry["feedback"]):
             graph.feedback.add(link)
+        if checks.flag("flexible", entry.get("flexible", False)):
+            graph.flexible.add(link)
     graph.numbers_used, graph.entropy = natural(record["numbers_used"]), natural(record["entropy"])
     runtime_of(graph).device, mode = str(record["device"]), record["last_execution_mode"]
     runtime_of(graph).last_mode = None if mode is None else ExecutionMode[mode]
@@ -179,10 +182,11 @@ def _read_pathway(reader: Reader, graph: Learner, record: Record) -> Pathway:
         raise ValueError(f"a pathway of {graph!r} has no nodes")
     items = [layer[0] if len(layer) == 1 else set(layer) for layer in layers]
     pathway = Pathway(items, reader.value(record["name"]))
-    pathway.layers = layers
+    pathway.layers, pathway.composition = layers, graph
     pathway.pathway = reader.components(record["items"], Component)
     pathway.projections = reader.components(record["projections"], MappingProjection)
     if record["target"] is not None:
+        pathway.learning_function = BackPropagation
         pathway.learning_components = {
             TARGET_MECHANISM: graph.target_node(reader.component(record["target"], OutputPort)),
             LEARNED_PROJECTIONS: pathway.projections,

@@ -77,10 +77,7 @@ def write_mechanism(writer: Writer, mechanism: Mechanism) -> Record:
     shapes = [(port.width,) for port in mechanism.input_ports]
     record = write_member(writer, mechanism) | {
         "function": write_function(writer, mechanism.function, APPLY_TO_PORTS, shapes),
-        "input_ports": [
-            _write_port(writer, port) | {"default": writer.array(port.default)}
-            for port in mechanism.input_ports
-        ],
+        "input_ports": [_write_input_port(writer, port) for port in mechanism.input_ports],
         "output_ports": [_write_output_port(writer, port) for port in mechanism.output_ports],
         "own_projections": writer.ids(mechanism.own_projections),
     }
@@ -101,15 +98,17 @@ def read_mechanism(reader: Reader, record: Record) -> Mechanism:
         "function": read_function(reader, record["function"]),
         "name": record["name"],
     }
+    functions = [read_function(reader, port.get("function")) for port in record["input_ports"]]
+    inputs = [InputPort(function=function) for function in functions]
     if isinstance(mechanism, ControlMechanism):
         allocation = [*map(reader.array, record["allocation"])]
         ControlMechanism.__init__(
             mechanism, control_signals=outputs, default_allocation=allocation, **shared
         )
     elif isinstance(mechanism, TransferMechanism):
-        TransferMechanism.__init__(mechanism, output_ports=outputs, **shared)
+        TransferMechanism.__init__(mechanism, input_ports=inputs, output_ports=outputs, **shared)
     else:
-        Mechanism.__init__(mechanism, output_ports=outputs, **shared)
+        Mechanism.__init__(mechanism, input_ports=inputs, output_ports=outputs, **shared)
     for port, entry in zip(mechanism.input_ports, record["input_ports"], strict=True):
         port.name = checked_name("port", entry["name"])
         reader.configure(reader.define(port, entry), entry)
@@ -130,6 +129,8 @@ def attach_projections(reader: Reader, record: Record) -> None:
         if len(links) != len(port.links) or set(links) != set(port.links):
             raise ValueError(f"{port!r} does not list the projections that end in it")
         port.links = links
+        if isinstance(port, InputPort) and "shadows" in entry:
+            port.shadow(reader.component(entry["shadows"], InputPort))
 
 
 def rehearse(mechanism: Mechanism) -> None:
@@ -142,6 +143,16 @@ def rehearse(mechanism: Mechanism) -> None:
 
 def _write_port(writer: Writer, port: InputPort | OutputPort) -> Record:
     return {**writer.record(port), "name": port.name, "projections": writer.ids(port.links)}
+
+
+def _write_input_port(writer: Writer, port: InputPort) -> Record:
+    record = _write_port(writer, port) | {"default": writer.array(port.default)}
+    if port.function is not None:
+        method = APPLY if isinstance(port.function, UserDefinedFunction) else APPLY_TO_PORTS
+        record["function"] = write_function(writer, port.function, method, [(port.width,)])
+    if port.shadow_inputs is not None:
+        record["shadows"] = writer.id(port.shadow_inputs)
+    return record
 
 
 def _write_output_port(writer: Writer, port: OutputPort) -> Record:

@@ -174,6 +174,10 @@ def member_for(network: Network, key: object, kind: str = INPUT) -> Component:
             f"each key of the {kind}s must be a node or a port, but one is {checks.shown(key)}"
         )
     named = [member for member in network.lineage if member.name == key]
+    named = [member for member in named if member is not network.root] or named
+    if not named:
+        ports = network.input_ports if kind == INPUT else network.taught
+        named = [port for port in ports if port.is_called(key)]
     if len(named) != 1:
         hint = checks.suggestion(key, (member.name for member in network.mechanisms))
         raise DataError(

@@ -14,6 +14,8 @@ from ranvier.training.runtime import Runtime
 from ranvier.training.sampler import Sampler
 from ranvier.training.settings import Settings
 
+_MOST_UNCOUNTED = 10_000
+
 
 class Source(NamedTuple):
     """Patterns to go through for some epochs: a data set, or a function of their number."""
@@ -84,14 +86,10 @@ def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) ->
     elif stream is not None or not settings.learns:
         items = map(inputs, range(count or 1)) if stream is None else stream
         yield from _streamed(items, read, count or (1 if stream is None else None), settings.batch)
-    elif count is None:
-        raise DataError(
-            "with inputs from a function, learn() needs num_trials=, the trials in an epoch"
-        )
     else:
 
-        def one_trial(number: int) -> Dataset:
-            dataset, epochs = read(inputs(number), range(number, number + 1))
+        def one_trial(number: int, item: Any) -> Dataset:
+            dataset, epochs = read(item, range(number, number + 1))
             if dataset.size != 1 or epochs is not None:
                 raise DataError(
                     "a function of inputs must give one trial and no epochs, but gives "
@@ -99,7 +97,28 @@ def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) ->
                 )
             return dataset.copy()  # The function may fill the same array for the next trial.
 
-        yield Source(one_trial, count, count)
+        if count is None:
+            trials = [one_trial(*numbered) for numbered in enumerate(_until_out(inputs))]
+            yield Source(data.joined(trials), len(trials), len(trials))
+            return
+        yield Source(lambda number: one_trial(number, inputs(number)), count, count)
+
+
+def _until_out(function: Callable[[int], Any]) -> Iterator[Any]:
+    """The trials of a function, until it raises IndexError or StopIteration, or gives nothing."""
+    for number in range(_MOST_UNCOUNTED + 1):
+        try:
+            item = function(number)
+        except (IndexError, StopIteration):
+            break
+        if item is None or (isinstance(item, dict) and not item):
+            break
+        yield item
+    if number in (0, _MOST_UNCOUNTED):
+        raise DataError(
+            "with inputs from a function, learn() needs num_trials=, the trials in an epoch, "
+            f"unless the function gives some and runs out before {_MOST_UNCOUNTED}"
+        )
 
 
 def _streamed(
