@@ -27,6 +27,7 @@ nav:
       - compositions.md
       - training.md
       - functions.md
+      - building.md
       - memory.md
       - pytorch.md
       - analog.md

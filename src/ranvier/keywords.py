@@ -59,6 +59,13 @@ SHADOW_INPUTS = "shadow_inputs"
 SUM = "sum"
 WEIGHT = "weight"
 
+# Compositions
+DEFAULT = "default"
+DICT = "dict"
+MAYBE = "MAYBE"
+NESTED = "nested"
+TEXT = "text"
+
 # The step of a minibatch after which an episodic memory stores it, beside ALL
 FIRST = "first"
 LAST = "last"

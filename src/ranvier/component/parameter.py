@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overloa
 import numpy as np
 
 from ranvier import checks
+from ranvier import keywords as kw
 from ranvier.compatibility import OLD_ATTRIBUTES
 from ranvier.component.state import Slot, State
 from ranvier.errors import SettingError
@@ -22,6 +23,7 @@ class Owner(Protocol):
     specs: dict[str, Parameter]
     declared: dict[str, Array]
     recent: State | None
+    _for_controller: tuple[str, ...]
 
     @property
     def observables(self) -> tuple[str, ...]:
@@ -54,6 +56,8 @@ class Owner(Protocol):
 
     def _edited(self, *, is_code: bool = True) -> None: ...
 
+    def _check_shapes(self) -> None: ...
+
 
 class Parameter:
     """A number, or one for each unit, that can be set, controlled and swept.
@@ -77,7 +81,15 @@ class Parameter:
         return self if component is None else component.handle(self.name)
 
     def __set__(self, component: Owner, value: object) -> None:
-        component.assign(self.name, value)
+        match value:
+            case str(kw.CONTROL):
+                pass
+            case tuple((base, str(kw.CONTROL))):
+                component.assign(self.name, base)
+            case _:
+                component.assign(self.name, value)
+                return
+        component._for_controller = (*component._for_controller, self.name)
 
     def check(self, component: Owner, value: object) -> Array:
         """A value as an array, if the parameter can have it."""
@@ -129,14 +141,14 @@ class Parameter:
         if (recent := component.root.recent) is not None:
             recent.write(slot, None)
 
-    def _in_shape(self, component: Component, array: Array, shape: Shape) -> Array:
+    def _in_shape(self, component: Owner, array: Array, shape: Shape) -> Array:
         try:
             return np.broadcast_to(array.squeeze(), shape).copy()
         except ValueError:
             what = f"{self.name} of {component!r}"
             raise checks.refuse(what, f"of shape {shape}", array) from None
 
-    def _widen(self, component: Component, declared: Array) -> None:
+    def _widen(self, component: Owner, declared: Array) -> None:
         """Give the program a number for each unit. All contexts share it, so it must fit."""
         before = component.declared
         component.declared = before | {self.name: declared}

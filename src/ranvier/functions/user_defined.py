@@ -5,17 +5,16 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute, current_arguments
-from ranvier.component import Fixed, Handle, Once, Parameter, Scope, Slot, evaluate
+from ranvier.component import Fixed, Handle, Once, Parameter, Scope, Slot
 from ranvier.errors import ArgumentError, SettingError, TraceError
 from ranvier.functions.arguments import Expression, arguments_of, uses
 from ranvier.functions.base import Function
 from ranvier.functions.traced import Adapter, Traced, Types
 from ranvier.functions.untraced import PythonFunction, Untraced
-from ranvier.ir import Array, Kind, Node
+from ranvier.ir import Kind, Node
 from ranvier.ir.build import holds_nodes
 
 _MODULATED = ("additive_param", "multiplicative_param")
@@ -57,7 +56,6 @@ class UserDefinedFunction(Function):
         if not callable(custom_function):
             raise checks.refuse(what, "a function", custom_function)
         self.forward, self.backward = Traced(custom_function), backward
-        self._default_variable = default_variable
         self._options: dict[str, object] = {}
         """The arguments that are not numbers, and so are part of the code."""
         self._whole: set[str] = set()
@@ -65,7 +63,7 @@ class UserDefinedFunction(Function):
         self._untraced: dict[Types, Untraced] = {}
         self._python: dict[Types, PythonFunction] = {}
         self.specs = {}
-        self._take_arguments(custom_function, parameters)
+        self._take_code_arguments(custom_function, parameters)
 
     def __getstate__(self) -> dict[str, Any]:
         return {**super().__getstate__(), "_python": {}}
@@ -82,7 +80,7 @@ class UserDefinedFunction(Function):
 
     # Arguments
 
-    def _take_arguments(self, code: Callable[..., Any], given: dict[str, Any]) -> None:
+    def _take_code_arguments(self, code: Callable[..., Any], given: dict[str, Any]) -> None:
         defaults, required, _ = arguments_of(code)
         if isinstance(given.get("params"), Mapping | None):
             given.update(given.pop("params", None) or {})
@@ -184,34 +182,6 @@ class UserDefinedFunction(Function):
         self._edited()
 
     # Running
-
-    def __call__(
-        self,
-        variable: object = None,
-        context: object = None,
-        params: Mapping[str, ArrayLike] | None = None,
-    ) -> Array:
-        """The function of some numbers, in a context, with ``params`` for this call alone."""
-        if variable is None:
-            variable = [0.0] if self._default_variable is None else self._default_variable
-        x = checks.real_array(f"the variable of {self!r}", variable)
-        state, given = self.state_in(context, create=True), {}
-        for name, value in (params or {}).items():
-            spec = self.specs[checks.one_of(f"each key in params of {self!r}", name, self.specs)]
-            given[Slot(self, name)] = ir.constant(spec.check(self, value))
-            spec.vary(self)
-
-        def formula(scope: Scope, variables: list[Node]) -> list[Node]:
-            scope.written.update(given)
-            return [self.apply(variables[0], scope)]
-
-        (result,), written = evaluate(formula, state, [x])
-        if self.stateful_parameter is not None:
-            slot = Slot(self, self.stateful_parameter)
-            state.write(slot, written[slot])
-        return np.array(result)
-
-    function = execute = __call__
 
     @property
     def has_effects(self) -> bool:

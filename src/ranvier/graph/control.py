@@ -58,7 +58,7 @@ class ControlSignal(OutputPort):
             self._target(spec) for spec in (*_several(modulates), *_several(control_signals))
         ]
         for owner, parameter, _ in self.targets:
-            if isinstance(owner.specs[parameter], Setting):
+            if isinstance(owner.specs.get(parameter), Setting):
                 raise SettingError(f"{parameter} of {owner!r} is a switch, which no signal acts on")
         if not self.targets:
             raise SettingError(f"{self!r} acts on nothing; give it modulates=(name, mechanism)")
@@ -75,6 +75,9 @@ class ControlSignal(OutputPort):
         self._edited()
 
     def _target(self, spec: Any) -> Slot:
+        port = spec.component if isinstance(spec, Handle) else spec
+        if isinstance(port, InputPort) and port.parent is not None:
+            return Slot(port, kw.VALUE)
         if isinstance(spec, Handle) and isinstance(spec.component.root, Mechanism):
             name = checks.one_of("a parameter", spec.name, spec.component.specs)
             return Slot(spec.component, name)
@@ -101,6 +104,12 @@ def in_order(parameter: Slot, signals: Sequence[ControlSignal]) -> list[ControlS
             f"{overriding[1]!r}; keep one"
         )
     return sorted(signals, key=lambda signal: _MODULATIONS.index(signal.modulation))
+
+
+def asked_for(mechanism: Mechanism) -> list[Slot]:
+    """The parameters of a mechanism and of its functions that were given as CONTROL."""
+    owners = (mechanism, *mechanism.functions())
+    return [Slot(owner, name) for owner in owners for name in sorted({*owner._for_controller})]
 
 
 def _as_signal(spec: Any) -> ControlSignal:
@@ -144,10 +153,8 @@ class ControlMechanism(Mechanism):
             name,
         )
         if not signals:
-            raise SettingError(
-                f"{self!r} controls nothing; give it control_signals=[(name, mechanism)]"
-            )
-        if len(self.widths) not in (1, len(signals)):
+            self.output_ports.clear()  # A composition gives it those that its nodes ask for.
+        elif len(self.widths) not in (1, len(signals)):
             raise SettingError(
                 f"{self!r} has a value of {len(self.widths)} items for {len(signals)} control "
                 "signals; give it a function, such as LinearCombination, that makes one for all"
@@ -164,6 +171,22 @@ class ControlMechanism(Mechanism):
             signal.modulation = signal.modulation or shared or kw.MULTIPLICATIVE
             self._check_signal(signal)
         self.control_signals = Named(signals, "control signal")
+        self._shared_modulation = shared or kw.MULTIPLICATIVE
+
+    def add_signal(self, target: Slot) -> None:
+        """Act on one more parameter, with the one item of the value."""
+        if len(self.widths) > 1:
+            raise SettingError(
+                f"{self!r} has a value of several items, so list {target.name} of "
+                f"{target.owner!r} in its control_signals"
+            )
+        signal = ControlSignal(target.owner.handle(target.name), self._shared_modulation)
+        signal.attach(self, f"{target.owner.root.name}[{target.name}] ControlSignal")
+        signal.item, signal.width = 0, self.widths[0]
+        self._check_signal(signal)
+        self.output_ports.append(signal)
+        self.control_signals.append(signal)
+        self._edited()
 
     def _check_signal(self, signal: ControlSignal) -> None:
         item = signal.slot.item

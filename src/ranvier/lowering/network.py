@@ -1,5 +1,6 @@
 """A composition with its nesting flattened: all members, and what learning does to them."""
 
+import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property
@@ -8,7 +9,7 @@ from ranvier.component import Component, Scope, Slot, State
 from ranvier.component.scope import Modulator, endless_loop
 from ranvier.errors import CompositionError
 from ranvier.functions.stateful import require_plain
-from ranvier.graph.control import ControlMechanism, ControlSignal, in_order
+from ranvier.graph.control import ControlMechanism, ControlSignal, asked_for, in_order
 from ranvier.graph.learning import Learner, Objective
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
@@ -17,7 +18,7 @@ from ranvier.graph.projections import MappingProjection
 from ranvier.graph.scheduler import endless_trial
 from ranvier.graph.structure import loops
 from ranvier.graph.transfer import TransferMechanism
-from ranvier.keywords import SUM
+from ranvier.keywords import SUM, VALUE
 from ranvier.updates import Rule
 
 _CONTROLLER_NUMBER = 0
@@ -69,6 +70,9 @@ class Network:
             raise CompositionError(f"{self.root!r} has no mechanisms; add some before running it")
         waiting = [link for graph in self.graphs for link in graph.waiting]
         needs = [(link.receiver.owner, link.sender.owner) for link in waiting]
+        for port in (port for mechanism in self.mechanisms for port in mechanism.input_ports):
+            if port.shadow_inputs is not None and port.shadow_inputs.owner not in self.lineage:
+                needs.append((port.owner, port.shadow_inputs.owner))
         for slot, signals in self.signals.items():
             if slot.owner.root not in self.lineage:
                 needs.append((signals[0].owner, slot.owner.root))
@@ -78,6 +82,13 @@ class Network:
             if projection.transformation is not None:
                 projection.in_use(scope := Scope())
                 require_plain(projection.transformation, scope)
+        for slot in (slot for mechanism in self.mechanisms for slot in asked_for(mechanism)):
+            if slot not in self.signals:
+                warnings.warn(
+                    f"{slot.name} of {slot.owner!r} is given as CONTROL, but {self.root!r} has no "
+                    "controller, so it keeps its base value",
+                    stacklevel=2,
+                )
         self._is_checked = True
 
     @cached_property
@@ -227,8 +238,14 @@ class Network:
 
     @cached_property
     def eligible(self) -> list[MappingProjection]:
-        """Those that keep an eligibility trace: into a port that sums, and in no loop."""
-        candidates = [p for p in self.integrated if p.receiver.combine == SUM]
+        """Those that keep an eligibility trace: into a port that only sums, and in no loop."""
+        candidates = [
+            projection
+            for projection in self.integrated
+            if (port := projection.receiver).combine == SUM
+            and port.function is None
+            and Slot(port, VALUE) not in self.signals
+        ]
         if not candidates:
             return []
         leaders = loops(self.mechanisms, self._edges())

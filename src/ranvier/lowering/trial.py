@@ -12,7 +12,6 @@ from ranvier import keywords as kw
 from ranvier.component import Component, Scope, Slot
 from ranvier.component.scope import UNFINISHED
 from ranvier.errors import CompositionError
-from ranvier.functions.combination import combine
 from ranvier.functions.stateful import StatefulFunction
 from ranvier.graph.clock import TIME_STEPS, Clock, Flag, every
 from ranvier.graph.learning import TRIAL_NUMBER, Learner
@@ -349,7 +348,8 @@ class Trial:
         """The variable for one execution. What a mechanism sends itself is read anew each time."""
         variable = []
         for port in mechanism.input_ports:
-            terms = [scope.read(Slot(port, INPUT))] if port in self._inputs else []
+            source = port.shadow_inputs or port
+            terms = [scope.read(Slot(source, INPUT))] if source in self._inputs else []
             for projection, sent in arrivals.get(port, ()):
                 x = projection.sender.send(scope) if projection.sender.owner is mechanism else sent
                 terms.append(projection.transmit(x, scope))
@@ -357,7 +357,7 @@ class Trial:
                     eligibility.extend(projection, x, scope)
                 elif projection in self._untraced:  # A trace from before an edit would go stale.
                     eligibility.clear(projection, scope)
-            x = combine(port.combine, terms) if terms else ir.constant(port.default)
+            x = port.receive(terms, scope)
             variable.append(scope.written.get(Slot(port, _SIMULATED), x))
         return variable
 

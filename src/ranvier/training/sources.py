@@ -19,6 +19,8 @@ from ranvier.training.settings import Settings
 Read = Callable[[Any, range | None], tuple[Dataset, int | None]]
 """From an item of data, and the trials that it stands for, to its tables and its epochs."""
 
+_MOST_UNCOUNTED = 10_000
+
 
 class Source(NamedTuple):
     """Patterns to go through for some epochs: a data set, or a function of their numbers."""
@@ -116,14 +118,10 @@ def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) ->
     elif stream is not None or not settings.learns:
         items = map(inputs, range(count or 1)) if stream is None else stream
         yield from _streamed(items, read, count or (1 if stream is None else None), settings.batch)
-    elif count is None:
-        raise DataError(
-            "with inputs from a function, learn() needs num_trials=, the trials in an epoch"
-        )
     else:
 
-        def one_trial(number: int) -> Dataset:
-            dataset, epochs = read(inputs(number), range(number, number + 1))
+        def one_trial(number: int, item: Any) -> Dataset:
+            dataset, epochs = read(item, range(number, number + 1))
             if dataset.size != 1 or epochs is not None:
                 raise DataError(
                     "a function of inputs must give one trial and no epochs, but gives "
@@ -131,7 +129,11 @@ def _sources(runtime: Runtime, inputs: Any, targets: Any, settings: Settings) ->
                 )
             return dataset.copy()  # The function may fill the same array for the next trial.
 
-        yield Source(lambda numbers: data.joined([*map(one_trial, numbers)]), count, count)
+        if count is None:
+            trials = [one_trial(*numbered) for numbered in enumerate(_until_out(inputs))]
+            yield Source(data.joined(trials), len(trials), len(trials))
+            return
+        yield Source(lambda ns: data.joined([one_trial(n, inputs(n)) for n in ns]), count, count)
 
 
 def _from_torch(inputs: Any, read: Read, settings: Settings) -> Iterator[Source]:
@@ -167,6 +169,23 @@ def _from_torch(inputs: Any, read: Read, settings: Settings) -> Iterator[Source]
             return
         size = length or loaders.UNKNOWN_LENGTH
         yield Source(batches, size, size, 1, is_streamed=True, steps=steps)
+
+
+def _until_out(function: Callable[[int], Any]) -> Iterator[Any]:
+    """The trials of a function, until it raises IndexError or StopIteration, or gives nothing."""
+    for number in range(_MOST_UNCOUNTED + 1):
+        try:
+            item = function(number)
+        except (IndexError, StopIteration):
+            break
+        if item is None or (isinstance(item, dict) and not item):
+            break
+        yield item
+    if number in (0, _MOST_UNCOUNTED):
+        raise DataError(
+            "with inputs from a function, learn() needs num_trials=, the trials in an epoch, "
+            f"unless the function gives some and runs out before {_MOST_UNCOUNTED}"
+        )
 
 
 def _streamed(
