@@ -1,0 +1,1 @@
+"""Families of mechanisms, each built on the plain ones of ``ranvier.graph``."""
