@@ -6,7 +6,7 @@ import pkgutil
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from ranvier import checks, functions
+from ranvier import checks, functions, mechanisms
 from ranvier.errors import SettingError
 
 T = TypeVar("T", bound=type)
@@ -50,7 +50,7 @@ class Kinds:
     """The subclasses of one class, by their names in checkpoints."""
 
     def __init__(self, base: type) -> None:
-        _import_functions()
+        _import_families()
         self._base = base
         self._classes = {name: cls for name, cls in _REGISTERED.items() if issubclass(cls, base)}
         waiting = [base]
@@ -74,7 +74,8 @@ def _is_ours(cls: type) -> bool:
 
 
 @functools.cache
-def _import_functions() -> None:
-    """Device effects, for one, are not imported until they are used."""
-    for module in pkgutil.walk_packages(functions.__path__, f"{functions.__name__}."):
-        importlib.import_module(module.name)
+def _import_families() -> None:
+    """Families load when they are first used, and a file may name any of their classes."""
+    for package in (functions, mechanisms):
+        for module in pkgutil.walk_packages(package.__path__, f"{package.__name__}."):
+            importlib.import_module(module.name)
