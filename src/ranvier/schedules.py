@@ -6,12 +6,13 @@ steps in the whole schedule. It gives the factor by which every rate is multipli
 
 from collections.abc import Callable
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from ranvier import checks
+from ranvier.errors import SettingError
 
 __all__ = ["Schedule", "constant", "cosine", "linear", "step_decay", "warmup"]
 
@@ -71,12 +72,22 @@ def factors(schedule: Schedule, numbers: Steps, steps: int) -> NDArray[np.float6
     with np.errstate(all="ignore"):
         try:
             found = schedule(numbers, steps)
-        except (TypeError, ValueError):
-            found = [schedule(number, steps) for number in numbers.tolist()]  # type: ignore[assignment]
+        except (TypeError, ValueError, ArithmeticError):
+            found = [_factor(schedule, number, steps) for number in numbers.tolist()]
     array = checks.real_array("the factors of the schedule", found)
     if array.shape not in ((), numbers.shape):
         raise checks.refuse("what the schedule gives", "one factor for each step", array)
     return np.broadcast_to(array, numbers.shape)
+
+
+def _factor(schedule: Callable[..., Any], step: int, steps: int) -> Any:
+    try:
+        return schedule(step, steps)
+    except (TypeError, ValueError, ArithmeticError) as error:
+        raise SettingError(
+            f"the schedule raised {error!r} at step {step} of {steps}; it must be a function of "
+            "(step, steps) that gives the factor of the learning rate"
+        ) from error
 
 
 def _cosine(final: float, step: Steps, steps: int) -> ArrayLike:

@@ -83,7 +83,7 @@ def test_a_step_goes_over_a_matrix_few_times(optimizer, batch, writes, allocatio
     data = table(net.input_ports, 12), table(net.output_ports, 12)
     options = {"minibatch_size": batch, "execution_mode": rv.ExecutionMode.PyTorch}
     net.learn(*data, **options)
-    executable = next(iter(net._runtime._derived.plans.values()))._quick
+    executable = next(iter(net._runtime._derived.plans.values())).compiled()[0]
     tallies = []
     for steps in (3, 6):
         args = [

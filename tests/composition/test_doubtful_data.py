@@ -66,7 +66,6 @@ def test_a_repeated_call_warns_at_the_line_of_the_user_and_goes_on(name):
         (torch.nn.SoftMarginLoss(), 0, "-1 or 1"),
         (torch.nn.NLLLoss(), 0.5, "no one-hot row"),
     ],
-    ids=str,
 )
 def test_targets_that_a_loss_cannot_have(loss, value, cause):
     with pytest.raises(UserWarning, match=cause):

@@ -79,11 +79,11 @@ def test_a_missing_pandas_is_named(runs, monkeypatch):
         runs.to_dataframe()
 
 
-def test_the_plot_has_medians_and_intervals_over_seeds(runs, tmp_path):
+def test_the_plot_has_means_and_intervals_over_seeds(runs, tmp_path):
     axes = runs.plot(tmp_path / "curves.png", interval=1)
     assert (tmp_path / "curves.png").read_bytes().startswith(b"\x89PNG")
     group = runs.epoch_losses[5:10]
-    np.testing.assert_allclose(axes.lines[1].get_ydata(), np.median(group, 0))
+    np.testing.assert_allclose(axes.lines[1].get_ydata(), group.mean(0))
     band = axes.collections[1].get_paths()[0].vertices[:, 1]
     np.testing.assert_allclose([band.min(), band.max()], [group.min(), group.max()])
     assert axes.get_legend().get_texts()[2].get_text() == "learning_rate=1e+100 (5 of 5 failed)"

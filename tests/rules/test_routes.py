@@ -110,7 +110,8 @@ def test_the_test_modules_use_every_kind_in_the_census():
         "dim index unsqueeze reshape_as ones_like randint index_put_"
     )
     census = {f"prim::{n}" for n in prim.split()} | {f"aten::{n}" for n in aten.split()}
-    graphs = [exported(kind)[0] for kind in (*modules.LIFTABLE, *modules.UNLIFTABLE)]
+    kinds = (*modules.LIFTABLE, *modules.UNLIFTABLE, modules.Curved)
+    graphs = [exported(kind)[0] for kind in kinds]
     graphs += map(dicts.recorded, dicts.RECORDED)
     used = {node["kind"] for graph in graphs for node in dicts.all_nodes(graph["graph_ir"])}
     assert census - used == set()

@@ -34,6 +34,7 @@ from ranvier.graph.matrices import Initializer
 from ranvier.storage import container
 from ranvier.storage.kinds import Kinds
 from ranvier.storage.reading import CHECKPOINT
+from ranvier.training.curves import CurveLog
 from ranvier.training.history import Retained
 
 NUMPY = rv.ExecutionMode.Python
@@ -126,6 +127,8 @@ def held(value, path=()):
     is_ours = type(value).__module__.startswith("ranvier.") and type(value).__eq__ is object.__eq__
     if isinstance(value, Retained):
         return held(value.by_step(), path)
+    if isinstance(value, CurveLog):
+        return held(value.arrays(), path)
     if isinstance(value, Rows):
         return {path: value.array().tolist()}
     if isinstance(value, np.ndarray):

@@ -8,7 +8,7 @@ import ranvier as rv
 from ranvier import ir, rules, search
 from ranvier.backends import ExecutionMode, compile_program
 from ranvier.backends.llvm.jit import host
-from ranvier.lowering.updating import optimizer_slot
+from ranvier.graph.weights import optimizer_slots
 from ranvier.updates.underflow import ignores_underflow
 
 on_x86 = pytest.mark.skipif(not host().triple.startswith("x86_64"), reason="only x86 flushes")
@@ -58,7 +58,9 @@ def test_weights_with_no_gradient_agree_long_after_their_moments_underflow(name)
 def test_moments_do_not_stay_subnormal():
     def moments(mode):
         built = faded(BLIND["adam"], mode)
-        return abs(built.net.state_in().read(optimizer_slot(built.links[0], "m"))[0])
+        return abs(
+            built.net.state_in().read(optimizer_slots(built.links[0].slot, BLIND["adam"])["m"])[0]
+        )
 
     assert (moments(ExecutionMode.Python) == 5e-324).all()
     assert (moments(ExecutionMode.LLVMRun) == 0).all()

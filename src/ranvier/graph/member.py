@@ -13,13 +13,15 @@ from ranvier.graph.named import checked_name
 class Member(Loggable):
     """A component that a composition can hold. Without a name, it is numbered when it is added."""
 
+    aux_components: Sequence[Any] = ()
+    """What a composition adds with this node: nodes, projections, or either in a pair with its
+    roles or its feedback."""
+
     def __init__(self, name: str | None, default_name: str | None = None) -> None:
         super().__init__()
         self.default_name = default_name or type(self).__name__
         self.has_own_name = name is not None
-        self.aux_components: list[Any] = []
-        """What a composition adds with this node: nodes, projections, or either in a pair with
-        its roles or its feedback."""
+        self.aux_components = []
         self.name = self.default_name if name is None else checked_name(type(self).__name__, name)
 
     @property

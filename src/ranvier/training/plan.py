@@ -13,7 +13,7 @@ from ranvier.backends.base import shape_of
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights
-from ranvier.graph.weights import OPTIMIZER
+from ranvier.graph.weights import is_optimizer_state
 from ranvier.ir import ANY, Array, Shape, callbacks
 from ranvier.lowering.intervals import in_intervals
 from ranvier.lowering.lanes import Lanes
@@ -57,7 +57,7 @@ class Outcome(NamedTuple):
 
 def snapshot_slots(writes: Collection[Slot]) -> tuple[Slot, ...]:
     """Those of a loop's writes that a run of the network could read."""
-    return tuple(s for s in writes if not s.name.startswith(OPTIMIZER) and s.name != TRACE)
+    return tuple(s for s in writes if not is_optimizer_state(s) and s.name != TRACE)
 
 
 class Plan:
