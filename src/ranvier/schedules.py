@@ -5,6 +5,7 @@ steps in the whole schedule. It gives the factor by which every rate is multipli
 """
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, cast
 
@@ -19,6 +20,8 @@ __all__ = ["Schedule", "constant", "cosine", "linear", "step_decay", "warmup"]
 Steps = NDArray[np.int64]
 Schedule = Callable[[Steps, int], ArrayLike]
 
+_BLOCK = 256
+
 
 def constant() -> Schedule:
     """A factor of 1 throughout."""
@@ -27,7 +30,7 @@ def constant() -> Schedule:
 
 def cosine(final: float = 0.0) -> Schedule:
     """Half a cosine wave, from 1 at step 0 towards ``final`` after the last step."""
-    return partial(_cosine, checks.number("final of cosine()", final, 0))
+    return _Cosine(checks.number("final of cosine()", final, 0))
 
 
 def linear(final: float = 0.0) -> Schedule:
@@ -67,13 +70,16 @@ def as_schedule(what: str, given: str | Schedule) -> Schedule:
     return given if callable(given) else _NAMED[checks.one_of(what, given, _NAMED)]()
 
 
-def factors(schedule: Schedule, numbers: Steps, steps: int) -> NDArray[np.float64]:
+def factors(schedule: Schedule, span: range, steps: int) -> NDArray[np.float64]:
     """What a schedule gives for some steps. Code that takes no arrays gets one step at a time."""
+    if isinstance(schedule, _Cosine):
+        return schedule.over(span, steps)
+    numbers = np.arange(span.start, span.stop)
     with np.errstate(all="ignore"):
         try:
             found = schedule(numbers, steps)
         except (TypeError, ValueError, ArithmeticError):
-            found = [_factor(schedule, number, steps) for number in numbers.tolist()]
+            found = [_factor(schedule, number, steps) for number in span]
     array = checks.real_array("the factors of the schedule", found)
     if array.shape not in ((), numbers.shape):
         raise checks.refuse("what the schedule gives", "one factor for each step", array)
@@ -90,9 +96,24 @@ def _factor(schedule: Callable[..., Any], step: int, steps: int) -> Any:
         ) from error
 
 
-def _cosine(final: float, step: Steps, steps: int) -> ArrayLike:
-    half = (1 - final) / 2
-    return np.asarray(final + half + half * np.cos(step * (np.pi / steps)))
+@dataclass(frozen=True)
+class _Cosine:
+    final: float
+
+    def __call__(self, step: Steps, steps: int) -> ArrayLike:
+        first = np.min(step)
+        return self.over(range(first, np.max(step) + 1), steps)[step - first]
+
+    def over(self, numbers: range, steps: int) -> NDArray[np.float64]:
+        # NumPy's cosine would add a fifth to a small network's step. So each angle is the sum of a
+        # coarse and a fine one, which have few values. Squaring cos(x / 2) keeps the sign safe.
+        skipped, unit = numbers.start % _BLOCK, np.pi / 2 / steps
+        coarse = unit * np.arange(numbers.start - skipped, numbers.stop, _BLOCK)
+        fine = unit * np.arange(_BLOCK)
+        terms = [np.cos(coarse), -np.sin(coarse)], [np.cos(fine), np.sin(fine)]
+        found = np.einsum("ki,kj->ij", *terms).ravel()[skipped:][: len(numbers)]
+        found *= found
+        return self.final + (1 - self.final) * found if self.final else found
 
 
 def _linear(final: float, step: Steps, steps: int) -> ArrayLike:
@@ -106,6 +127,7 @@ def _step_decay(every: int | None, factor: float, step: Steps, steps: int) -> Ar
 def _warmup(length: int | None, then: Schedule, step: Steps, steps: int) -> ArrayLike:
     length = length or -(-steps // 10)
     found, is_later = (step + 1) / length, step >= length
-    if is_later.any():
-        found[is_later] = factors(then, step[is_later] - length, steps - length)
+    if (later := step[is_later] - length).size:
+        span = range(later.min(), later.max() + 1)
+        found[is_later] = factors(then, span, steps - length)[later - span.start]
     return found

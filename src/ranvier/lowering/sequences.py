@@ -33,10 +33,19 @@ def trials_before(is_trial: Node, sequences: int) -> tuple[Node, Node]:
     return (firsts[:, None] + np.arange(len(is_trial) // sequences)).ravel(), lengths.sum()
 
 
-def over_sequences(trial: Lowered, scope: Scope, rows: Mapping[Slot, Node], count: int) -> Values:
+def last_trial(is_trial: Node | None, size: int) -> Node:
+    """The place of a minibatch's last trial, which gaps may follow."""
+    if is_trial is None:
+        return ir.constant(size - 1)
+    return ir.where(is_trial, np.arange(size), 0).max()
+
+
+def over_sequences(
+    trial: Lowered, scope: Scope, rows: Mapping[Slot, Node], count: int, last: Node
+) -> Values:
     """All outputs of a trial on each row. The rows are ``count`` sequences, one after another.
 
-    Each sequence starts from the state in the scope, which this leaves as it is.
+    Each sequence starts from the state in the scope, which ends as the row ``last`` leaves it.
     """
     varying = [slot for slot in trial.reads if slot in rows]
     carried = [slot for slot in trial.writes if slot in trial.reads and slot not in rows]
@@ -55,6 +64,11 @@ def over_sequences(trial: Lowered, scope: Scope, rows: Mapping[Slot, Node], coun
     start = [broadcast(scope.read(s, types[s]), (count, *types[s].shape)) for s in carried]
     by_time = [_swapped(rows[slot].reshape(count, -1, *rows[slot].shape[1:])) for slot in varying]
     _, stacks = ir.scan(step, start, by_time)
+    # Most stacks are read only here, and so need not be put in the order of the rows.
+    length = size // count
+    sequence = (last >= np.arange(length, size + 1, length)).sum()
+    for slot, stack in zip(trial.writes, stacks, strict=False):
+        scope.write(slot, ir.gather(ir.gather(stack, last - sequence * length), sequence))
     return {
         s: _swapped(x).reshape(size, *x.shape[2:]) for s, x in zip(outputs, stacks, strict=True)
     }

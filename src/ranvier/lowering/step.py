@@ -30,7 +30,13 @@ from ranvier.lowering.request import (
     Edge,
     Request,
 )
-from ranvier.lowering.sequences import IS_TRIAL, over_sequences, skipping_gaps, trials_before
+from ranvier.lowering.sequences import (
+    IS_TRIAL,
+    last_trial,
+    over_sequences,
+    skipping_gaps,
+    trials_before,
+)
 from ranvier.lowering.trial import Trial
 
 SENT = "sent"
@@ -112,7 +118,9 @@ class Steps:
         if self.late is not None:
             read_weights(self.network, scope)
             stacks |= over_trials(self.late, scope, rows | stacks, size)
-            self._keep_last(self.late, scope, rows, stacks)
+            if self._is_trial in rows:
+                last = last_trial(rows[self._is_trial], size)
+                scope.written |= {s: ir.gather(stacks[s], last) for s in self.late.writes}
             records |= {slot: stacks[slot] for slot in self.late.records if slot.name != SENT}
         if self.request.part in (None, Edge.CLOSING):
             scope.write(self.counter, count + trials)
@@ -124,16 +132,8 @@ class Steps:
         """Run the trials of a minibatch, and give all that they write and record."""
         if not self.request.sequences:
             return over_trials(self.trial, scope, rows, size)
-        stacks = over_sequences(self.trial, scope, rows, self.request.sequences)
-        self._keep_last(self.trial, scope, rows, stacks)
-        return stacks
-
-    def _keep_last(self, trial: Lowered, scope: Scope, rows: Values, stacks: Values) -> None:
-        """Leave the state of a minibatch's last trial, which gaps may follow."""
-        is_trial = rows.get(self._is_trial)
-        last = None if is_trial is None else ir.where(is_trial, np.arange(len(is_trial)), 0).max()
-        for slot in trial.writes if self.request.sequences else ():
-            scope.write(slot, stacks[slot][-1] if last is None else ir.gather(stacks[slot], last))
+        last = last_trial(rows.get(self._is_trial), size)
+        return over_sequences(self.trial, scope, rows, self.request.sequences, last)
 
     def _rows(self, scope: Scope, size: int) -> tuple[Values, int | Node]:
         """All that differs between the trials of a minibatch, a row for each; and their number."""

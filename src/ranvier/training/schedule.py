@@ -55,7 +55,7 @@ def factors_for(settings: Settings, steps: int | None, left: Position = (0, 0)) 
             "left; take fewer, or raise schedule_steps"
         )
     require_memory(f"a schedule of {steps} steps", 32 * steps, "train for fewer in one call")
-    values = schedules.factors(settings.schedule, np.arange(first, first + steps), total)
+    values = schedules.factors(settings.schedule, range(first, first + steps), total)
     if not (values.min() >= 0 and values.max() < np.inf):
         step = int(((values >= 0) & (values < np.inf)).argmin())
         raise SettingError(
