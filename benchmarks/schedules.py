@@ -32,7 +32,7 @@ def main():
         contenders = {
             name: (partial(train, epochs), epochs * work.steps) for name, train in trainers.items()
         }
-        harness.report(f"{work}: one step", harness.race(contenders, 11), "constant rate")
+        harness.report(f"{work}: one step", harness.race(contenders, 21), "constant rate")
 
 
 if __name__ == "__main__":

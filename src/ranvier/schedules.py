@@ -30,7 +30,7 @@ def constant() -> Schedule:
 
 def cosine(final: float = 0.0) -> Schedule:
     """Half a cosine wave, from 1 at step 0 towards ``final`` after the last step."""
-    return _Cosine(checks.number("final of cosine()", final, 0))
+    return Cosine(checks.number("final of cosine()", final, 0))
 
 
 def linear(final: float = 0.0) -> Schedule:
@@ -72,7 +72,7 @@ def as_schedule(what: str, given: str | Schedule) -> Schedule:
 
 def factors(schedule: Schedule, span: range, steps: int) -> NDArray[np.float64]:
     """What a schedule gives for some steps. Code that takes no arrays gets one step at a time."""
-    if isinstance(schedule, _Cosine):
+    if isinstance(schedule, Cosine):
         return schedule.over(span, steps)
     numbers = np.arange(span.start, span.stop)
     with np.errstate(all="ignore"):
@@ -97,14 +97,18 @@ def _factor(schedule: Callable[..., Any], step: int, steps: int) -> Any:
 
 
 @dataclass(frozen=True)
-class _Cosine:
+class Cosine:
+    """The schedule that ``cosine`` gives."""
+
     final: float
 
     def __call__(self, step: Steps, steps: int) -> ArrayLike:
+        """The factors of any steps."""
         first = np.min(step)
         return self.over(range(first, np.max(step) + 1), steps)[step - first]
 
     def over(self, numbers: range, steps: int) -> NDArray[np.float64]:
+        """The factors of consecutive steps."""
         # NumPy's cosine would add a fifth to a small network's step. So each angle is the sum of a
         # coarse and a fine one, which have few values. Squaring cos(x / 2) keeps the sign safe.
         skipped, unit = numbers.start % _BLOCK, np.pi / 2 / steps

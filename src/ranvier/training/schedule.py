@@ -17,18 +17,29 @@ Position = tuple[int, int]
 class Factors(NamedTuple):
     """What multiplies the rates at each step of a call, which starts at a schedule's ``first``."""
 
-    values: Array
+    schedule: schedules.Schedule
     first: int
+    steps: int
     total: int
+    table: Array | None = None
+    """All of them, if they had to be checked beforehand."""
+
+    @property
+    def values(self) -> Array:
+        """The factors of all steps of the call."""
+        return self.at(0, self.steps)
 
     def at(self, step: int, count: int) -> Array:
         """The factors of some steps of the call."""
-        if step + count > len(self.values):
+        if step + count > self.steps:
             raise SettingError(
                 f"the data goes on after the {self.total} steps of the schedule; raise "
                 "schedule_steps, or end the call with steps="
             )
-        return self.values[step : step + count]
+        if self.table is not None:
+            return self.table[step : step + count]
+        start = self.first + step
+        return schedules.factors(self.schedule, range(start, start + count), self.total)
 
     def after(self, steps: int) -> Position:
         """How far the schedule has come after some steps of the call."""
@@ -54,6 +65,9 @@ def factors_for(settings: Settings, steps: int | None, left: Position = (0, 0)) 
             f"this call takes {steps} steps, but {total - first} of the schedule's {total} are "
             "left; take fewer, or raise schedule_steps"
         )
+    if isinstance(settings.schedule, schedules.Cosine):
+        # Its factors need no check, and a slice at a time they stay in the cache.
+        return Factors(settings.schedule, first, steps, total)
     require_memory(f"a schedule of {steps} steps", 32 * steps, "train for fewer in one call")
     values = schedules.factors(settings.schedule, range(first, first + steps), total)
     if not (values.min() >= 0 and values.max() < np.inf):
@@ -62,4 +76,4 @@ def factors_for(settings: Settings, steps: int | None, left: Position = (0, 0)) 
             f"the schedule gives {values[step]:g} at step {first + step} of {total}, but each "
             "factor must be finite and not negative"
         )
-    return Factors(values, first, total)
+    return Factors(settings.schedule, first, steps, total, values)
