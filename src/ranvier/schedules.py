@@ -105,7 +105,7 @@ class Cosine:
     def __call__(self, step: Steps, steps: int) -> ArrayLike:
         """The factors of any steps."""
         first = np.min(step)
-        return self.over(range(first, np.max(step) + 1), steps)[step - first]
+        return self.over(range(first, np.max(step) + 1), steps).take(step - first)
 
     def over(self, numbers: range, steps: int) -> NDArray[np.float64]:
         """The factors of consecutive steps."""
@@ -115,7 +115,8 @@ class Cosine:
         coarse = unit * np.arange(numbers.start - skipped, numbers.stop, _BLOCK)
         fine = unit * np.arange(_BLOCK)
         terms = [np.cos(coarse), -np.sin(coarse)], [np.cos(fine), np.sin(fine)]
-        found = np.einsum("ki,kj->ij", *terms).ravel()[skipped:][: len(numbers)]
+        table: NDArray[np.float64] = np.einsum("ki,kj->ij", *terms)
+        found = table.ravel()[skipped:][: len(numbers)]
         found *= found
         return self.final + (1 - self.final) * found if self.final else found
 
