@@ -1,0 +1,75 @@
+"""The mechanism that turns what it monitors into one outcome."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from ranvier import keywords as kw
+from ranvier.compatibility import ported
+from ranvier.errors import ArgumentError, ComponentError
+from ranvier.functions.combination import LinearCombination
+from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
+from ranvier.graph.ports import OutputPort
+
+__all__ = ["ObjectiveMechanism", "ObjectiveMechanismError"]
+
+ObjectiveMechanismError = ComponentError
+
+
+class ObjectiveMechanism(ProcessingMechanism):
+    """Evaluates the output ports in ``monitor``, and sends the result from its port ``OUTCOME``.
+
+    Each item of ``monitor`` makes one input port. It may be a mechanism, an output port,
+    ``(name, mechanism)``, ``(source, matrix)``, ``(source, weight, exponent)``, another mechanism's
+    input port to shadow, or anything else that ``input_ports`` takes. ``function`` is by default a
+    ``LinearCombination``, which sums the ports under their weights and exponents.
+    """
+
+    @ported
+    def __init__(
+        self,
+        monitor: object = None,
+        default_variable: object = None,
+        input_shapes: int | Sequence[int] | None = None,
+        function: object = None,
+        output_ports: object = None,
+        name: str | None = None,
+        *,
+        input_ports: object = None,
+    ) -> None:
+        if monitor is not None and input_ports is not None:
+            raise ArgumentError(
+                f"{type(self).__name__} got both monitor= and input_ports=, which mean the same; "
+                "give one"
+            )
+        super().__init__(
+            default_variable,
+            input_shapes,
+            LinearCombination if function is None else function,
+            input_ports if monitor is None else monitor,
+            kw.OUTCOME if output_ports is None else output_ports,
+            name,
+        )
+        for projection in self.own_projections:
+            projection.learnable = False
+        name_after_senders(self)
+
+    @property
+    def monitor(self) -> list[OutputPort]:
+        """The output ports that project to it."""
+        return [projection.sender for projection in self.path_afferents]
+
+    @property
+    def monitor_weights_and_exponents(self) -> list[tuple[float | None, float | None]]:
+        """The weight and the exponent that each input port was given."""
+        return [(port.weight, port.exponent) for port in self.input_ports]
+
+
+def name_after_senders(mechanism: Mechanism) -> None:
+    """Call each input port that was given no name after the one port that it monitors."""
+    for port in mechanism.input_ports:
+        if port.name == f"InputPort-{port.index}" and len(port.links) == 1:
+            sender = port.links[0].sender
+            name = f"Value of {sender.owner.name} [{sender.name}]"
+            if name not in mechanism.input_ports:
+                port.name = name

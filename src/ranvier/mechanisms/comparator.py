@@ -1,0 +1,107 @@
+"""The mechanism that compares a sample with a target."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.compatibility import ported
+from ranvier.errors import ComponentError, SettingError
+from ranvier.functions.combination import LinearCombination, Reduce
+from ranvier.functions.losses import Loss
+from ranvier.graph import layout
+from ranvier.graph.named import Named
+from ranvier.graph.objective import ObjectiveMechanism
+from ranvier.graph.ports import InputPort, OutputPort, listed
+
+__all__ = ["ComparatorMechanism", "ComparatorMechanismError"]
+
+ComparatorMechanismError = ComponentError
+
+
+class ComparatorMechanism(ObjectiveMechanism):
+    """Compares two vectors. By default its ``OUTCOME`` is ``target - sample``.
+
+    ``sample`` and ``target`` each specify an input port, as an item of ``monitor`` does. The ports
+    are called ``SAMPLE`` and ``TARGET``, unless ``input_ports`` gives them other names or widths.
+    ``output_ports`` may also name "SUM", "SSE" and "MSE": the sum of the outcome, and the sum and
+    the mean of its squares.
+    """
+
+    @ported
+    def __init__(
+        self,
+        default_variable: object = None,
+        sample: object = None,
+        target: object = None,
+        function: object = None,
+        output_ports: object = None,
+        name: str | None = None,
+        *,
+        input_shapes: Sequence[int] | None = None,
+        input_ports: object = None,
+    ) -> None:
+        what = f"input_ports of {type(self).__name__}"
+        forms = [None, None] if input_ports is None else listed(input_ports)
+        if len(forms) != 2:
+            raise checks.refuse(what, "two ports, for the sample and the target", input_ports)
+        sources = {kw.SAMPLE: sample, kw.TARGET: target}
+        ports = [
+            _port(what, *source, form) for source, form in zip(sources.items(), forms, strict=True)
+        ]
+        super().__init__(
+            ports,
+            default_variable,
+            input_shapes,
+            LinearCombination(weights=[[-1], [1]]) if function is None else function,
+            output_ports,
+            name,
+        )
+
+    def _output_ports(self, specs: object) -> Named[OutputPort]:
+        if len(set(self.input_shapes)) > 1:
+            raise SettingError(
+                f"the sample and the target of {self!r} have the widths {self.input_shapes}; "
+                "give default_variable or input_shapes one width for both"
+            )
+        if isinstance(specs, dict):
+            return super()._output_ports(specs)
+        return super()._output_ports([self._standard_port(spec) for spec in listed(specs)])
+
+    def _standard_port(self, spec: object) -> object:
+        name = spec.name if isinstance(spec, Loss) else spec
+        reductions = {
+            kw.SUM: Reduce(),
+            "SUM": Reduce(),
+            "SSE": Reduce(exponents=2),
+            "MSE": Reduce(exponents=2, scale=1 / self.widths[0]),
+        }
+        if isinstance(name, str) and name in reductions:
+            return OutputPort(name=name, variable=(kw.OWNER_VALUE, 0), function=reductions[name])
+        return spec
+
+    @property
+    def sample(self) -> OutputPort | None:
+        """The port that sends the sample, if one does."""
+        return next((link.sender for link in self.input_ports[0].links), None)
+
+    @property
+    def target(self) -> OutputPort | None:
+        """The port that sends the target, if one does."""
+        return next((link.sender for link in self.input_ports[1].links), None)
+
+
+def _port(what: str, name: str, source: object, form: Any) -> InputPort:
+    """The port for a sample or a target, with the name and the width of its form, if it has one."""
+    if source is None:
+        source, form = form, None
+    port = layout._as_input_port(what, InputPort if source is None else source)
+    if form is not None:
+        given = layout._as_input_port(what, form)
+        port.name = given.name or port.name
+        if given.width:
+            port.settle(given.default)
+    port.name = port.name or name
+    return port
