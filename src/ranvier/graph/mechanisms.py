@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
@@ -16,7 +16,6 @@ from ranvier.component import (
     Component,
     Fixed,
     Handle,
-    Once,
     Scope,
     Setting,
     Slot,
@@ -24,7 +23,6 @@ from ranvier.component import (
     evaluate,
 )
 from ranvier.component.rows import by_port
-from ranvier.component.scope import MAX_ITERATIONS
 from ranvier.errors import DataError, NotFoundError, SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
@@ -32,11 +30,12 @@ from ranvier.functions.stateful import require_plain, row_widths, stateful, writ
 from ranvier.functions.transfer import Linear
 from ranvier.graph import connections, layout, ports
 from ranvier.graph.conditions import Condition, as_condition
+from ranvier.graph.finishing import EXECUTIONS, UNDER_WAY, Finishing
 from ranvier.graph.log import MODULATED
-from ranvier.graph.member import Member
 from ranvier.graph.named import Named
-from ranvier.graph.ports import InputPort, OutputPort
-from ranvier.graph.projections import TRACE, MappingProjection
+from ranvier.graph.port_owner import PortOwner
+from ranvier.graph.ports import OutputPort
+from ranvier.graph.projections import TRACE
 from ranvier.graph.shapes import trials_by_port
 from ranvier.graph.weights import COLUMN
 from ranvier.ir import Array, Node
@@ -52,23 +51,25 @@ def _when(what: str, value: object) -> Condition | None:
     return None if value is None else as_condition(what, value)
 
 
-class Mechanism(Member):
+class Mechanism(PortOwner, Finishing):
     """A node that applies a function to the vectors at its input ports.
 
     ``input_shapes=3`` is one port of three units and ``[2, 3]`` is two ports; ``default_variable``
     gives the same by example. With ``exclude_from_gradient_calc=AFTER``, learning runs the node
-    after each update of the weights, outside the gradient. A loop within one execution may take
-    up to ``max_iterations``, an attribute that can be set.
+    after each update of the weights, outside the gradient.
+
+    A mechanism that takes several executions to finish, as one with a threshold does, takes them
+    all in one turn, or with ``execute_until_finished=False`` one in each turn. A turn that has not
+    finished after ``max_executions_before_finished`` is an error. By default that limit is the
+    ``scheduler.max_passes`` of its composition.
     """
 
-    observables = (kw.VALUE, kw.VARIABLE)
+    observables = (kw.VALUE, kw.VARIABLE, EXECUTIONS)
     pairs_ports_with_items = True
     """Whether output ports that are only named read one item each, or all read the first."""
     default_variable = Fixed()
-    input_ports, output_ports = Once[Named[InputPort]](), Once[Named[OutputPort]]()
     exclude_from_gradient_calc = Setting(_timing)
     reset_stateful_function_when = Setting(_when)
-    max_iterations = Setting(checks.count)
     _calls_alone = 0
     """How often ``execute`` has run, so that a function with its own seed draws anew each time."""
 
@@ -83,10 +84,15 @@ class Mechanism(Member):
         name: str | None = None,
         *,
         exclude_from_gradient_calc: str | bool = False,
+        reset_stateful_function_when: Condition | None = None,
+        execute_until_finished: bool = True,
+        max_executions_before_finished: int | None = None,
     ) -> None:
         super().__init__(name)
         self.exclude_from_gradient_calc = exclude_from_gradient_calc
-        self.reset_stateful_function_when, self.max_iterations = None, MAX_ITERATIONS
+        self.reset_stateful_function_when = reset_stateful_function_when
+        self.execute_until_finished = execute_until_finished
+        self.max_executions_before_finished = max_executions_before_finished
         defaults = layout.default_variable(self, default_variable, input_shapes)
         self.input_ports = layout.input_ports(self, input_ports, defaults)
         self.widths: tuple[int, ...] = ()
@@ -174,51 +180,6 @@ class Mechanism(Member):
             port.send(Scope())
 
     @property
-    def input_port(self) -> InputPort:
-        """The first input port."""
-        return self.input_ports[0]
-
-    @property
-    def output_port(self) -> OutputPort:
-        """The first output port."""
-        return self.output_ports[0]
-
-    @property
-    def path_afferents(self) -> list[MappingProjection]:
-        """The projections into its ports."""
-        return [projection for port in self.input_ports for projection in port.links]
-
-    @property
-    def efferents(self) -> list[MappingProjection]:
-        """The projections out of its ports."""
-        return [projection for port in self.output_ports for projection in port.links]
-
-    afferents = path_afferents
-
-    def get_afferents(self, from_component: Component | None = None) -> list[MappingProjection]:
-        """The projections into it, or only those from a port, mechanism or composition."""
-        return [link for port in self.input_ports for link in port.get_afferents(from_component)]
-
-    def get_efferents(self, to_component: Component | None = None) -> list[MappingProjection]:
-        """The projections out of it, or only those to a port, mechanism or composition."""
-        return [link for port in self.output_ports for link in port.get_efferents(to_component)]
-
-    @property
-    def senders(self) -> list[Mechanism]:
-        """The mechanisms that project to it."""
-        return [*{link.sender.owner: None for link in self.path_afferents}]
-
-    @property
-    def receivers(self) -> list[Mechanism]:
-        """The mechanisms that it projects to."""
-        return [*{link.receiver.owner: None for link in self.efferents}]
-
-    @property
-    def input_shapes(self) -> list[int]:
-        """The width of each input port."""
-        return [port.width for port in self.input_ports]
-
-    @property
     def parameter_ports(self) -> dict[str, Handle]:
         """Its own and its function's parameters by name, as a control signal can be given them."""
         found = [(owner, name) for owner in (self, *self.functions()) for name in owner.specs]
@@ -227,7 +188,7 @@ class Mechanism(Member):
 
     def slots(self, name: str) -> list[Slot]:
         """Where the items of the value, or of the variable, are kept."""
-        count = len(self.widths if name == kw.VALUE else self.input_ports)
+        count = {kw.VALUE: len(self.widths), EXECUTIONS: 1}.get(name, len(self.input_ports))
         return [Slot(self, name, item) for item in range(count)]
 
     def log_widths(self) -> dict[str, tuple[int, ...]]:
@@ -264,10 +225,6 @@ class Mechanism(Member):
         for port in self.output_ports:
             port.update(scope)
 
-    def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
-        """Take a turn, on the variable that ``receive`` gives. One that settles fires in a loop."""
-        self.fire(receive(scope), scope)
-
     def resting(self, scope: Scope) -> list[Node]:
         """The value before the first execution, which feedback carries then."""
         return self.respond(
@@ -283,9 +240,10 @@ class Mechanism(Member):
         self.write(scope, kw.VALUE, self.resting(scope) if start is None else start)
 
     def restart_functions(self, scope: Scope) -> None:
-        """Send the state of all its functions back to the start."""
+        """Send the state of all its functions, and its count of executions, back to the start."""
         for function in stateful(self.functions()):
             function.restart(scope)
+        self.restart_count(scope)
 
     def _start_slots(self) -> list[Slot]:
         """The state of its function that a reset may be given, in place of the value."""
@@ -319,6 +277,8 @@ class Mechanism(Member):
         """Value and logits have an item's width, and other state has that of an input port."""
         if slot.name in self.specs:
             return super().type_of(slot)
+        if slot.name in (EXECUTIONS, UNDER_WAY):
+            return ir.Type()
         if slot.name in (kw.VALUE, LOGITS):
             return ir.Type((self.widths[slot.item],))
         return ir.Type((self.input_ports[slot.item].width,))
@@ -334,17 +294,6 @@ class Mechanism(Member):
     def variable(self) -> Array:
         """The latest variable, as (ports, width), in the context most recently used."""
         return self._items(kw.VARIABLE, self.state_in())
-
-    def get_input_values(self, context: object = None) -> list[Array]:
-        """What reached each input port."""
-        return [port.handle(kw.VALUE).get(context) for port in self.input_ports]
-
-    def get_output_values(self, context: object = None) -> list[Array]:
-        """What each output port sends."""
-        return [port.handle(kw.VALUE).get(context) for port in self.output_ports]
-
-    input_values = property(get_input_values)
-    output_values = property(get_output_values)
 
     @property
     def defaults(self) -> SimpleNamespace:
@@ -364,6 +313,10 @@ class Mechanism(Member):
 
     def observe(self, name: str, state: State) -> Any:
         """A parameter, the value or the variable."""
+        if name == EXECUTIONS:
+            # One that always finishes at once keeps no count.
+            has_run = state.holds(Slot(self, kw.VARIABLE))
+            return int(state.read(Slot(self, name)) if self.may_be_unfinished else has_run)
         is_computed = name in self.observables
         return self._items(name, state) if is_computed else super().observe(name, state)
 

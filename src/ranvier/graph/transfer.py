@@ -1,6 +1,6 @@
 """Mechanisms that can integrate their input over time, and feed back on themselves."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,8 @@ from ranvier.updates.local import hebbian
 
 INTEGRAL, MODE, THRESHOLD = "integral", "integrator_mode", "termination_threshold"
 
+PREVIOUS = "previous value"
+
 _NOISE_STREAM = -1
 _ABSENT = f"ranvier lacks it; {GUIDE}"
 
@@ -54,8 +56,7 @@ class TransferMechanism(Mechanism):
     on_resume_integrator_mode = choice(kw.CURRENT_VALUE, kw.LAST_INTEGRATED_VALUE, kw.RESET)
     clip = Setting(as_bounds)
     integrator_function, termination_measure = Fixed(_ABSENT), Fixed(_ABSENT)
-    termination_comparison_op, execute_until_finished = Fixed(_ABSENT), Fixed(_ABSENT)
-    max_executions_before_finished = Fixed("set max_iterations")
+    termination_comparison_op = Fixed(_ABSENT)
 
     # What the mechanism has been, which checkpoints keep as they do other settings.
     _began_integrating = Setting(checks.flag, is_code=False)
@@ -136,24 +137,27 @@ class TransferMechanism(Mechanism):
         flag: Flag = scope.parameter(self, MODE) != 0
         return flag
 
-    def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
-        """Execute once or, with a ``termination_threshold``, until the value has settled."""
-        if not (self.may_integrate and isinstance(scope.parameter(self, THRESHOLD), Node)):
-            super().perform(receive, scope)
-            return
+    @property
+    def may_be_unfinished(self) -> bool:
+        """Whether it can both integrate and have a ``termination_threshold``."""
+        return self.may_integrate and THRESHOLD in self.declared
 
-        def step(scope: Scope, *_: Node) -> list[Operand]:
-            before = [scope.read(slot) for slot in self.slots(kw.VALUE)]
-            self.fire(receive(scope), scope)
-            return [self.has_settled(before, scope) | negation(self.integrates(scope))]
+    def fire(self, variable: Sequence[Node], scope: Scope) -> None:
+        """Execute once, and keep the value from before if that decides when it finishes."""
+        if self.may_be_unfinished:
+            self.write(scope, PREVIOUS, [*map(scope.read, self.slots(kw.VALUE))])
+        super().fire(variable, scope)
 
-        scope.loop(step, step(scope), until=lambda _, is_done: is_done)
-
-    def has_settled(self, before: Sequence[Node], scope: Scope) -> Node:
-        """Whether an execution that began with some value was the last that is needed."""
+    def has_finished(self, scope: Scope) -> Flag:
+        """Whether the latest execution changed no unit by more than the threshold."""
+        if not self.may_be_unfinished:
+            return True
         after = ir.concatenate(scope.read(slot) for slot in self.slots(kw.VALUE))
-        change = abs(after - ir.concatenate(before)).max()
-        return ir.as_node(change <= scope.parameter(self, THRESHOLD)).all()
+        before = ir.concatenate(
+            scope.read(Slot(self, PREVIOUS, i)) for i in range(len(self.widths))
+        )
+        has_settled = ir.as_node(abs(after - before).max() <= scope.parameter(self, THRESHOLD))
+        return has_settled.all() | negation(self.integrates(scope))
 
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
         """Integrate, add noise, apply the function and clip."""

@@ -1,0 +1,105 @@
+"""How a mechanism takes its turn: one execution, or as many as it needs to finish."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ranvier import checks, ir
+from ranvier.component import Scope, Setting, Slot, evaluate
+from ranvier.component.scope import MAX_ITERATIONS
+from ranvier.graph.clock import Flag, negation
+from ranvier.graph.member import Member
+from ranvier.ir import Kind, Node, Operand
+
+EXECUTIONS = "num_executions_before_finished"
+UNDER_WAY = "under way"
+"""The slot that is 1 while the latest execution has not finished, so that the count goes on."""
+
+
+class _Limit(Setting[int]):
+    """A count. Until it is set, it reads as the limit of the mechanism's latest composition."""
+
+    def __init__(self) -> None:
+        super().__init__(self._checked)
+
+    @staticmethod
+    def _checked(what: str, value: object) -> Any:
+        return None if value is None else checks.count(what, value)
+
+    def __get__(self, mechanism: Any, owner: type) -> Any:
+        if mechanism is None:
+            return self
+        return mechanism.limit_in(next(mechanism.all_hosts(), None))
+
+
+class Finishing(Member):
+    """The part of a mechanism that repeats its execution until it has finished.
+
+    A subclass with a criterion overrides ``may_be_unfinished`` and ``has_finished``.
+    """
+
+    execute_until_finished = Setting(checks.flag)
+    max_iterations = _Limit()
+
+    @property
+    def max_executions_before_finished(self) -> int:
+        """The most executions in one turn. It is ``max_iterations``, the limit of all its loops."""
+        return self.max_iterations
+
+    @max_executions_before_finished.setter
+    def max_executions_before_finished(self, limit: int | None) -> None:
+        self.max_iterations = limit
+
+    def limit_in(self, composition: Any) -> int:
+        """The most iterations of one of its loops, in a composition or in None."""
+        shared = MAX_ITERATIONS if composition is None else composition.scheduler.max_passes
+        limit: int = vars(self)["max_iterations"] or shared
+        return limit
+
+    @property
+    def may_be_unfinished(self) -> bool:
+        """Whether an execution can leave it unfinished. If not, it has no loop and no count."""
+        return False
+
+    def has_finished(self, scope: Scope) -> Flag:
+        """Whether the state in a scope meets its criterion. This writes nothing."""
+        return True
+
+    def is_finished(self, context: object = None) -> bool:
+        """Whether it has finished, in a context: by default, the one most recently used."""
+        state = self.state_in(context)
+        return bool(evaluate(lambda scope, _: [ir.as_node(self.has_finished(scope))], state)[0][0])
+
+    @property
+    def num_executions_before_finished(self) -> int:
+        """How many executions it took to finish, or has taken so far."""
+        count: int = self.handle(EXECUTIONS).get()
+        return count
+
+    def fire(self, variable: Sequence[Node], scope: Scope) -> None:
+        """Execute once."""
+        raise NotImplementedError
+
+    def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
+        """Take a turn. Each execution gets its variable from ``receive``."""
+        if not self.may_be_unfinished:
+            self.fire(receive(scope), scope)
+            return
+        count, under_way = Slot(self, EXECUTIONS), Slot(self, UNDER_WAY)
+
+        def step(scope: Scope, *_: Node) -> list[Operand]:
+            scope.write(count, scope.read(count) + 1)
+            self.fire(receive(scope), scope)
+            return [self.has_finished(scope)]
+
+        scope.write(count, scope.read(count) * scope.read(under_way))
+        if self.execute_until_finished:
+            scope.loop(step, [False], until=lambda _, is_done: is_done)
+            scope.write(under_way, ir.constant(0.0))
+        else:
+            goes_on = negation(ir.as_node(step(scope)[0]).reshape(()))
+            scope.write(under_way, ir.cast(goes_on, Kind.FLOAT))
+
+    def restart_count(self, scope: Scope) -> None:
+        """Count its executions from zero again."""
+        if self.may_be_unfinished:
+            scope.write(Slot(self, EXECUTIONS), ir.constant(0.0))
