@@ -12,11 +12,16 @@ import ranvier as rv
 from ranvier import keywords
 from ranvier.api import core, families
 
-FAMILIES = [
-    importlib.import_module(statement.module)
-    for statement in ast.parse(Path(families.__file__).read_text()).body
-    if isinstance(statement, ast.ImportFrom)
-]
+
+def sources(listing):
+    """The modules whose names one of ``ranvier.api`` gathers."""
+    for statement in ast.parse(Path(listing.__file__).read_text()).body:
+        if isinstance(statement, ast.ImportFrom):
+            module = importlib.import_module(statement.module)
+            yield from sources(module) if module.__package__ == "ranvier.api" else [module]
+
+
+FAMILIES = [*sources(families)]
 
 
 def test_families_wait_until_a_name_is_used_and_never_load_torch():

@@ -43,7 +43,7 @@ class Finishing(Member):
     @property
     def max_executions_before_finished(self) -> int:
         """The most executions in one turn. It is ``max_iterations``, the limit of all its loops."""
-        return self.max_iterations
+        return int(self.max_iterations)
 
     @max_executions_before_finished.setter
     def max_executions_before_finished(self, limit: int | None) -> None:

@@ -11,7 +11,6 @@ from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.component import Component, Scope
 from ranvier.errors import SettingError
-from ranvier.functions.combination import LinearCombination
 from ranvier.graph import connections, ports
 from ranvier.graph.named import Named
 from ranvier.graph.ports import InputPort, OutputPort, Owner, Port
@@ -73,7 +72,7 @@ def weigh_ports(owner: Owner) -> None:
         given = [getattr(port, name) for port in owner.input_ports]
         if checks.are_none(given):
             continue
-        if not isinstance(owner.function, LinearCombination):
+        if not owner.function.offers(parameter):
             raise SettingError(
                 f"an input port of {owner!r} has a {name}, which only a LinearCombination uses; "
                 "give the mechanism that function, or the port a function of its own"

@@ -71,5 +71,5 @@ def name_after_senders(mechanism: Mechanism) -> None:
         if port.name == f"InputPort-{port.index}" and len(port.links) == 1:
             sender = port.links[0].sender
             name = f"Value of {sender.owner.name} [{sender.name}]"
-            if name not in mechanism.input_ports:
+            if name not in mechanism.input_ports.names:
                 port.name = name

@@ -1,0 +1,1 @@
+"""The public names of ports, projections, parameters and logs."""

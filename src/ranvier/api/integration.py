@@ -1,0 +1,1 @@
+"""The public names of integrators, decision mechanisms and competitive layers."""

@@ -1,0 +1,1 @@
+"""The public names of learning pathways and their functions."""

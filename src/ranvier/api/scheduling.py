@@ -1,0 +1,1 @@
+"""The public names of schedulers, conditions and time."""
