@@ -18,11 +18,12 @@ if _typing.TYPE_CHECKING:
 __version__ = "0.1.0"
 
 # These load torch, or are seldom needed, so even ``import *`` leaves them until they are used.
-_PARTS = ("analog", "particles", "rules", "schedules", "search")
+_PARTS = ("analog", "fitting", "particles", "rules", "schedules", "search")
 _LAZY = {
     "Curves": "ranvier.composition.curves",
     "PytorchCompositionWrapper": "ranvier.composition.bridge.module",
     "PytorchMechanismWrapper": "ranvier.composition.bridge.members",
+    "Simulations": "ranvier.composition.simulations",
     "Sweep": "ranvier.composition.results",
 }
 

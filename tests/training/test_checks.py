@@ -308,7 +308,7 @@ def test_the_legend_of_a_sweep_fits(tmp_path):
         ({"validation": (XV, TV), "check_every": 3, "epochs": 2}, "lower check_every"),
         ({"metrics": ["accuracy"]}, "give validation="),
         ({"restore_best": True}, "restore_best has no loss to follow"),
-        ({"probes": {"p": (layer(name="foreign"), X)}}, "probe 'p' is of .*foreign"),
+        ({"probes": {"p": (layer(name="foreign"), X)}}, "probe 'p' names .*foreign"),
         ({"probes": {"loss": (layer(), X)}}, "another name"),
         ({"probes": {"p": X}}, "pair of"),
         ({"check_every": 0}, "check_every"),

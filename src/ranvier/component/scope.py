@@ -34,6 +34,8 @@ class Scope:
         self.is_learning = is_learning
         self.seed = self.position = self.place = ir.constant(0)
         """The position selects a stream for each place and trial; the place, one for all trials."""
+        self.trial_seed: Node | None = None
+        """Takes the place of the seed in ``key``, but not in ``lasting_key``."""
         self.repeat: int | Node = 0
         self.repeats = 1
         """After a step of learning: how many its minibatch had before, and how many it gets."""
@@ -204,7 +206,8 @@ class Scope:
 
     def key(self, seed: int | None = None) -> Node:
         """The random key for this place and trial, from the context's seed or from another."""
-        return ir.random.fold(self.seed if seed is None else seed, self.position)
+        own = self.seed if self.trial_seed is None else self.trial_seed
+        return ir.random.fold(own if seed is None else seed, self.position)
 
     def lasting_key(self, seed: int | None = None) -> Node:
         """The random key for this place, which is the same in every trial."""

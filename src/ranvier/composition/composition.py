@@ -20,6 +20,7 @@ from ranvier.composition import (
     queries,
     running,
     scoring,
+    simulating,
     sweeping,
 )
 from ranvier.composition.inspection import Observable
@@ -139,6 +140,7 @@ class Composition(Learner):
     plot_losses = inspection.plot_losses
     predict = scoring.predict
     score = scoring.score
+    simulate = simulating.simulate
     sweep = sweeping.sweep
     save = files.save
     load = files.load

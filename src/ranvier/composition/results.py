@@ -240,12 +240,12 @@ class Sweep(Sequence[Any]):
                 f"{intervals.MOST_CURVES}; name fewer axes in by="
             )
         groups: dict[str, Array] = {}
+        by_name = {axis.name: axis for axis in self._members.grid.axes}
         for combination in np.ndindex(*(len(axes[name]) for name in names)):
             is_in, parts = np.ones(len(self), bool), []
             for name, position in zip(names, combination, strict=True):
                 is_in &= positions[name] == position
-                value = axes[name][position]
-                parts.append(f"{name}={f'#{position}' if np.ndim(value) else f'{value:.10g}'}")
+                parts.append(by_name[name].label(position))
             label = ", ".join(parts)
             groups[label] = np.union1d(groups.get(label, []), np.flatnonzero(is_in)).astype(int)
         sound, labelled = self._table[STATUS] < Status.DIVERGED, {}

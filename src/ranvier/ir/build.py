@@ -129,6 +129,16 @@ def transpose(x: Node, order: Sequence[int]) -> Node:
     return Node(Op.TRANSPOSE, (x,), tuple(order))
 
 
+def last_axis_first(x: Node) -> Node:
+    """The same numbers, with the last axis moved to the front."""
+    return transpose(x, (x.ndim - 1, *range(x.ndim - 1)))
+
+
+def first_axis_last(x: Node) -> Node:
+    """The inverse of ``last_axis_first``."""
+    return transpose(x, (*range(1, x.ndim), 0))
+
+
 def broadcast(x: Node, shape: Shape) -> Node:
     """Repeat along new and unit axes."""
     return x if x.shape == shape else Node(Op.BROADCAST, (x,), tuple(map(int, shape)))

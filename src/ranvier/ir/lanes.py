@@ -16,6 +16,7 @@ from ranvier.ir import build, control
 from ranvier.ir.callback import callbacks
 from ranvier.ir.node import Node, Program, placeholder
 from ranvier.ir.ops import ANY, ELEMENTWISE, MARKS, Kind, Op, Type
+from ranvier.ir.queueing import queued_while
 
 Nodes = Sequence[Node]
 Flags = tuple[bool, ...]
@@ -33,16 +34,21 @@ class Widened(NamedTuple):
 
 
 def across_lanes(
-    program: Program, varies: Sequence[bool], width: int, feeds: Sequence[tuple[int, int]] = ()
+    program: Program,
+    varies: Sequence[bool],
+    width: int,
+    feeds: Sequence[tuple[int, int]] = (),
+    at_once: int = 0,
 ) -> Widened:
     """The program for ``width`` members, which differ in the flagged inputs and share the others.
 
     ``feeds`` pairs outputs with the inputs that they become in the next call: such an input gets
     the axis if its output does. Marks for the gradient are dropped, so differentiate first.
+    With ``at_once``, a while loop that members leave at different trips takes so many at a time.
     """
     for callback in callbacks(program):
         raise ProgramError(f"{callback} runs as Python, which takes one member at a time")
-    return _widened(program, _settled(program, tuple(varies), feeds), width)
+    return _widened(program, _settled(program, tuple(varies), feeds), width, (), at_once)
 
 
 def _settled(program: Program, varies: Flags, feeds: Sequence[tuple[int, int]]) -> Flags:
@@ -96,7 +102,9 @@ def _item_flags(node: Node, varies: Flags) -> Flags:
 
 
 @functools.lru_cache(256)
-def _widened(program: Program, varies: Flags, width: int, forced: Flags = ()) -> Widened:
+def _widened(
+    program: Program, varies: Flags, width: int, forced: Flags, at_once: int = 0
+) -> Widened:
     """The pass itself. An output that is ``forced`` gets the axis even if members share it."""
     varying = _varying(program, varies)
     new = {
@@ -111,7 +119,7 @@ def _widened(program: Program, varies: Flags, width: int, forced: Flags = ()) ->
             new[node] = items[node.args[0]][node.attr]
             continue
         args, flags = [new[arg] for arg in node.args], tuple(arg in varying for arg in node.args)
-        call = _Call(node, args, flags, width)
+        call = _Call(node, args, flags, width, at_once)
         if node.op in MARKS:
             new[node] = args[0]
         elif node.kind is Kind.TUPLE:
@@ -140,6 +148,7 @@ class _Call(NamedTuple):
     args: list[Node]
     varies: Flags
     width: int
+    at_once: int
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -176,29 +185,23 @@ def _matmul(call: _Call) -> Node:
     return build.reduce(Op.ADD, left[:, :, None] * right, 1)
 
 
-def _lanes_first(x: Node) -> Node:
-    return build.transpose(x, (x.ndim - 1, *range(x.ndim - 1)))
-
-
-def _lanes_last(x: Node) -> Node:
-    return build.transpose(x, (*range(1, x.ndim), 0))
-
-
 def _end_to_end(call: _Call) -> tuple[Node, Node]:
     """The members' tables as one, and where each member's indices point in it, members first."""
     rows = call.node.args[0].shape[0]
     if rows == ANY:
         raise ProgramError("members cannot differ in both a table of open length and its indices")
-    table = _lanes_first(call.spread(0))
+    table = build.last_axis_first(call.spread(0))
     indices = build.clip(call.args[1], 0, rows - 1) + rows * np.arange(call.width)
-    return table.reshape(-1, *table.shape[2:]), _lanes_first(indices)
+    return table.reshape(-1, *table.shape[2:]), build.last_axis_first(indices)
 
 
 def _gather(call: _Call) -> Node:
     table, indices = call.args
     if not call.varies[1]:
         return build.gather(table, indices)
-    table, indices = _end_to_end(call) if call.varies[0] else (table, _lanes_first(indices))
+    table, indices = (
+        _end_to_end(call) if call.varies[0] else (table, build.last_axis_first(indices))
+    )
     rows = build.gather(table, indices).reshape(call.width, -1).T
     # Gathering every row copies them side by side, once. As a view, each use would load by lanes.
     return build.gather(rows, np.arange(len(rows))).reshape(call.shape)
@@ -217,14 +220,14 @@ def _scatter_add(call: _Call) -> Node:
     if not call.varies[1]:
         return call.node.on(call.fitting((True, False, True)))
     table, indices = _end_to_end(call)
-    rows = _lanes_first(call.spread(2)).reshape(indices.size, *table.shape[1:])
+    rows = build.last_axis_first(call.spread(2)).reshape(indices.size, *table.shape[1:])
     table = build.scatter_add(table, indices.ravel(), rows)
-    return _lanes_last(table.reshape(call.width, *call.node.shape))
+    return build.first_axis_last(table.reshape(call.width, *call.node.shape))
 
 
 def _scan(call: _Call) -> Nodes:
     node, flags = call.node, _loop_flags(call.node, call.varies)
-    body = _widened(node.bodies[0], flags, call.width, flags[: node.attr.carries])
+    body = _widened(node.bodies[0], flags, call.width, flags[: node.attr.carries], call.at_once)
     return Node(Op.SCAN, call.fitting(flags), node.attr, [body.program]).results()
 
 
@@ -232,7 +235,10 @@ def _while(call: _Call) -> Nodes:
     """The loop goes on while any member's does. Those that have stopped keep their carries."""
     node, flags = call.node, _loop_flags(call.node, call.varies)
     count, args = len(node.item_types), call.fitting(flags)
-    body = _widened(node.bodies[0], flags, call.width, flags[:count]).program
+    if flags[0] and 0 < call.at_once < call.width:
+        body = _widened(node.bodies[0], flags, call.at_once, flags[:count]).program
+        return queued_while(body, call.args, call.varies, call.width, node.attr)
+    body = _widened(node.bodies[0], flags, call.width, flags[:count], call.at_once).program
     if not flags[0]:
         return Node(Op.WHILE, args, node.attr, [body]).results()
 
@@ -247,7 +253,10 @@ def _while(call: _Call) -> Nodes:
 def _cond(call: _Call) -> Nodes:
     """Where members may disagree, a branch runs if any of them takes it."""
     forced = _item_flags(call.node, call.varies)
-    bodies = [_widened(b, call.varies[1:], call.width, forced).program for b in call.node.bodies]
+    bodies = [
+        _widened(b, call.varies[1:], call.width, forced, call.at_once).program
+        for b in call.node.bodies
+    ]
     if not call.varies[0]:
         return Node(Op.COND, call.args, None, bodies).results()
     flag, *operands = call.args

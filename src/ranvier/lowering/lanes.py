@@ -11,9 +11,14 @@ from ranvier.lowering.lowered import Lowered
 
 
 class Lanes:
-    """A program for ``width`` lanes. With one lane, it is the program itself."""
+    """A program for ``width`` lanes. With one lane, it is the program itself.
 
-    def __init__(self, single: Lowered, differing: Collection[Slot] = (), width: int = 1) -> None:
+    With ``at_once``, the lanes take turns at a loop of open length, so many at a time.
+    """
+
+    def __init__(
+        self, single: Lowered, differing: Collection[Slot] = (), width: int = 1, at_once: int = 0
+    ) -> None:
         self.width, self.lowered = width, single
         self.varying: set[Slot] = set()
         """The slots whose arrays have a last axis over the lanes."""
@@ -22,7 +27,9 @@ class Lanes:
             return
         reads, outputs = single.reads, (*single.writes, *single.records)
         feeds = [(at, reads.index(slot)) for at, slot in enumerate(single.writes) if slot in reads]
-        wide = across_lanes(single.program, [slot in differing for slot in reads], width, feeds)
+        wide = across_lanes(
+            single.program, [slot in differing for slot in reads], width, feeds, at_once
+        )
         self.lowered = single._replace(program=wide.program)
         self._gives = {slot for slot, flag in zip(outputs, wide.outputs, strict=True) if flag}
         self.varying = {slot for slot, flag in zip(reads, wide.inputs, strict=True) if flag}

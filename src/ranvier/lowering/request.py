@@ -20,6 +20,8 @@ MASK, REWARD, STARTS = "target mask", "reward", "sequence start"
 RATE_FACTOR, MAX_GRAD_NORM = "factor of the schedule", "max_grad_norm"
 """What multiplies every rate at a step, and the length to which gradients are clipped."""
 
+SIMULATION_SEED = "seed of the simulation"
+
 # Names of what each step records.
 RESULTS, SAMPLES, TARGETS, LOSS, OVERRUN = "results", "samples", "targets", "loss", "overrun"
 TERMS = "loss terms"
@@ -47,6 +49,8 @@ class Request(NamedTuple):
     trains: bool = False
     is_learning: bool = False
     """Whether functions such as Dropout behave as in training."""
+    is_simulation: bool = False
+    """Whether draws follow ``SIMULATION_SEED``, apart from those that last for all trials."""
     batch: int = 1
     short_batch: int = 0
     """The size of an epoch's last minibatch, if that is smaller."""

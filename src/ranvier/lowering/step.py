@@ -23,6 +23,7 @@ from ranvier.lowering.request import (
     RESULTS,
     REWARD,
     SAMPLES,
+    SIMULATION_SEED,
     STARTS,
     TARGET,
     TARGETS,
@@ -45,10 +46,12 @@ JUDGED, AIMED_AT = "output for the loss", "target for the loss"
 """What a step that is scored records of each objective."""
 
 
-def trial_scope(network: Network, *, is_learning: bool) -> Scope:
+def trial_scope(network: Network, *, is_learning: bool, is_simulation: bool = False) -> Scope:
     """A scope with the network's control signals, and the random stream of the present trial."""
     scope, root = Scope(is_learning=is_learning), network.root
     scope.seed = scope.read(Slot(root, SEED))
+    if is_simulation:
+        scope.trial_seed = scope.read(Slot(root, SIMULATION_SEED), ir.Type((), Kind.INT))
     count = scope.read(Slot(root, LEARNED_TRIALS if is_learning else RUN_TRIALS))
     scope.position = ir.random.fold(int(is_learning), count)
     scope.modulators = network.modulators
@@ -88,8 +91,12 @@ class Steps:
         has_late = request.trains and any(m.exclude_from_gradient_calc for m in network.mechanisms)
         self.late = self._trace(Trial.run_late, late) if has_late else None
 
+    def _scope(self) -> Scope:
+        is_learning, is_simulation = self.request.is_learning, self.request.is_simulation
+        return trial_scope(self.network, is_learning=is_learning, is_simulation=is_simulation)
+
     def _trace(self, run: Callable[[Trial, Scope], Values], ports: list[OutputPort]) -> Lowered:
-        scope = trial_scope(self.network, is_learning=self.request.is_learning)
+        scope = self._scope()
         if run is Trial.run_late and self.request.repeats > 1:
             scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
         records = run(Trial(self.network, self.request), scope)
@@ -99,7 +106,7 @@ class Steps:
 
     def lower(self, size: int) -> Lowered:
         """The step for a minibatch of some size, whose patterns the slot ``ORDER`` names."""
-        scope, root = trial_scope(self.network, is_learning=self.request.is_learning), self.root
+        scope, root = self._scope(), self.root
         count, (rows, trials) = scope.read(self.counter), self._rows(scope, size)
         in_use = read_weights(self.network, scope)
         if self.request.trains:

@@ -12,7 +12,6 @@ from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import MappingProjection
 from ranvier.lowering.loop import PER_STEP
 from ranvier.lowering.request import ORDER
-from ranvier.parallel.grid import Axis
 from ranvier.parallel.members import Members
 from ranvier.training.runtime import runtime_of
 
@@ -34,7 +33,7 @@ def differences(
         elif axis.is_parameter:
             if any(slot in given for slot in axis.slots):
                 raise SettingError(f"{axis.name} is both swept and in runtime_params; drop one")
-            slots |= _started(axis, [*empty, *reset])
+            slots |= started_by(axis.slots, [*empty, *reset])
         if not slots and axis.name != SEED:
             raise SettingError(
                 f"sweeping {axis.name} would have no effect: training {members.net!r} never "
@@ -74,7 +73,7 @@ def _drawn(members: Members, empty: list[Slot]) -> set[Slot]:
     return drawn | {Slot(net, ORDER)} if members.settings.shuffles else drawn
 
 
-def _started(axis: Axis, fresh: list[Slot]) -> set[Slot]:
-    """The state of an axis's mechanisms, which starts from their parameters."""
-    roots = {slot.owner.root for slot in axis.slots if isinstance(slot.owner.root, Mechanism)}
+def started_by(parameters: Collection[Slot], fresh: Collection[Slot]) -> set[Slot]:
+    """Of some slots that hold nothing yet, those whose start may follow some parameters."""
+    roots = {slot.owner.root for slot in parameters if isinstance(slot.owner.root, Mechanism)}
     return {s for s in fresh if s.owner.root in roots and s.name not in s.owner.specs}

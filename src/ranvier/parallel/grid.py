@@ -60,6 +60,11 @@ class Axis(NamedTuple):
                     slot.owner.specs[slot.name].fitted(slot.owner, value)
         return self._replace(values=values)
 
+    def label(self, position: int) -> str:
+        """One value with its name. An array stands by its number."""
+        value = self.values[position]
+        return f"{self.name}={f'#{position}' if np.ndim(value) else f'{value:.10g}'}"
+
     def filling(self, position: int) -> dict[Slot, Array]:
         """What its slots hold for one value."""
         value = self.values[position]
@@ -90,6 +95,11 @@ class Grid(NamedTuple):
         """A member's value on each axis, by name."""
         pairs = zip(self.axes, self.positions(member), strict=True)
         return {axis.name: axis.values[position] for axis, position in pairs}
+
+    def label(self, member: int) -> str:
+        """A member's values, as a legend shows them."""
+        pairs = zip(self.axes, self.positions(member), strict=True)
+        return ", ".join(axis.label(position) for axis, position in pairs)
 
 
 def split_rates(
@@ -184,7 +194,7 @@ def _parameter(network: Network, names: Mapping[Slot, str], key: object) -> Slot
         if Slot(key.component, key.name) not in names:
             raise NotFoundError(
                 f"{key.name} of {key.component!r} is not a parameter of a mechanism or a "
-                f"projection in {network.root!r}, so it cannot be swept"
+                f"projection in {network.root!r}, so it cannot be varied"
             )
         return Slot(key.component, key.name)
     if not isinstance(key, str):
@@ -196,4 +206,4 @@ def _parameter(network: Network, names: Mapping[Slot, str], key: object) -> Slot
     member, _, last = key.rpartition(".")
     close = [n for n in names.values() if n.startswith(member) and n.endswith(f".{last}")]
     hint = f" Did you mean one of {close}?" if close else checks.suggestion(key, names.values())
-    raise NotFoundError(f"{network.root!r} has no parameter {key!r} to sweep.{hint}")
+    raise NotFoundError(f"{network.root!r} has no parameter {key!r} to vary.{hint}")

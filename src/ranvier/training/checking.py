@@ -203,19 +203,20 @@ def _read_probes(
             raise SettingError(f"{what} needs another name: any text but {taken}")
         if not isinstance(probe, tuple | list) or len(probe) != 2:
             raise checks.refuse(what, "a pair of (node, inputs)", probe)
-        ports = _probed(network, probe[0], what)
+        ports = ports_of(network, probe[0], what)
         probes[name] = outputs_of(network, settings, probe[1], what, ports)
     return probes
 
 
-def _probed(network: Network, key: object, what: str) -> tuple[OutputPort, ...]:
+def ports_of(network: Network, key: object, what: str) -> tuple[OutputPort, ...]:
+    """The output ports that a port, a mechanism or a mechanism's name stands for."""
     try:
-        node = data.member_for(network, key, "probe")
+        node = data.member_for(network, key, "node")
     except DataError as error:
         raise DataError(f"in {what}, {error}") from None
     if not isinstance(node, Mechanism | OutputPort) or node.root not in network.lineage:
         raise DataError(
-            f"{what} is of {node!r}, but must be of a mechanism in {network.root!r}, or of one of "
+            f"{what} names {node!r}, but must name a mechanism in {network.root!r}, or one of "
             "its output ports"
         )
     return (node,) if isinstance(node, OutputPort) else tuple(node.output_ports)

@@ -42,6 +42,9 @@ _RECORDED_BYTES, _RECORDS_PER_STATE, _MOST_RECORDED_BYTES = 3 << 20, 16, 32 << 2
 # A trial of open length may take thousands of times longer than those before it.
 _MOST_OPEN_TRIALS = 128
 
+# The lanes that a simulation's loops run in. Several vectors hide the latency of a step.
+_QUEUE_BYTES = 256
+
 # An interval of more work than this, in trials times weights, outweighs a return to Python.
 _MOST_NESTED_WORK = 1 << 22
 
@@ -79,9 +82,12 @@ class Plan:
     ) -> None:
         self.network, self.request, root = network, request, network.root
         single = lowered or (lower_score if request.scored else lower)(network, request)
-        self.lanes = Lanes(single, differing, width)
+        self.mode = choose_mode(root, single.program, mode, device)
+        # NumPy and torch pay for each op, and not for each lane.
+        is_queued = request.is_simulation and self.mode is ExecutionMode.LLVMRun
+        at_once = _QUEUE_BYTES // np.dtype(root.dtype).itemsize if is_queued else 0
+        self.lanes = Lanes(single, differing, width, at_once)
         self.lowered = lowered = self.lanes.lowered
-        self.mode = choose_mode(root, lowered.program, mode, device)
         self.flushes = self.mode is ExecutionMode.LLVMRun and request.trains and may_flush(network)
         """Whether subnormal results are rounded to zero, unless a call asks for exact ones."""
         self._device, self._lock = device, threading.Lock()

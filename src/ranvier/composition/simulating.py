@@ -1,0 +1,199 @@
+"""The method that runs a composition many times over."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.backends import ExecutionMode
+from ranvier.component import Slot, State
+from ranvier.errors import DataError, SettingError
+from ranvier.graph.conditions import Condition, TimeScale
+from ranvier.graph.learning import Learner
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import OutputPort
+from ranvier.ir import Array
+from ranvier.memory import require_memory
+from ranvier.parallel import Workers, check_executor
+from ranvier.parallel.grid import Grid, read_grid
+from ranvier.parallel.simulation import MOST_REPEATS, MOST_TRIALS, Block, Outcomes, Simulator
+from ranvier.training import data, loaders
+from ranvier.training.arguments import read_settings
+from ranvier.training.checking import ports_of
+from ranvier.training.overrides import restoring_parameters
+from ranvier.training.progress import Progress
+from ranvier.training.runtime import runtime_of
+from ranvier.training.sources import Source, read_sources
+
+if TYPE_CHECKING:
+    from ranvier.composition.simulations import Simulations
+
+Recorded = Mechanism | OutputPort | str
+
+# With fewer repeats than this, a block holds those of several settings.
+_FEWEST_ALONE = 256
+
+
+def simulate(
+    self: Learner,
+    inputs: object = None,
+    repeats: int = 1,
+    *,
+    parameters: Mapping[Any, object] | None = None,
+    record: Recorded | Sequence[Recorded] | None = None,
+    seed: int | None = None,
+    num_trials: int | None = None,
+    sequence_length: int | None = None,
+    sequence_starts: object = None,
+    termination_processing: Mapping[TimeScale, Condition] | None = None,
+    runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
+    reset_stateful_functions_when: Condition | Mapping[Mechanism, Condition] | None = None,
+    report_progress: object = None,
+    execution_mode: ExecutionMode | None = None,
+    executor: object = None,
+    context: object = None,
+) -> Simulations:
+    """Run some trials many times over, each time from the present state and with other noise.
+
+    Nothing changes. A trial that does not end is marked, and raises no error. The options from
+    ``num_trials`` to ``execution_mode``, and ``context``, are those of ``run``.
+
+    Args:
+        inputs: The trials of one repeat, as arrays or a dict by node.
+        repeats: How often to run them, for each setting.
+        parameters: A dict of lists, with keys as in ``sweep``. Each combination of their values is
+            a setting, and all settings meet the same noise.
+        record: The output ports or mechanisms whose values are kept. By default, the outputs.
+        seed: Fixes the noise. By default, the first repeat draws what ``run`` would now.
+        executor: None for threads, or a Dask client.
+    """
+    from ranvier.composition.simulations import Simulations
+
+    arguments, runtime = locals(), runtime_of(self)
+    repeats, seed = checks.whole("repeats", repeats), checks.seed("seed", seed)
+    check_executor(executor)
+    with restoring_parameters(runtime.network, arguments):
+        settings = read_settings(runtime, arguments)
+        data.require_fixed(inputs, "repeats share one data set")
+        given = data.packed(loaders.whole(inputs, has_targets=False), arguments)
+        source, _ = read_sources(runtime, given, None, settings)
+        grid, ports = (
+            read_grid(runtime.network, {}, {}, None, parameters, None),
+            recorded_ports(self, record),
+        )
+    shape = (grid.size, repeats, source.trials, sum(port.width for port in ports))
+    require_memory(
+        f"a simulation of {shape[0]} settings, {repeats} repeats and {shape[2]} trials",
+        grid.size * repeats * source.trials * (shape[3] * np.dtype(self.dtype).itemsize + 1),
+        "take fewer repeats at a time, or record fewer ports",
+    )
+    if repeats > MOST_REPEATS or source.trials > MOST_TRIALS:
+        raise SettingError("a simulation may have 2**30 repeats of 2**32 trials; take fewer")
+    own = private_copy(
+        self, context, (grid, source, settings, ports), source.dataset.tables.values()
+    )
+    net, state, (grid, source, settings, own_ports) = own
+    grid = Grid(tuple(axis.checked() for axis in grid.axes))
+    fillings = [_filling(grid, setting) for setting in range(grid.size)]
+    simulator = Simulator(net, state, settings, source.dataset, own_ports, [*fillings[0]], seed)
+    require_effect(simulator, {axis.name: axis.slots for axis in grid.axes})
+    outcomes = _run(simulator, source, fillings, repeats, executor)
+    return Simulations(
+        self.name,
+        ports,
+        grid,
+        outcomes.values.reshape(shape),
+        outcomes.finished.reshape(shape[:3]),
+        outcomes.mode,
+    )
+
+
+def recorded_ports(net: Learner, record: object) -> list[OutputPort]:
+    """The ports that some ports, mechanisms or names stand for. None stands for the outputs."""
+    network = runtime_of(net).network
+    network.check()
+    if record is None:
+        ports = network.output_ports
+    else:
+        keys = record if isinstance(record, list | tuple) else [record]
+        ports = [port for key in keys for port in ports_of(network, key, "what is recorded")]
+    if not ports:
+        raise DataError(
+            f"a simulation of {net!r} has nothing to record; name some ports in record="
+        )
+    return [*dict.fromkeys(ports)]
+
+
+def private_copy(
+    net: Learner, context: object, parts: Any, unchanging: Iterable[object] = ()
+) -> tuple[Learner, State, Any]:
+    """Copies of a composition, of a context without its records, and of what refers to them."""
+    runtime = runtime_of(net)
+    memo: dict[int, Any] = {id(each): each for each in unchanging}
+    memo |= {id(state.histories): {} for state in runtime.all_states()}
+    net, context, parts = copy.deepcopy((net, context, parts), memo)
+    return net, runtime_of(net).select(context), parts
+
+
+def require_effect(simulator: Simulator, parameters: Mapping[str, Sequence[Slot]]) -> None:
+    """Refuse a parameter that changes nothing of what is recorded."""
+    for name, slots in parameters.items():
+        if any(slot in simulator.settings.given for slot in slots):
+            raise SettingError(f"{name} is both in parameters and in runtime_params; drop one")
+        if not any(map(simulator.reached_by, slots)):
+            raise SettingError(
+                f"varying {name} would have no effect, as no port that is recorded depends on it"
+            )
+
+
+def _filling(grid: Grid, setting: int) -> dict[Slot, Array]:
+    pairs = zip(grid.axes, grid.positions(setting), strict=True)
+    return {slot: x for axis, position in pairs for slot, x in axis.filling(position).items()}
+
+
+def _run(
+    simulator: Simulator,
+    source: Source,
+    fillings: list[dict[Slot, Array]],
+    repeats: int,
+    executor: object,
+) -> Outcomes:
+    """All repeats of all settings, with those of the first setting first."""
+    total, is_mixed = len(fillings) * repeats, repeats < _FEWEST_ALONE and len(fillings) > 1
+    group = total if is_mixed else repeats
+    width = simulator.width_for(group)
+    spans = [
+        range(first + start, first + min(start + width, group))
+        for first in range(0, total, group)
+        for start in range(0, group, width)
+    ]
+    values = np.empty(
+        (total, source.trials, sum(port.width for port in simulator.ports)), simulator.net.dtype
+    )
+    finished, modes = np.empty(values.shape[:2], bool), list[ExecutionMode]()
+    progress = Progress(simulator.net.name, total, simulator.settings.progress)
+
+    def receive(position: int, part: Outcomes) -> None:
+        rows = slice(spans[position].start, spans[position].stop)
+        values[rows], finished[rows], modes[:] = part.values, part.finished, [part.mode]
+
+    def report(done: float) -> None:
+        progress.update(int(total * done / len(spans)))
+
+    with Workers((simulator, source, fillings, repeats, width), executor) as workers, progress:
+        workers.each(_run_span, spans, receive, report)
+    return Outcomes(values, finished, modes[0])
+
+
+def _run_span(
+    shared: tuple[Simulator, Source, list[dict[Slot, Array]], int, int], span: range
+) -> Outcomes:
+    simulator, source, fillings, repeats, width = shared
+    settings, numbers = np.divmod(np.arange(span.start, span.stop), repeats)
+    is_mixed = repeats < _FEWEST_ALONE and len(fillings) > 1
+    chosen = [fillings[setting] for setting in (settings if is_mixed else settings[:1])]
+    return simulator.run(Block(source.dataset, source.trials, numbers, chosen), width)
