@@ -48,6 +48,8 @@ class Scope:
         self.max_iterations = MAX_ITERATIONS
         self.simulator: Callable[[Scope, Mapping[Component, Node]], Scope] | None = None
         """Runs a trial of the composition whose controller is executing."""
+        self.feeder: Callable[[Scope, Component], Node] | None = None
+        """Gives what feeds an input port of that composition."""
         self.inputs: dict[Slot, Node] = {}
         self.written: dict[Slot, Node] = {}
         self.modulators: Mapping[Slot, Sequence[Modulator]] = {}
@@ -164,15 +166,18 @@ class Scope:
     def simulate(self, inputs: Mapping[Component, Operand] | None = None) -> Scope:
         """A branch in which a controller's composition has run one more trial, without it.
 
-        ``inputs`` replaces what reaches some input ports. The others get this trial's again.
+        ``inputs`` replaces what feeds some input ports. The others get this trial's again.
         """
         if self.simulator is None:
-            raise CompositionError(
-                "only the controller of a composition can simulate it, while that runs; give the "
-                "mechanism as controller="
-            )
+            raise _not_a_controller()
         given = {port: ir.cast(x, Kind.FLOAT) for port, x in (inputs or {}).items()}
         return self.simulator(self, given)
+
+    def fed_to(self, port: Component) -> Node:
+        """For a controller, what feeds an input port now: its input, or else its projections."""
+        if self.feeder is None:
+            raise _not_a_controller()
+        return self.feeder(self, port)
 
     def at(self, *path: Operand) -> Self:
         """The same slots, with a random stream of their own for each path."""
@@ -220,6 +225,13 @@ def _fitted(what: str, x: Node, of: ir.Type) -> Node:
         return x.reshape(of.shape) if x.size == ir.full(of).size else broadcast(x, of.shape)
     except ProgramError:
         raise SettingError(f"{what} must keep the shape {of.shape}, not take {x.shape}") from None
+
+
+def _not_a_controller() -> CompositionError:
+    return CompositionError(
+        "only the controller of a composition can simulate it, while that runs; give the "
+        "mechanism as controller="
+    )
 
 
 def endless_loop(owner: object, limit: int) -> CompositionError:

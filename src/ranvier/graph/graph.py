@@ -15,6 +15,7 @@ from ranvier.errors import CompositionError, NodeRoleError, NotFoundError
 from ranvier.functions.base import choice
 from ranvier.graph import joining, wiring
 from ranvier.graph import roles as node_roles
+from ranvier.graph.conditions import Condition, TimeScale, as_condition
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.edges import EdgeType, as_edge_type
 from ranvier.graph.mechanisms import Mechanism
@@ -26,6 +27,16 @@ from ranvier.graph.roles import NodeRole
 from ranvier.graph.scheduler import Scheduler
 from ranvier.graph.structure import Structure
 
+_CONTROLLER_SETTINGS = {
+    "controller_condition": None,
+    "controller_time_scale": None,
+    "retain_old_simulation_data": False,
+}
+
+
+def _condition(what: str, value: object) -> Condition | None:
+    return None if value is None else as_condition(what, value)
+
 
 class Graph(Member):
     """Nodes, which are mechanisms or other graphs, and the projections between them."""
@@ -33,6 +44,9 @@ class Graph(Member):
     enable_controller = Setting(checks.flag)
     excluded_roles = Setting(node_roles.excluded_names)
     controller_mode = choice(kw.AFTER, kw.BEFORE)
+    controller_condition = Setting(_condition)
+    controller_time_scale = choice(None, *TimeScale)
+    retain_old_simulation_data = Setting(checks.flag)
 
     def __init__(self, name: str | None, default_name: str | None = None) -> None:
         super().__init__(name, default_name)
@@ -47,6 +61,7 @@ class Graph(Member):
         """The projections that are feedback only if they close a loop."""
         self._controller: ControlMechanism | None = None
         self.enable_controller, self.controller_mode = True, kw.AFTER
+        vars(self).update(_CONTROLLER_SETTINGS)
         self.scheduler = Scheduler(self)
         self.waiting = wiring.Waiting()
         self._companions: deque[object] | None = None
@@ -63,6 +78,7 @@ class Graph(Member):
         return first | super().__getstate__() | {"_structure": None, "_indexes": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(_CONTROLLER_SETTINGS)  # The first release pickled none of these.
         vars(self).update({name: value for name, value in state.items() if name != "_first"})
         for member in (*self.own_nodes(), *self.links):
             member.join(cast(Host, self))
