@@ -1,0 +1,128 @@
+"""The mechanism whose function is an integrator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import ClassVar
+
+import numpy as np
+
+from ranvier import checks, ir
+from ranvier import keywords as kw
+from ranvier.compatibility import ported
+from ranvier.component import Handle, Parameter, Scope, Slot, evaluate
+from ranvier.errors import ComponentError, SettingError
+from ranvier.functions.custom import as_function
+from ranvier.functions.integrators import AdaptiveIntegrator, IntegratorFunction
+from ranvier.functions.stateful import stateful
+from ranvier.graph.conditions import Condition
+from ranvier.graph.mechanisms import ProcessingMechanism
+from ranvier.ir import Node
+
+__all__ = ["IntegratorMechanism", "IntegratorMechanismError"]
+
+IntegratorMechanismError = ComponentError
+
+
+class Integrating(ProcessingMechanism):
+    """A mechanism that is reset as its integrator is, and knows all names of its parameters."""
+
+    synonyms: ClassVar[dict[str, str]] = {}
+
+    def find_parameter(self, name: str) -> Slot:
+        """The slot of a parameter of this mechanism or of its function, by any of its names."""
+        return super().find_parameter(self._synonyms().get(name, name))
+
+    def _synonyms(self) -> dict[str, str]:
+        return getattr(self.function, "synonyms", {}) | self.synonyms
+
+    @property
+    def parameter_ports(self) -> dict[str, Handle]:
+        """Its own and its function's parameters, by all their names."""
+        ports = super().parameter_ports
+        return ports | {other: ports[name] for other, name in self._synonyms().items()}
+
+    def reset(  # type: ignore[override]
+        self, *starts: object, context: object = None, force: bool = False, **named: object
+    ) -> None:
+        """Go back to the starting state, or to values for the state variables of its function.
+
+        They are given in order or by name. A reset always takes effect, so ``force`` adds nothing.
+        """
+        checks.flag("force", force)
+        state = self.state_in(context)
+        if not (starts or named):
+            super().reset(context=state)
+            return
+        if not isinstance(self.function, IntegratorFunction):
+            if named or len(starts) > 1 or not stateful(self.functions()):
+                raise SettingError(
+                    f"{self.function!r} is no integrator, so it has no state to reset to those "
+                    "values; call reset() without them, or initialize() to set the value"
+                )
+            super().reset(starts[0], state)
+            return
+        self.function.reset(*starts, context=state, **named)
+
+        def formula(scope: Scope, _: list[Node]) -> list[Node]:
+            for slot in self.function.start_slots():
+                scope.write(slot, scope.read(slot))
+            self.restart_count(scope)
+            self.write(scope, kw.VALUE, self.resting(scope))
+            return []
+
+        state.values.update(evaluate(formula, state, seed=0)[1])
+
+
+class IntegratorMechanism(Integrating):
+    """A mechanism that integrates its input over executions, trials and calls.
+
+    ``function`` is an integrator, by default ``AdaptiveIntegrator(rate=0.5)``. Where no shape is
+    given, the mechanism takes that of the function's ``default_variable`` or parameters. After
+    an execution in which ``reset_default`` is not zero, it resets itself; a control signal reaches
+    that parameter as ``"reset"``. The other arguments are those of any mechanism.
+    """
+
+    reset_default = Parameter(0.0)
+    synonyms: ClassVar[dict[str, str]] = {kw.RESET: "reset_default"}
+
+    @ported
+    def __init__(
+        self,
+        default_variable: object = None,
+        input_shapes: int | Sequence[int] | None = None,
+        input_ports: object = None,
+        function: object = None,
+        reset_default: object = None,
+        output_ports: object = None,
+        name: str | None = None,
+        *,
+        exclude_from_gradient_calc: str | bool = False,
+        reset_stateful_function_when: Condition | None = None,
+        execute_until_finished: bool = True,
+        max_executions_before_finished: int | None = None,
+    ) -> None:
+        spec = AdaptiveIntegrator(rate=0.5) if function is None else function
+        function = as_function(f"function of {type(self).__name__}", spec)
+        has_no_shape = checks.are_none((default_variable, input_shapes, input_ports))
+        if has_no_shape and isinstance(function, IntegratorFunction):
+            default_variable = np.zeros_like(function.defaults.variable)
+        super().__init__(
+            default_variable, input_shapes, function, input_ports, output_ports, name,
+            exclude_from_gradient_calc=exclude_from_gradient_calc,
+            reset_stateful_function_when=reset_stateful_function_when,
+            execute_until_finished=execute_until_finished,
+            max_executions_before_finished=max_executions_before_finished,
+        )  # fmt: skip
+        if reset_default is not None:
+            is_flag = isinstance(reset_default, bool)
+            self.reset_default = float(reset_default) if is_flag else reset_default  # type: ignore[arg-type]
+
+    def fire(self, variable: Sequence[Node], scope: Scope) -> None:
+        """Execute once, and then reset if ``reset_default`` says so."""
+        super().fire(variable, scope)
+        if (flag := scope.parameter(self, "reset_default") != 0) is False:
+            return
+        self.restart(restarted := scope.branch())
+        for slot, value in scope.changes(restarted).items():
+            scope.write_if(ir.as_node(flag).any(), slot, value)
