@@ -10,8 +10,10 @@ import numpy as np
 from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.component import Component, Scope, Slot
+from ranvier.component.python import CALL_COUNT
 from ranvier.component.scope import UNFINISHED
 from ranvier.errors import CompositionError
+from ranvier.functions.combination import combine
 from ranvier.functions.stateful import StatefulFunction
 from ranvier.graph.clock import TIME_STEPS, Clock, Flag, every
 from ranvier.graph.learning import TRIAL_NUMBER, Learner
@@ -189,15 +191,22 @@ class Trial:
             and graph.controller_mode == mode
         ):
             scope = scope.at()
-            scope.simulator = partial(self._simulate, graph, arrivals)
+            scope.simulator = partial(self._simulate, graph, arrivals, scope.place)
+            scope.feeder = self._fed_to
             self._time_step(graph, {graph.controller: True}, scope, clock, {})
 
     def _simulate(
-        self, graph: Learner, arrivals: Arrivals, scope: Scope, inputs: Mapping[Component, Node]
+        self,
+        graph: Learner,
+        arrivals: Arrivals,
+        place: Node,
+        scope: Scope,
+        inputs: Mapping[Component, Node],
     ) -> Scope:
         """A trial on a branch. It leaves no log, and nothing else unless it does not end."""
         branch, entries = scope.branch(), self.entries
         branch.simulator, self.entries = None, defaultdict(list)
+        branch.place = place  # Draws that last for all trials are those of the real one.
         for port, x in inputs.items():
             if not (isinstance(port, InputPort) and graph.holds(port) and x.size == port.width):
                 raise CompositionError(
@@ -215,7 +224,9 @@ class Trial:
                 self._reset_if(Reset(mechanism, condition), branch)
         self._passes(graph, branch, self._start(self._schedules[graph], branch), arrivals)
         self.entries = entries
-        scope.write(self._overrun, branch.read(self._overrun))
+        for slot in (self._overrun, CALL_COUNT):
+            if slot in branch.written:
+                scope.write(slot, branch.read(slot))
         return branch
 
     def _pass(self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
@@ -349,17 +360,39 @@ class Trial:
         variable = []
         for port in mechanism.input_ports:
             source = port.shadow_inputs or port
-            terms = [scope.read(Slot(source, INPUT))] if source in self._inputs else []
+            terms, is_simulated = (
+                self._given(source, scope),
+                Slot(source, _SIMULATED) in scope.written,
+            )
             for projection, sent in arrivals.get(port, ()):
+                if is_simulated and self._feeds(projection):
+                    continue
                 x = projection.sender.send(scope) if projection.sender.owner is mechanism else sent
                 terms.append(projection.transmit(x, scope))
                 if projection in self._traced:
                     eligibility.extend(projection, x, scope)
                 elif projection in self._untraced:  # A trace from before an edit would go stale.
                     eligibility.clear(projection, scope)
-            x = port.receive(terms, scope)
-            variable.append(scope.written.get(Slot(port, _SIMULATED), x))
+            variable.append(port.receive(terms, scope))
         return variable
+
+    def _given(self, port: InputPort, scope: Scope) -> list[Node]:
+        """What a port gets from a simulation, or else from the call, if anything."""
+        if (simulated := Slot(port, _SIMULATED)) in scope.written:
+            return [scope.read(simulated)]
+        return [scope.read(Slot(port, INPUT))] if port in self._inputs else []
+
+    def _feeds(self, projection: MappingProjection) -> bool:
+        """Whether a projection takes the place of an input, and is not feedback beside one."""
+        return projection.receiver not in self.network.lineage[projection][-1].structure.input_ports
+
+    def _fed_to(self, scope: Scope, port: InputPort) -> Node:
+        """What reaches an input port of a composition from outside it."""
+        terms = self._given(port, scope)
+        if Slot(port, _SIMULATED) not in scope.written:
+            links = [p for p in port.links if p in self.network.lineage and self._feeds(p)]
+            terms += [p.transmit(p.sender.send(scope), scope) for p in links]
+        return combine(port.combine, terms) if terms else ir.constant(port.default)
 
     def _log(self, slot: Slot, parts: Sequence[Node], clock: Clock) -> None:
         stamp = [
