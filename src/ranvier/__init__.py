@@ -24,6 +24,8 @@ _LAZY = {
     "PytorchCompositionWrapper": "ranvier.composition.bridge.module",
     "PytorchMechanismWrapper": "ranvier.composition.bridge.members",
     "Simulations": "ranvier.composition.simulations",
+    "PytorchProjectionWrapper": "ranvier.composition.bridge.members",
+    "PytorchGRUCompositionWrapper": "ranvier.models.gru_torch",
     "Sweep": "ranvier.composition.results",
 }
 

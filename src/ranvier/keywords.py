@@ -67,6 +67,7 @@ NESTED = "nested"
 TEXT = "text"
 
 # The step of a minibatch after which an episodic memory stores it, beside ALL
+EXCLUDE = "exclude"
 FIRST = "first"
 LAST = "last"
 

@@ -116,7 +116,7 @@ MISTAKES = {
     "not a projection of": lambda c: c.learn(learning_rate={rv.MappingProjection(): 1}),
     "needs num_trials": lambda c: c.net.learn(lambda number: {}),
     "takes one trial": lambda c: c.net.execute(X),
-    "enable_learning=False": lambda c: chain(disable_learning=True).learn(),
+    "enable_learning=False": lambda c: chain(enable_learning=False).learn(),
     "nothing to train": lambda c: rv.Composition([layer()]).learn([1], [1]),
     "has no mechanisms": lambda c: rv.Composition().run(),
     "transpose it": lambda c: c.links[0].parameters.matrix.set(START[0].T),

@@ -96,7 +96,11 @@ def good():
 
 
 @pytest.mark.parametrize(
-    "convert", [np.asfortranarray, np.float32, np.int8, lambda m: m.astype(">f8")]
+    "convert",
+    [
+        *(np.asfortranarray, np.float32, np.int8, lambda m: m.astype(">f8")),
+        *(torch.tensor, lambda m: torch.nn.Parameter(torch.tensor(m.T.copy()).float().T)),
+    ],
 )
 def test_matrices_may_have_any_layout_and_type(tmp_path, convert):
     net = plain()
@@ -157,8 +161,9 @@ class Reduced:
         ({"first-1": np.eye(3, 5), "first-2": np.eye(3, 5), SECOND: np.eye(5, 2)}, "named 'first'"),
         ({}, "no matrix named 'first'"),
         ([np.eye(2)], "dict of matrices"),
-        ({"first": torch.ones(3, 5)}, "may hold only NumPy matrices"),
-        ({"first": Reduced(bytearray, (2**40,))}, "may hold only NumPy matrices"),
+        ({"first": torch.ones(3, 5).to_sparse()}, "may hold only matrices"),
+        ({**good(), "first": torch.ones(1, 1).expand(2**20, 2**20)}, "has the shape"),
+        ({"first": Reduced(bytearray, (2**40,))}, "may hold only matrices"),
         ({"first": Reduced(codecs.encode, ("text", "utf-32"))}, "not stored as plain bytes"),
     ],
 )

@@ -9,13 +9,16 @@ from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import Alias, cuda_device, ported
 from ranvier.component import Fixed, Setting
+from ranvier.composition import weights
 from ranvier.composition.composition import Composition, Ending
 from ranvier.errors import AutodiffCompositionError
 from ranvier.functions.losses import Loss
+from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Objective, TargetNode
 from ranvier.graph.projections import sending_port
 from ranvier.graph.scales import Scale, Scales, as_scale
+from ranvier.training.adjustments import Node, When, as_additional
 from ranvier.training.arguments import as_mode
 from ranvier.updates import Rule
 
@@ -31,12 +34,17 @@ class AutodiffComposition(Composition):
     ``targets=[(node, TARGET), (node, teacher), ...]`` trains other nodes in their place.
     ``synch_*`` says how often callbacks get to see the state, and ``retain_*`` how often something
     is kept. No graph is ever retained, whatever ``force_no_retain_graph`` says.
+    ``execute_in_additional_optimizations`` is the default for ``learn``'s argument of that name.
+    In ``full_sequence_mode``, nodes that otherwise wait for the update, such as a memory's store,
+    run at each step of a sequence.
     """
 
     trains_everything = True
     default_rate = 0.001
 
     targets, disable_cuda, cuda_index = Fixed(), Fixed("set device"), Fixed("set device")
+    execute_in_additional_optimizations = Setting(as_additional, is_code=False)
+    full_sequence_mode = Setting(checks.flag, is_code=False)
     refresh_losses = Setting(checks.flag, is_code=False)
     force_no_retain_graph = Setting(checks.flag, is_code=False)
     synch_projection_matrices_with_torch = Setting(as_scale, is_code=False)
@@ -47,6 +55,9 @@ class AutodiffComposition(Composition):
     retain_torch_trained_outputs = Alias()
     retain_torch_targets = Setting(as_scale, is_code=False)
     retain_torch_losses = Setting(as_scale, is_code=False)
+
+    get_weights = weights.get_weights
+    set_weights = weights.set_weights
 
     @ported
     def __init__(
@@ -63,6 +74,8 @@ class AutodiffComposition(Composition):
         projections: object = None,
         minibatch_size: int | str = 1,
         optimizations_per_minibatch: int = 1,
+        execute_in_additional_optimizations: Mapping[Node, When] | None = None,
+        full_sequence_mode: bool = False,
         synch_projection_matrices_with_torch: Scale = kw.RUN,
         synch_node_variables_with_torch: Scale = None,
         synch_node_values_with_torch: Scale = kw.RUN,
@@ -75,10 +88,14 @@ class AutodiffComposition(Composition):
         controller: ControlMechanism | None = None,
         enable_controller: bool | None = None,
         controller_mode: str = kw.AFTER,
+        controller_condition: Condition | None = None,
+        controller_time_scale: TimeScale | None = None,
+        retain_old_simulation_data: bool = False,
         termination_processing: Ending = None,
         device: object = None,
         disable_cuda: bool | None = None,
         cuda_index: int | None = None,
+        disable_learning: bool | None = None,
         dtype: object = "float64",
         seed: int | None = None,
         name: str | None = None,
@@ -90,7 +107,11 @@ class AutodiffComposition(Composition):
             optimizations_per_minibatch=optimizations_per_minibatch,
             enable_controller=enable_controller,
             controller_mode=controller_mode,
+            controller_condition=controller_condition,
+            controller_time_scale=controller_time_scale,
+            retain_old_simulation_data=retain_old_simulation_data,
             termination_processing=termination_processing,
+            disable_learning=disable_learning,
             dtype=dtype,
             seed=seed,
             name=name,
@@ -106,11 +127,17 @@ class AutodiffComposition(Composition):
         self.retain_torch_sample_values = retain_torch_sample_values
         self.retain_torch_targets = retain_torch_targets
         self.retain_torch_losses = retain_torch_losses
+        self.execute_in_additional_optimizations = execute_in_additional_optimizations
+        self.full_sequence_mode = full_sequence_mode
         self.device = cuda_device(device, disable_cuda, cuda_index)
         with self.editing():
             self._build(nodes, projections, pathways, controller)
             if targets is not None:
                 self._name_targets(targets)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        unset = {"execute_in_additional_optimizations": None, "full_sequence_mode": False}
+        super().__setstate__(unset | state)
 
     def _name_targets(self, targets: Any) -> None:
         pairs = list(targets.items()) if isinstance(targets, Mapping) else targets
@@ -163,6 +190,12 @@ class AutodiffComposition(Composition):
     def loss(self) -> Any:
         """The loss, as a function of (output, target) that gives a number."""
         return self.criterion.evaluate
+
+    @property
+    def torch_parameters(self) -> list[tuple[str, Any]]:
+        """The named parameters of ``pytorch_representation``."""
+        module = self.pytorch_representation
+        return [] if module is None else list(module.named_parameters())
 
     @property
     def scales(self) -> Scales:

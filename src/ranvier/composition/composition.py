@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
-from ranvier.compatibility import OLD_ATTRIBUTES, Alias, ported
-from ranvier.component import Slot, State
+from ranvier.compatibility import OLD_ATTRIBUTES, ported
+from ranvier.component import Setting, Slot, State
 from ranvier.composition import (
     editing,
     files,
@@ -24,6 +24,7 @@ from ranvier.composition import (
     sweeping,
 )
 from ranvier.composition.inspection import Observable
+from ranvier.errors import ArgumentError
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner
@@ -34,6 +35,7 @@ from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
 from ranvier.schedules import Schedule
+from ranvier.training.adjustments import Node, When
 from ranvier.training.arguments import AS_CONSTRUCTED
 from ranvier.training.callbacks import Callback
 from ranvier.training.history import History
@@ -49,6 +51,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 
 Ending = Mapping[TimeScale, Condition] | None
+Clamp = str | Mapping[Node, str]
 
 _RECORDS = (
     "results", "learning_results", "value", "output_values",
@@ -73,10 +76,12 @@ class Composition(Learner):
     """Mechanisms, projections and other compositions that run together.
 
     ``pathways`` is one list of nodes or a list of such lists. ``seed`` fixes random starting
-    weights, shuffling and noise. ``dtype`` is "float64" or "float32".
+    weights, shuffling and noise. ``dtype`` is "float64" or "float32". ``learn`` is an error with
+    ``enable_learning=False``; with ``disable_learning=True`` it runs, and leaves the weights alone.
     """
 
-    disable_learning = Alias()
+    runs_when_disabled = Setting(checks.flag, is_code=False)
+    """Whether ``learn`` runs while learning is off, as it does under ``disable_learning``."""
     device = _OfRuntime[str]("device")
     """Where PyTorch mode runs, such as "cpu" or "cuda:0"."""
     last_execution_mode = _OfRuntime[ExecutionMode | None]("last_mode")
@@ -165,7 +170,11 @@ class Composition(Learner):
         controller: ControlMechanism | None = None,
         enable_controller: bool | None = None,
         controller_mode: str = kw.AFTER,
+        controller_condition: Condition | None = None,
+        controller_time_scale: TimeScale | None = None,
+        retain_old_simulation_data: bool = False,
         termination_processing: Ending = None,
+        disable_learning: bool | None = None,
         dtype: object = "float64",
         seed: int | None = None,
         name: str | None = None,
@@ -173,6 +182,16 @@ class Composition(Learner):
         super().__init__(name, "autodiff_composition" if self.trains_everything else "Composition")
         self._runtime = Runtime(self)
         self.learning_rate, self.enable_learning = learning_rate, enable_learning
+        self.controller_condition = controller_condition
+        self.controller_time_scale = controller_time_scale
+        self.retain_old_simulation_data = retain_old_simulation_data
+        self.runs_when_disabled = False
+        if disable_learning is not None:
+            if not (self.enable_learning or disable_learning):
+                raise ArgumentError(
+                    f"{self!r} has both enable_learning and disable_learning off; give one"
+                )
+            self.disable_learning = disable_learning
         self.minibatch_size, self.optimizations_per_minibatch = (
             minibatch_size,
             optimizations_per_minibatch,
@@ -188,7 +207,7 @@ class Composition(Learner):
         return {**state, "recent": self.recent if is_own else None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__(state)
+        super().__setstate__({"runs_when_disabled": False} | state)
         if self.recent is not None:
             Network(self).mark_used(self.recent)
 
@@ -198,6 +217,16 @@ class Composition(Learner):
             if name in OLD_ATTRIBUTES:
                 return getattr(self, OLD_ATTRIBUTES[name])
             return super().__getattr__(name)
+
+    @property
+    def disable_learning(self) -> bool:
+        """The opposite of ``enable_learning``."""
+        return not self.enable_learning
+
+    @disable_learning.setter
+    def disable_learning(self, value: bool) -> None:
+        self.runs_when_disabled = checks.flag("disable_learning", value)
+        self.enable_learning = not value
 
     @property
     def default_execution_id(self) -> str:
@@ -228,6 +257,15 @@ class Composition(Learner):
         sequence_starts: object = None,
         initialize_cycle_values: Mapping[Mechanism, object] | None = None,
         log: bool = False,
+        clamp_input: Clamp = kw.SOFT_CLAMP,
+        batched_results: bool = False,
+        synch_projection_matrices_with_torch: Scale = AS_CONSTRUCTED,
+        synch_node_variables_with_torch: Scale = AS_CONSTRUCTED,
+        synch_node_values_with_torch: Scale = AS_CONSTRUCTED,
+        synch_results_with_torch: Scale = AS_CONSTRUCTED,
+        retain_torch_sample_values: Scale = AS_CONSTRUCTED,
+        retain_torch_targets: Scale = AS_CONSTRUCTED,
+        retain_torch_losses: Scale = AS_CONSTRUCTED,
         termination_processing: Ending = None,
         runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
         reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
@@ -253,6 +291,10 @@ class Composition(Learner):
         All state is reset every ``sequence_length`` trials, or where ``sequence_starts`` is True.
         ``initialize_cycle_values`` gives nodes in loops the values that they start the call with.
         ``log=True`` starts logging the value and the variable of every mechanism.
+        ``clamp_input`` says how INPUT nodes take their input, for all or by node: ``SOFT_CLAMP``
+        adds it to what projections bring, ``HARD_CLAMP`` puts it in their place, ``PULSE_CLAMP``
+        gives it only to a trial's first execution, and ``NO_CLAMP`` to none. ``batched_results``,
+        ``synch_*`` and ``retain_*`` are those of ``learn``; a run is in step after every trial.
         """
         return running.call(locals(), learns=False)
 
@@ -265,6 +307,7 @@ class Composition(Learner):
         self,
         inputs: object = None,
         *,
+        clamp_input: Clamp = kw.SOFT_CLAMP,
         termination_processing: Ending = None,
         runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
         reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
@@ -308,6 +351,9 @@ class Composition(Learner):
         schedule: str | Schedule | None = None,
         schedule_steps: int | None = None,
         max_grad_norm: float | None = None,
+        execute_in_additional_optimizations: Mapping[Node, When] | None = None,
+        batched_results: bool = False,
+        clamp_input: Clamp = kw.SOFT_CLAMP,
         synch_projection_matrices_with_torch: Scale = AS_CONSTRUCTED,
         synch_node_variables_with_torch: Scale = AS_CONSTRUCTED,
         synch_node_values_with_torch: Scale = AS_CONSTRUCTED,
@@ -336,7 +382,7 @@ class Composition(Learner):
         """Train for some ``epochs`` (one by default) or ``steps``, and give the last output.
 
         If a call stops within an epoch, the next one on the same data goes on from there. The
-        ``runtime_params``, ``reset_*``, ``termination_processing``, ``report_*``,
+        ``clamp_input``, ``runtime_params``, ``reset_*``, ``termination_processing``, ``report_*``,
         ``execution_mode`` and ``context`` are those of ``run``. Each ``call_*`` is called at that
         point, each ``synch_*`` says how often those callbacks see new values, and each
         ``retain_*`` how often a record is kept.
@@ -344,7 +390,8 @@ class Composition(Learner):
         Args:
             inputs: Arrays or a dict by node; a dict of "inputs", "targets" and "epochs"; a
                 generator of such dicts, or a function of the trial number that gives one; or a
-                torch ``Dataset`` or ``DataLoader``, of which each batch is a minibatch.
+                torch ``Dataset`` or ``DataLoader``, of which each batch is a minibatch. In a list
+                of dicts, each is a sequence, with one loss and one result at its end.
             targets: Arrays or a dict by node, unless the inputs hold them.
             num_trials: The trials in an epoch, for which the data is cycled through.
             epochs: How often to go through the data.
@@ -370,6 +417,9 @@ class Composition(Learner):
                 "step", one from ``ranvier.schedules``, or a function of (step, steps).
             schedule_steps: The length of a schedule that spans several calls.
             max_grad_norm: Scale all gradients down together, so that their norm is at most this.
+            execute_in_additional_optimizations: By node, the steps of a minibatch in which it
+                runs: ``ALL``, ``FIRST``, ``LAST``, or the first and a range of the additional ones.
+            batched_results: Make each minibatch one entry of ``results``, and give the last.
         """
         return running.call(locals(), learns=True)
 

@@ -18,6 +18,7 @@ from ranvier.graph.named import Named
 from ranvier.graph.ports import listed
 from ranvier.ir import Array
 from ranvier.keywords import VALUE
+from ranvier.training.history import Spans
 from ranvier.training.runtime import runtime_of
 
 if TYPE_CHECKING:
@@ -49,7 +50,7 @@ def observe(composition: Learner, name: str, state: State) -> Any:
     history = runtime_of(composition).history(state)
     match name:
         case "results":
-            return history.results()
+            return _in_batches(history.results(), history.batches)
         case "learning_results":
             return history.learning_results()
         case "curves":
@@ -66,6 +67,19 @@ def observe(composition: Learner, name: str, state: State) -> Any:
             return history.targets.by_step()
     vectors = get_output_values(composition, state)
     return by_port(vectors) if name == VALUE else vectors
+
+
+def _in_batches(results: Any, batches: Spans) -> Any:
+    """Results in which the trials of each span are one entry: an array, unless they differ."""
+    if not batches:
+        return results
+    entries, done = [], 0
+    for start, stop in (span for span in batches if span[1] <= len(results)):
+        entries += [*results[done:start], results[start:stop]]
+        done = stop
+    entries += [*results[done:]]
+    is_uniform = isinstance(results, np.ndarray) and len({x.shape for x in entries}) == 1
+    return np.stack(entries) if is_uniform else entries
 
 
 def get_output_values(self: Learner, context: object = None) -> list[Array]:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 from ranvier import checks
 from ranvier.component import State
+from ranvier.composition.weights import find_projection
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array
@@ -25,8 +26,10 @@ def to_torch(self: Learner, context: object = None) -> PytorchCompositionWrapper
     return mirror.build(self, context)
 
 
-def representation(composition: Learner, state: State) -> PytorchCompositionWrapper:
-    """The one module that stands for a context."""
+def representation(composition: Learner, state: State) -> PytorchCompositionWrapper | None:
+    """The one module that stands for a context. An empty composition has none."""
+    if not composition.members:
+        return None
     from ranvier.composition.bridge.mirror import Mirror
 
     mirrors: dict[State, Mirror] = vars(composition).setdefault(MIRRORS, {})
@@ -60,7 +63,7 @@ def copy_torch_param_to_projection_matrix(
     from ranvier.composition.bridge import weights
 
     checks.flag("validate", validate)
-    link = weights.find_projection(self, projection)
+    link = find_projection(self, projection)
     tensor = weights.find_tensor(torch_param, torch_module, torch_slice, link)
     return weights.from_tensor(self, link, tensor, context)
 
@@ -81,6 +84,6 @@ def copy_projection_matrix_to_torch_param(
     from ranvier.composition.bridge import weights
 
     checks.flag("validate", validate)
-    link = weights.find_projection(self, projection)
+    link = find_projection(self, projection)
     tensor = weights.find_tensor(torch_param, torch_module, torch_slice, link)
     return weights.to_tensor(self, link, tensor, context)

@@ -7,7 +7,7 @@ from ranvier.errors import DataError
 from ranvier.graph.learning import Learner
 from ranvier.graph.scales import Scales
 from ranvier.ir import Array
-from ranvier.training import cache, data, loaders
+from ranvier.training import cache, data, listed, loaders
 from ranvier.training.arguments import AS_CONSTRUCTED, read_settings, with_training
 from ranvier.training.callbacks import NO_CALLBACKS
 from ranvier.training.calls import Call, checked_call
@@ -31,14 +31,30 @@ def call(arguments: dict[str, Any], *, learns: bool) -> Array:
             state = runtime.select(context)
             # A callback of one may edit the graph, so the later ones look at it again.
             return [each._replace(loop=None).make(state) for each in calls][-1]
-        given = loaders.in_memory(inputs, has_targets=learns)
+        given = inputs
+        if listed.is_listed(inputs):
+            if learns and not any(map(data.is_packed, inputs)):
+                given, arguments = listed.for_learning(runtime.network, inputs, targets, arguments)
+                targets = None
+            else:
+                given = iter(inputs)
+        is_repeatable = given is inputs
+        given = loaders.in_memory(given, has_targets=learns)
         if learns and (loaders.is_dataset(given) or loaders.is_loader(given)):
             arguments = loaders.for_learning(given, arguments, AS_CONSTRUCTED)
         with restoring_parameters(runtime.network, arguments):
             settings = read_settings(runtime, arguments, learns=learns)
             checked = checked_call(runtime, data.packed(given, arguments), targets, settings)
-        cache.remember(checked, key, inputs, targets)
-    return checked.make(context)
+        # A constructor's dict of nodes may be edited in place, which no key would show.
+        if is_repeatable and not settings.occasional:
+            cache.remember(checked, key, inputs, targets)
+    if learns:
+        runtime.latest_rates = checked.settings.rates
+    output = checked.make(context)
+    if checked.settings.batches_results:
+        history = runtime.history(runtime.select(context))
+        output = history.results()[slice(*history.batches[-1])].copy()
+    return output
 
 
 def execute(arguments: dict[str, Any]) -> Array:

@@ -44,7 +44,7 @@ LOGITS = "logits"
 
 
 def _timing(what: str, value: object) -> str | bool:
-    return checks.one_of(what, False if value is None else value, (False, kw.AFTER))
+    return checks.one_of(what, False if value is None else value, (False, kw.AFTER, kw.LAST))
 
 
 def _when(what: str, value: object) -> Condition | None:

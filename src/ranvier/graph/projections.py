@@ -146,6 +146,8 @@ class MappingProjection(Member):
     matrix = _Weights(MATRIX)
     feedback = Setting(as_feedback)
     learnable = Setting(checks.flag)
+    exclude_in_autodiff = Setting(checks.flag)
+    """Whether an ``AutodiffComposition`` leaves its weights alone. Gradients still pass it."""
     learning_rule = _OwnRule(_own_rule)
     learning_rate = Setting(as_rate, is_code=False)
 
@@ -164,9 +166,10 @@ class MappingProjection(Member):
         backward_matrix: object = None,
         learning_rule: Rule | str | None = None,
         feedback: bool | str | EdgeType | None = None,
+        exclude_in_autodiff: bool = False,
     ) -> None:
         super().__init__(name)
-        self.feedback = feedback
+        self.feedback, self.exclude_in_autodiff = feedback, exclude_in_autodiff
         self.ends: tuple[OutputPort | None, InputPort | None] = (None, None)
         self.entropy = fresh_seed()
         self.learnable, self.learning_rate = learnable, learning_rate
@@ -181,6 +184,9 @@ class MappingProjection(Member):
             self.specs = {**self.specs, BIAS: _Weights(BIAS)}
         self.transformation, self.backward_matrix = transformation, backward_matrix
         self.connect(sender, receiver)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"exclude_in_autodiff": False} | state)  # The first release had none.
 
     @property
     def spec(self) -> matrices.MatrixSpec:

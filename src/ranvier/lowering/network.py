@@ -160,13 +160,17 @@ class Network:
         trainers = {}
         for projection in self.projections:
             lineage = self.lineage[projection]
-            if projection.learnable and all(graph.enable_learning for graph in lineage):
-                willing = [
-                    g for g in lineage if g.trains_everything or projection in g.pathway_rates
-                ]
+            # A nested composition that is enabled learns even if the outermost one is not.
+            if projection.learnable and all(g.enable_learning for g in lineage[1:] or lineage):
+                willing = [graph for graph in lineage if _trains(graph, projection)]
                 if willing or projection.learning_rule is not None:
                     trainers[projection] = (willing or lineage)[0]
         return trainers
+
+    def groups_of(self, projection: MappingProjection) -> list[str]:
+        """The names that stand for a projection together with others, in a dict of rates."""
+        groups = getattr(self.lineage[projection][-1], "projection_groups", {})
+        return [name for name, members in groups.items() if projection in members]
 
     def rule_of(self, projection: MappingProjection) -> Rule:
         """The rule that changes a projection that learns."""
@@ -258,6 +262,12 @@ class Network:
         for slot, signals in self.signals.items():
             for signal in signals:
                 yield signal.owner, slot.owner.root
+
+
+def _trains(graph: Learner, projection: MappingProjection) -> bool:
+    if graph.trains_everything:
+        return not projection.exclude_in_autodiff
+    return projection in graph.pathway_rates
 
 
 def endless(node: Learner | Mechanism) -> CompositionError:

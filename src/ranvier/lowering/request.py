@@ -60,6 +60,12 @@ class Request(NamedTuple):
     """Whether some sequence is shorter than its part, or missing."""
     repeats: int = 1
     """How many steps each minibatch gets."""
+    occasional: tuple[tuple[Mechanism, tuple[int, ...]], ...] = ()
+    """The mechanisms that run in only some of those steps, each with their numbers."""
+    defers: bool = True
+    """Whether nodes that are excluded from the gradient wait until after the update."""
+    clamps: tuple[tuple[Mechanism, str], ...] = ()
+    """The INPUT mechanisms that do not simply add their input, each with its ``clamp_input``."""
     is_uneven: bool = False
     """Whether minibatches may differ in how many targets they hold, so that ``TERMS`` is needed."""
     is_scheduled: bool = False

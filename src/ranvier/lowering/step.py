@@ -12,6 +12,7 @@ from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import IN_USE
 from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering import eligibility, updating
+from ranvier.lowering.adjusted import AdjustedTrial
 from ranvier.lowering.losses import LABELLED, Comparison, loss_terms, total_loss
 from ranvier.lowering.lowered import Lowered, Values, close, merge, over_trials
 from ranvier.lowering.network import Network
@@ -86,9 +87,10 @@ class Steps:
         watched = [*self.outputs, request.reward]
         watched += [port for o in self.objectives for port in (o.port, o.teacher)]
         ports = [port for port in dict.fromkeys(watched) if port is not None]
-        late = [p for p in ports if request.trains and p.owner.exclude_from_gradient_calc]
+        defers = request.trains and request.defers
+        late = [p for p in ports if defers and p.owner.exclude_from_gradient_calc]
         self.trial = self._trace(Trial.run, [port for port in ports if port not in late])
-        has_late = request.trains and any(m.exclude_from_gradient_calc for m in network.mechanisms)
+        has_late = defers and any(m.exclude_from_gradient_calc for m in network.mechanisms)
         self.late = self._trace(Trial.run_late, late) if has_late else None
 
     def _scope(self) -> Scope:
@@ -99,7 +101,7 @@ class Steps:
         scope = self._scope()
         if run is Trial.run_late and self.request.repeats > 1:
             scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
-        records = run(Trial(self.network, self.request), scope)
+        records = run(AdjustedTrial(self.network, self.request), scope)
         sent = {Slot(port, SENT): port.send(scope) for port in ports}
         trial = close(scope, records | sent, tidy=True)
         return skipping_gaps(trial, self._is_trial) if self.request.has_gaps else trial

@@ -1,7 +1,7 @@
 """The gated recurrent unit (Cho et al., 2014), in the form that ``torch.nn.GRU`` has."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ranvier import checks, ir
 from ranvier.component import Scope
@@ -13,10 +13,21 @@ from ranvier.graph.mechanisms import ProcessingMechanism
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array, Node, Op
+from ranvier.models import gru_weights
 from ranvier.models.options import passed_on
 
 _PORTS = ("reset", "update", "new from input", "new from hidden", "previous")
 _GATES = ("RESET", "UPDATE", "NEW")
+_GROUPS = (
+    gru_weights.INPUT_TO_HIDDEN,
+    gru_weights.HIDDEN_TO_HIDDEN,
+    gru_weights.BIAS_INPUT_TO_HIDDEN,
+    gru_weights.BIAS_HIDDEN_TO_HIDDEN,
+)
+
+# PsyNeuLink builds the gates from nodes and gating projections.
+_ABSENT = ("reset_node", "update_node", "new_node", "reset_gate", "new_gate", "recurrent_gate")
+_ABSENT_WEIGHTS = ("wts_nh", "wts_ho")
 
 
 class GRUGates(Function):
@@ -38,17 +49,33 @@ def _weight(group: str, position: int) -> Any:
     return property(get, doc=f"From the {('input', 'hidden')[source]} side to {_GATES[gate]}.")
 
 
+def _bias_node(position: int) -> Any:
+    def get(gru: "GRUComposition") -> Any:
+        return gru.biases[position].sender.owner if gru.biases else None
+
+    return property(get, doc="The node that sends that bias. The three gates of a side share one.")
+
+
+def _group_rate(group: str) -> Any:
+    return property(lambda gru: gru.rates.get(group), doc=f"The rate given for {group!r}, or None.")
+
+
 class GRUComposition(AutodiffComposition):
     """One layer of gated recurrent units, equal to ``torch.nn.GRU`` in outputs and gradients.
 
-    The hidden state lasts over trials until it is reset. Weights start as torch's do. Further
-    keyword arguments are those of ``AutodiffComposition``.
+    The hidden state lasts over trials until it is reset. Weights start as torch's do. A dict
+    of rates may have the keys ``INPUT_TO_HIDDEN``, ``HIDDEN_TO_HIDDEN``, ``BIAS_INPUT_TO_HIDDEN``
+    and ``BIAS_HIDDEN_TO_HIDDEN``. Further keyword arguments are those of ``AutodiffComposition``.
     """
 
     checkpointed = ("input_node", "hidden_layer_node", "weights", "biases")
 
     wts_ir, wts_iu, wts_in, wts_hr, wts_hu, wts_hn = (_weight("weights", n) for n in range(6))
     bias_ir, bias_iu, bias_in, bias_hr, bias_hu, bias_hn = (_weight("biases", n) for n in range(6))
+    bias_ir_node, bias_iu_node, bias_in_node = map(_bias_node, range(3))
+    bias_hr_node, bias_hu_node, bias_hn_node = map(_bias_node, range(3, 6))
+    w_ih_learning_rate, w_hh_learning_rate = map(_group_rate, _GROUPS[:2])
+    b_ih_learning_rate, b_hh_learning_rate = map(_group_rate, _GROUPS[2:])
 
     def __init__(
         self,
@@ -119,27 +146,66 @@ class GRUComposition(AutodiffComposition):
         """The node whose value is the output: the hidden layer itself."""
         return self.hidden_layer_node
 
-    def get_weights(self, context: object = None) -> list[Array]:
+    gru_mech = output_node
+
+    @property
+    def wts_hh(self) -> MappingProjection:
+        """The fixed projection that carries the hidden state to the next trial."""
+        link: MappingProjection = self.hidden_layer_node.input_ports[-1].path_afferents[0]
+        return link
+
+    @property
+    def learnable_projections(self) -> list[MappingProjection]:
+        """The six ``weights``."""
+        return list(self.weights)
+
+    @property
+    def projection_groups(self) -> dict[str, list[MappingProjection]]:
+        """The projections that make up each of the parameters of ``torch.nn.GRU``."""
+        links = [*self.weights, *self.biases]
+        return {_GROUPS[at // 3]: links[at : at + 3] for at in range(0, len(links), 3)}
+
+    @property
+    def pytorch_composition_wrapper_type(self) -> Any:
+        """The type of module that ``to_torch()`` gives. Asking for it loads torch."""
+        from ranvier.models.gru_torch import PytorchGRUCompositionWrapper
+
+        return vars(self).get("pytorch_composition_wrapper_type", PytorchGRUCompositionWrapper)
+
+    @pytorch_composition_wrapper_type.setter
+    def pytorch_composition_wrapper_type(self, kind: Any) -> None:
+        vars(self)["pytorch_composition_wrapper_type"] = kind
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            if name in (*_ABSENT, *_ABSENT_WEIGHTS):
+                raise AttributeError(
+                    f"{self!r} has no {name}, as hidden_layer_node computes all gates; their net "
+                    f"inputs are the values of its input ports {_PORTS[:4]}"
+                )
+            return super().__getattr__(name)
+
+    def get_weights(self, context: object = None) -> list[Array]:  # type: ignore[override]
         """Copies of the six matrices, in the order of ``weights``."""
         return [link.matrix.get(context).copy() for link in self.weights]
 
-    def set_weights(
+    def set_weights(  # type: ignore[override]
         self, weights: Sequence[Any], biases: Sequence[Any] | None = None, context: object = None
     ) -> None:
         """Set the six matrices, and perhaps the six bias vectors. A bad one changes nothing."""
         if len(weights) != 6 or (biases is not None and len(biases) != len(self.biases)):
             raise SettingError(f"{self!r} takes 6 matrices and {len(self.biases)} biases")
-        rows = [checks.finite_array(f"a bias of {self!r}", b).reshape(1, -1) for b in biases or ()]
+        biases = () if biases is None else biases
+        rows = [checks.finite_array(f"a bias of {self!r}", b).reshape(1, -1) for b in biases]
         pairs = zip([*self.weights, *self.biases], [*weights, *rows], strict=False)
         for link, matrix in [(link, link.checked(matrix)) for link, matrix in pairs]:
             link.matrix.set(matrix, context)
 
     def set_weights_from_torch(self, gru: Any, context: object = None) -> None:
         """Copy the weights of a ``torch.nn.GRU`` of one layer and one direction."""
-        sizes = (getattr(gru, name, None) for name in ("num_layers", "bidirectional", "bias"))
-        if tuple(sizes) != (1, False, self.bias):
-            wanted = f"a torch.nn.GRU of one layer and one direction, with bias={self.bias}"
+        matrices, biases = gru_weights.weights_of(gru)
+        if (biases is not None) != self.bias:
+            wanted = f"a torch.nn.GRU with bias={self.bias}"
             raise checks.refuse(f"the source of weights for {self!r}", wanted, gru)
-        matrices = [part.T for w in (gru.weight_ih_l0, gru.weight_hh_l0) for part in w.chunk(3)]
-        biases = [*gru.bias_ih_l0.chunk(3), *gru.bias_hh_l0.chunk(3)] if self.bias else None
         self.set_weights(matrices, biases, context)

@@ -159,6 +159,7 @@ def _write_history(writer: Writer, history: History) -> Record:
             {"widths": list(widths), "rows": _write_rows(writer, rows)}
             for widths, rows in history.segments
         ],
+        "batches": _write_spans(history.batches),
         "last_epoch": _write_spans(history.last_epoch),
         "losses": _write_rows(writer, history.losses),
         "samples": _write_kept(writer, history.samples.blocks),
@@ -181,6 +182,7 @@ def _read_history(reader: Reader, record: Record) -> History:
         widths = _counts(segment["widths"])
         history.segments.append((widths, _read_rows(reader, segment["rows"], sum(widths))))
     history.result_count = sum(len(rows) for _, rows in history.segments)
+    history.batches = _read_spans(record.get("batches", []))
     history.last_epoch = _read_spans(record["last_epoch"])
     history.losses = _read_rows(reader, record["losses"])
     history.samples = Retained(*(_read_kept(reader, block) for block in record["samples"]))

@@ -1,4 +1,4 @@
-"""PsyNeuLink's ``.pnl`` format: a torch archive that holds a pickled dict of NumPy matrices."""
+"""PsyNeuLink's ``.pnl`` format: a torch archive that holds a pickled dict of matrices."""
 
 import io
 import math
@@ -21,7 +21,7 @@ from ranvier.storage.reading import read_bytes, reading
 MOST_MATRICES = 10_000
 
 _MOST_INSTRUCTIONS = 50 * MOST_MATRICES
-_MOST_RECORDS = 16
+_MOST_RECORDS = 16 + MOST_MATRICES
 _NUMBERS = ("f2", "f4", "f8", "i1", "i2", "i4", "i8", "u1", "u2", "u4", "u8", "b1")
 _ENCODE = "_codecs encode"
 
@@ -57,6 +57,13 @@ _ALLOWED = (
     "numpy matrix",
     "numpy dtype",
 )
+# Torch reads these itself. Their numbers are records of the archive, so they cannot outgrow it.
+_OF_TENSORS = (
+    "collections OrderedDict",
+    "torch._utils _rebuild_tensor_v2",
+    "torch._utils _rebuild_parameter",
+    *(f"torch {kind}Storage" for kind in ("Double", "Float", "Half", "Long", "Int")),
+)
 
 
 def write_matrices(path: Path, matrices: Mapping[str, Array]) -> None:
@@ -76,16 +83,22 @@ def write_matrices(path: Path, matrices: Mapping[str, Array]) -> None:
 
 
 def read_matrices(path: Path, most_bytes: int) -> dict[str, Array]:
-    """The matrices in a file by name, read-only."""
+    """The matrices in a file by name, which may have been NumPy's or torch's. Do not edit them."""
+    from torch import Tensor
+
     with reading(path, "a .pnl weight file for this composition"):
         data = read_bytes(path, most_bytes)
         _screen(_pickle_in(data))
         found = _unpickle(data)
         if not isinstance(found, dict) or not all(
-            isinstance(name, str) and isinstance(value, _Inert) for name, value in found.items()
+            isinstance(name, str) and isinstance(value, _Inert | Tensor)
+            for name, value in found.items()
         ):
             raise ValueError("it does not hold a dict of matrices by name")
-        return {name: value.array() for name, value in found.items()}
+        return {
+            name: x.array() if isinstance(x, _Inert) else x.detach().numpy()
+            for name, x in found.items()
+        }
 
 
 def _pickle_in(data: bytes) -> bytes:
@@ -99,6 +112,8 @@ def _pickle_in(data: bytes) -> bytes:
             raise ValueError("it is an archive of something other than matrices")
         if any(record.compress_type != zipfile.ZIP_STORED for record in records):
             raise ValueError("it is compressed, which torch's archives are not")
+        if sum(record.file_size for record in records) > len(data):
+            raise ValueError("its records overlap")
         return archive.read(pickles[0])
 
 
@@ -109,9 +124,9 @@ def _screen(code: bytes) -> None:
     for count, (opcode, argument, _) in enumerate(pickletools.genops(code)):
         if count > _MOST_INSTRUCTIONS:
             raise ValueError(f"it holds more than the limit of {MOST_MATRICES} matrices")
-        if opcode.name == "GLOBAL" and argument not in (*_ALLOWED, _ENCODE):
+        if opcode.name == "GLOBAL" and argument not in (*_ALLOWED, *_OF_TENSORS, _ENCODE):
             name = checks.shown(str(argument).replace(" ", "."))
-            raise ValueError(f"it asks for {name}, but may hold only NumPy matrices")
+            raise ValueError(f"it asks for {name}, but may hold only matrices")
         if opcode.name.endswith("BINPUT"):
             memo[argument] = steps[-1]  # type: ignore[index]
         elif opcode.name.endswith("BINGET"):
@@ -140,10 +155,10 @@ def _unpickle(data: bytes) -> object:
         serialization.clear_safe_globals()
         try:
             serialization.add_safe_globals(allowed)
-            return torch.load(io.BytesIO(data), weights_only=True)
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
         except pickle.UnpicklingError:
             # Torch's own message advises weights_only=False, which would run the file's code.
-            raise ValueError("it holds something other than NumPy matrices") from None
+            raise ValueError("it holds something other than matrices") from None
         finally:
             serialization.clear_safe_globals()
             serialization.add_safe_globals(theirs)

@@ -12,8 +12,10 @@ from ranvier.graph.scales import Scales, as_scale
 from ranvier.graph.scheduler import trial_ending
 from ranvier.lowering.network import Network
 from ranvier.schedules import as_schedule
+from ranvier.training.adjustments import ADDITIONAL, read_clamps, read_occasional
 from ranvier.training.callbacks import read_callbacks
 from ranvier.training.checking import with_checks
+from ranvier.training.listed import BY_SEQUENCE
 from ranvier.training.overrides import by_mechanism, with_parameters, with_resets
 from ranvier.training.progress import is_wanted
 from ranvier.training.rates import call_rates, check_rates
@@ -55,10 +57,40 @@ def read_settings(runtime: Runtime, arguments: Arguments, *, learns: bool = Fals
             for node, value in by_mechanism(network, arguments, "initialize_cycle_values").items()
         },
         starts_logs=checks.flag("log", get("log", False)),
+        clamps=read_clamps(network, get("clamp_input")),
+        batches_results=checks.flag("batched_results", get("batched_results", False)),
     )
     settings = with_resets(settings, network, arguments)
     settings = with_parameters(settings, network, arguments)
-    return with_training(settings, network, arguments) if learns else settings
+    if learns:
+        return with_training(settings, network, arguments)
+    return _with_running_scales(settings, _given_scales(arguments))
+
+
+def _given_scales(arguments: Arguments) -> dict[str, Any]:
+    given = (
+        name for name in Scales._fields if arguments.get(name, AS_CONSTRUCTED) is not AS_CONSTRUCTED
+    )
+    return {name: as_scale(name, arguments[name]) for name in given}
+
+
+def _with_running_scales(settings: Settings, scales: dict[str, Any]) -> Settings:
+    """A run is in step after every trial, which meets any ``synch_*`` but None for the results."""
+    for name, scale in scales.items():
+        if name.startswith("retain") and scale is not None:
+            checks.warn(f"{name} keeps nothing in run(), which has no loss; give it to learn()")
+    if scales.get("synch_results_with_torch", True) is None:
+        settings = settings._replace(scales=Scales(synch_results_with_torch=None))
+    _require_results(settings)
+    return settings
+
+
+def _require_results(settings: Settings) -> None:
+    if settings.batches_results and settings.scales.synch_results_with_torch is None:
+        raise SettingError(
+            "batched_results has no effect with synch_results_with_torch=None, which records no "
+            "results; drop one of them"
+        )
 
 
 def with_training(settings: Settings, network: Network, arguments: Arguments) -> Settings:
@@ -66,11 +98,7 @@ def with_training(settings: Settings, network: Network, arguments: Arguments) ->
     root, get = network.root, arguments.get
     batch, rewards = get("minibatch_size"), get("rewards")
     schedule = get("schedule")
-    scales = {
-        name: as_scale(name, arguments[name])
-        for name in Scales._fields
-        if get(name, AS_CONSTRUCTED) is not AS_CONSTRUCTED
-    }
+    scales = _given_scales(arguments)
     settings = settings._replace(
         learns=True,
         epochs=None if get("epochs") is None else checks.whole("epochs", get("epochs")),
@@ -89,7 +117,11 @@ def with_training(settings: Settings, network: Network, arguments: Arguments) ->
         scales=root.scales._replace(**scales) if scales else root.scales,
         refreshes=root._refreshes_losses,
         reward=sending_port(rewards) if isinstance(rewards, Component) else None,
+        is_by_sequence=get(BY_SEQUENCE, False),
+        defers=not getattr(root, "full_sequence_mode", False),
     )
+    settings = _with_occasional(settings, network, get(ADDITIONAL))
+    _require_results(settings)
     if settings.min_delta and settings.patience is None:
         raise SettingError("min_delta has no effect without patience; give that too")
     if settings.schedule_steps and schedule is None:
@@ -104,14 +136,28 @@ def with_training(settings: Settings, network: Network, arguments: Arguments) ->
     )
 
 
+def _with_occasional(settings: Settings, network: Network, given: object) -> Settings:
+    occasional = read_occasional(network, given, settings.repeats)
+    has_several = settings.sequences or settings.batch != 1
+    for node, _ in occasional if has_several else ():
+        if not node.exclude_from_gradient_calc:
+            raise AutodiffCompositionError(
+                f"{ADDITIONAL} lets {node!r} keep its value over some steps, but it holds that of "
+                "only one trial; learn with minibatches of one trial"
+            )
+    return settings._replace(occasional=occasional)
+
+
 def check_trainable(network: Network, settings: Settings) -> None:
     """Refuse a network that cannot learn as the settings say."""
     root, reward = network.root, settings.reward
     network.check()
-    if not root.enable_learning:
-        raise AutodiffCompositionError(
-            f"{root!r} has enable_learning=False; set it to True to learn"
-        )
+    if not (root.enable_learning or network.trainers):
+        if not getattr(root, "runs_when_disabled", False):
+            raise AutodiffCompositionError(
+                f"{root!r} has enable_learning=False; set it to True to learn"
+            )
+        checks.warn(f"{root!r} has disable_learning=True, so learn() changes no weights")
     if not (network.objectives or network.learns_locally):
         raise AutodiffCompositionError(
             f"{root!r} has nothing to train; use an AutodiffComposition with an OUTPUT node, "

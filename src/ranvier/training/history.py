@@ -104,6 +104,9 @@ class Waiting(NamedTuple):
 class History:
     """Results, losses and retained values, and how far training has come."""
 
+    batches: Spans = ()
+    """The results that users see as one entry each, under ``batched_results``."""
+
     def __init__(self) -> None:
         self.calls = 0
         self.epochs = 0
@@ -145,7 +148,7 @@ class History:
         """Forget the results."""
         self.segments: list[tuple[tuple[int, ...], Rows]] = []
         """The results, in one run for each set of widths that the output ports have had."""
-        self.result_count = 0
+        self.result_count, self.batches = 0, ()
         self.last_epoch: Spans = ()
         """Where the latest epoch's results are. Those of other calls may lie between."""
         self.unfinished = tuple(epoch._replace(results=()) for epoch in self.unfinished)

@@ -46,7 +46,7 @@ def check_rates(network: Network, given: Mapping[object, Rate]) -> None:
 
 def _named(network: Network, key: object) -> list[MappingProjection]:
     """The projections that a key of a dict of rates stands for."""
-    meant = [p for p in network.projections if key is p or key == p.name]
+    meant = [p for p in network.projections if key in _keys(network, p)]
     if not meant:
         hint = checks.suggestion(key, (p.name for p in network.projections))
         raise AutodiffCompositionError(
@@ -86,19 +86,25 @@ def followers(
     return [p for p in network.trainers if math.isnan(rate_of(network, p, marked))]
 
 
-def _entries(projection: MappingProjection, rates: Mapping[object, Rate]) -> list[Rate]:
-    return [rates[key] for key in (projection, projection.name) if key in rates][:1]
+def _keys(network: Network, projection: MappingProjection) -> list[object]:
+    """What may stand for a projection in a dict of rates, the strongest first."""
+    return [projection, projection.name, *network.groups_of(projection)]
+
+
+def _entries(keys: list[object], rates: Mapping[object, Rate]) -> list[Rate]:
+    return [rates[key] for key in keys if key in rates][:1]
 
 
 def _particular(
     network: Network, projection: MappingProjection, given: Mapping[object, Rate]
 ) -> Rate:
     """The rate for this projection alone: in the call's dict, a composition's, or its own."""
-    called = _entries(projection, given)
+    keys = _keys(network, projection)
+    called = _entries(keys, given)
     if called and (not is_open(called[0]) or DEFAULT_LEARNING_RATE in given):
         return called[0]
     graphs = network.lineage[projection][::-1]
-    listed = [rate for graph in graphs for rate in _entries(projection, graph.rates)]
+    listed = [rate for graph in graphs for rate in _entries(keys, graph.rates)]
     must_learn = any(rate is True for rate in called)
     # An entry with no number asks for the default, if any composition around was given one.
     has_default = any(DEFAULT_LEARNING_RATE in graph.rates for graph in graphs)

@@ -5,6 +5,7 @@ import sys
 from collections import deque
 from collections.abc import Callable, Mapping
 from functools import lru_cache, partial
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from ranvier.keywords import EPOCH, RUN, LearningScale
 from ranvier.lowering.request import TARGET, Edge
 from ranvier.training.executor import Slice
 from ranvier.training.history import Epoch, Fingerprint, History, Kept, Spans, extended
+from ranvier.training.listed import last_trials
 from ranvier.training.plan import Plan
 from ranvier.training.replay import Replay
 from ranvier.training.tracker import Tracker
@@ -56,6 +58,10 @@ class Recorder:
         order, history = taken.given[plan.order], self.history
         is_short = plan.request.is_padded
         trials = int((order >= 0).sum()) if is_short else order.size
+        shown, count, settings = order, trials, self._tracker.settings
+        if settings.is_by_sequence:
+            shown, is_short, replay = last_trials(order, plan.request.sequences), True, None
+            count = int((shown >= 0).sum())
         changes: list[Change] = [partial(self.state.values.update, writes)]
         changed: dict[str, object] = {}
         for slot, record in records.items():
@@ -63,15 +69,18 @@ class Recorder:
                 rows = self.state.histories.setdefault(slot, Rows())
                 changes.append(partial(rows.pending.append, self._entries(record, order)))
         if (results := records.get(plan.results)) is not None:
-            block, widths = _by_trial(results, order, is_short), plan.network.output_widths
+            block, widths = _by_trial(results, shown, is_short), plan.network.output_widths
             kept: Array | Later = block
             if replay is not None:
                 later = replay.later(plan.results, results)
                 kept = Later(block.shape, partial(_by_trial, later, replay.order, is_short))
             changes.append(partial(history.results_for(widths).pending.append, kept))
-            changed["result_count"], self._results = history.result_count + trials, (block, widths)
+            changed["result_count"], self._results = history.result_count + count, (block, widths)
+            if settings.batches_results:
+                edges = accumulate((shown >= 0).sum(1).tolist(), initial=history.result_count)
+                changed["batches"] = (*history.batches, *pairwise(edges))
         if plan.request.trains:
-            changed |= self._progress(plan, order, trials)
+            changed |= self._progress(plan, shown, count)
             changes += self._retained(taken, replay) if plan.trained_widths else ()
         changes.append(partial(vars(history).update, changed))
         # No Python code runs between these, so Ctrl-C cannot come between them either.

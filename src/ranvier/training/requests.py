@@ -39,6 +39,8 @@ def run_request(settings: Settings, dataset: Dataset) -> Request:
         resets=settings.resets,
         overrides=settings.overrides,
         columns=dataset.columns,
+        clamps=settings.clamps,
+        defers=settings.defers,
     )
 
 
@@ -70,6 +72,7 @@ def request_for(
         sequences=sampler.sequences,
         has_gaps=sampler.has_gaps,
         repeats=settings.repeats,
+        occasional=settings.occasional,
         is_uneven=sampler.is_uneven or any(slot.name == MASK for slot in dataset.columns),
         is_scheduled=settings.schedule is not None,
         clips_gradients=settings.max_grad_norm is not None,

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Container, Hashable, Iterator
+from collections.abc import Container, Hashable, Iterator, Mapping
+from types import MappingProxyType
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -12,6 +13,7 @@ from ranvier.backends import ExecutionMode
 from ranvier.component import Context, Scope, Slot, State, evaluate
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED, Learner
+from ranvier.graph.projections import Rate
 from ranvier.graph.weights import forget_updates, optimizer_slots
 from ranvier.ir import Array, Node
 from ranvier.keywords import CPU
@@ -42,6 +44,9 @@ class _Derived(NamedTuple):
 class Runtime:
     """Holds one state for each context. The default one has the composition's name."""
 
+    latest_rates: Mapping[object, Rate] = MappingProxyType({})
+    """The rates that the latest ``learn`` was given."""
+
     def __init__(self, graph: Learner) -> None:
         self.graph, self.device = graph, CPU
         self.last_mode: ExecutionMode | None = None
@@ -52,7 +57,7 @@ class Runtime:
         self._derived: _Derived | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "_derived": None, "calls": {}}
+        return {**vars(self), "_derived": None, "calls": {}, "latest_rates": {}}
 
     def _current(self) -> _Derived:
         derived, version = self._derived, self.graph._version.program

@@ -71,6 +71,9 @@ class Settings(NamedTuple):
     starts_logs: bool = False
     """Whether every mechanism logs its value and variable from this call on."""
     scales: Scales = Scales()
+    clamps: tuple[tuple[Mechanism, str], ...] = ()
+    batches_results: bool = False
+    """Whether each minibatch is one entry of the results."""
 
     learns: bool = False
     epochs: int | None = None
@@ -80,6 +83,10 @@ class Settings(NamedTuple):
     """In place of ``batch``, so many whole sequences."""
     repeats: int = 1
     """How many steps each minibatch gets."""
+    occasional: tuple[tuple[Mechanism, tuple[int, ...]], ...] = ()
+    defers: bool = True
+    is_by_sequence: bool = False
+    """Whether only the last trial of each sequence gives a result."""
     shuffles: bool = False
     patience: int | None = None
     min_delta: float = 0.0

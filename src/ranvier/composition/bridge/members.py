@@ -2,17 +2,19 @@
 
 import copy
 import re
-from collections.abc import Container, Iterator, Mapping
+from collections.abc import Callable, Container, Iterator, Mapping
 from typing import Any, Generic, Self, TypeVar
 
+import torch
 from torch import Tensor, nn
 
 from ranvier import checks
-from ranvier.component import Component, Fixed
+from ranvier.component import Component, Fixed, State
 from ranvier.errors import CompositionError, NotFoundError
+from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import MappingProjection
-from ranvier.lowering.network import Network
+from ranvier.keywords import VALUE, VARIABLE
 
 T = TypeVar("T")
 
@@ -33,12 +35,50 @@ def attribute_name(name: str, taken: Container[str]) -> str:
     return name
 
 
+class Origin(Generic[T]):
+    """The component that a wrapper stands for, the composition that holds it, and the context.
+
+    Copies of a module share these, and a pickle leaves them out.
+    """
+
+    def __init__(self, found: tuple[T, Learner, State] | None = None) -> None:
+        self._found = found
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), ()
+
+    def get(self) -> tuple[T, Learner, State]:
+        """All three."""
+        if self._found is None:
+            raise CompositionError(
+                "a module that was unpickled holds no components; use the names in its nodes_map "
+                "and projections_map, or call to_torch() again"
+            )
+        return self._found
+
+    @property
+    def component(self) -> T:
+        """The first of them."""
+        return self.get()[0]
+
+
 class PytorchMechanismWrapper(nn.Module):
     """The module of one mechanism, which is called each time that the mechanism runs.
 
     A forward hook on it sees the value, and may replace it. A subclass, named by
     ``pytorch_mechanism_wrapper_type``, overrides ``forward`` and may have parameters of its own.
+
+    ``afferents`` and ``efferents`` list the wrappers of its projections. ``mechanism`` is what it
+    stands for, ``composition`` what holds that, and ``function`` its function. ``input`` and
+    ``output`` are copies of the mechanism's latest variable and value in the composition.
     """
+
+    _origin: Origin[Mechanism]
+    _holder: tuple[Any]
+    """The composition's module, in a tuple so that torch does not take it for a child."""
 
     exclude_from_gradient_calc = Fixed("set it on the mechanism itself")
 
@@ -46,6 +86,22 @@ class PytorchMechanismWrapper(nn.Module):
         super().__init__()
         self.name, self.widths = mechanism.name, mechanism.widths
         self._ports = len(mechanism.input_ports)
+
+    def __getattr__(self, name: str) -> Any:
+        # These are no properties, since a subclass may have layers or attributes of such names.
+        try:
+            return super().__getattr__(name)
+        except AttributeError:
+            if name not in _LOOKED_UP or "_origin" not in vars(self):
+                raise
+        return _LOOKED_UP[name](self)
+
+    def _projections(self) -> list["PytorchProjectionWrapper"]:
+        return list(self._holder[0].projections_map.values())
+
+    def _latest(self, name: str) -> Vectors:
+        mechanism, _, state = self._origin.get()
+        return packed(tuple(torch.tensor(row) for row in mechanism.observe(name, state)))
 
     def forward(self, variable: Vectors, value: Vectors) -> Vectors:
         """The value to go on with, given the variable and the value that the mechanism computes."""
@@ -71,18 +127,50 @@ class PytorchMechanismWrapper(nn.Module):
         return f"widths={list(self.widths)}"
 
 
+_LOOKED_UP: dict[str, Callable[[PytorchMechanismWrapper], object]] = {
+    "afferents": lambda node: [p for p in node._projections() if p.receiver_wrapper is node],
+    "efferents": lambda node: [p for p in node._projections() if p.sender_wrapper is node],
+    "mechanism": lambda node: node._origin.component,
+    "composition": lambda node: node._origin.get()[1],
+    "function": lambda node: node._origin.component.function,
+    "input": lambda node: node._latest(VARIABLE),
+    "output": lambda node: node._latest(VALUE),
+}
+
+
 class PytorchProjectionWrapper:
-    """One projection in a module. ``name`` is that of its parameter."""
+    """One projection in a module. ``name`` is that of its parameter.
+
+    ``sender_wrapper`` and ``receiver_wrapper``, or ``sender`` and ``receiver``, are the modules of
+    the mechanisms at its ends.
+    """
+
+    sender_wrapper: PytorchMechanismWrapper
+    receiver_wrapper: PytorchMechanismWrapper
+    _origin: Origin[MappingProjection] = Origin()
 
     def __init__(
         self,
         holder: nn.Module,
         name: str,
-        ends: tuple[nn.Module, nn.Module],
+        ends: tuple[PytorchMechanismWrapper, PytorchMechanismWrapper],
         bias_name: str | None = None,
     ) -> None:
         self._holder, self.name, self._bias_name = holder, name, bias_name
         self.sender_wrapper, self.receiver_wrapper = ends
+
+    sender = property(lambda self: self.sender_wrapper)
+    receiver = property(lambda self: self.receiver_wrapper)
+
+    @property
+    def projection(self) -> MappingProjection:
+        """The projection that it stands for."""
+        return self._origin.component
+
+    @property
+    def composition(self) -> Learner:
+        """The composition that holds the projection, which may be a nested one."""
+        return self._origin.get()[1]
 
     @property
     def matrix(self) -> nn.Parameter:
@@ -129,16 +217,3 @@ class ByMember(Mapping[Any, T], Generic[T]):
 
     def __len__(self) -> int:
         return len(self._entries)
-
-
-def distinct_names(network: Network, members: list[Any]) -> dict[Any, str]:
-    """The path of each member. Names with a slash can make two alike, and then one is extended."""
-    names: dict[Mechanism | MappingProjection, str] = {}
-    taken: set[str] = set()
-    for member in members:
-        name = network.path_name(member)
-        while name in taken:
-            name += "_"
-        names[member] = name
-        taken.add(name)
-    return names

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from ranvier import checks
-from ranvier.compatibility import current_arguments
+from ranvier.compatibility import current_arguments, is_own
 from ranvier.component import State
 from ranvier.composition.bridge.blueprint import draw_up
 from ranvier.composition.bridge.module import PytorchCompositionWrapper, stored_tensor
@@ -65,7 +65,7 @@ class Mirror:
 def composition_of(module: PytorchCompositionWrapper, options: dict[str, Any]) -> Any:
     """A copy of the composition that a module came from, with the module's weights and state."""
     names = module._slot_names
-    if names.source is None or type(module) is not PytorchCompositionWrapper:
+    if names.source is None or not is_own(type(module).__module__):
         raise TraceError(
             "from_torch cannot read a copy or a subclass of what to_torch() gave; use "
             "copy_weights_from_torch on the composition that it came from"

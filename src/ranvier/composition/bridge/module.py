@@ -12,15 +12,17 @@ from ranvier import keywords as kw
 from ranvier.backends.torch import TorchFunction, usable_device
 from ranvier.component import Component, Slot, State
 from ranvier.composition.bridge.blueprint import Blueprint, draw_up
+from ranvier.composition.bridge.lookups import Lookups
 from ranvier.composition.bridge.members import (
     ByMember,
+    Origin,
     PytorchMechanismWrapper,
     PytorchProjectionWrapper,
     Vectors,
     attribute_name,
-    distinct_names,
     packed,
 )
+from ranvier.composition.weights import distinct_names
 from ranvier.errors import CompositionError, DataError
 from ranvier.graph.graph import Graph
 from ranvier.graph.learning import Learner
@@ -48,7 +50,7 @@ class _Input(NamedTuple):
     default: tuple[float, ...]
 
 
-class PytorchCompositionWrapper(nn.Module):
+class PytorchCompositionWrapper(Lookups):
     """A copy of a composition in one context, with its nesting flattened.
 
     Each projection is a parameter of the same name, and its bias one whose name ends in ``_bias``.
@@ -61,11 +63,11 @@ class PytorchCompositionWrapper(nn.Module):
         super().__init__()
         network, state = runtime_of(composition).network, composition.state_in(context)
         blueprint = draw_up(network)
-        self.name = composition.name
+        self.name, self._origin = composition.name, Origin((composition, composition, state))
         self._endless = [str(endless(node)) for node in network.runners]
         self._outputs = len(network.output_ports)
         self._add_inputs(network)
-        self._add_nodes(network)
+        self._add_nodes(network, state)
         self._add_tensors(network, blueprint, state)
         device = usable_device(runtime_of(composition).device, composition.dtype)
         self.to(device, getattr(torch, composition.dtype))
@@ -84,7 +86,7 @@ class PytorchCompositionWrapper(nn.Module):
             self._inputs.append(_Input(name, tuple(port.default.tolist())))
         self._places = ByMember(places, names)
 
-    def _add_nodes(self, network: Network) -> None:
+    def _add_nodes(self, network: Network, state: State) -> None:
         names = distinct_names(network, network.mechanisms)
         wrappers = {node: _wrapper_type(network, node)(node) for node in network.mechanisms}
         self.nodes = nn.ModuleDict()
@@ -92,6 +94,8 @@ class PytorchCompositionWrapper(nn.Module):
         for node, wrapper in wrappers.items():
             taken.add(name := attribute_name(names[node], taken))
             self.nodes[name] = wrapper
+            wrapper._origin = Origin((node, network.lineage[node][-1], state))
+            wrapper._holder = (self,)
         self.nodes_map = ByMember({names[node]: wrappers[node] for node in wrappers}, names)
         self.execution_sets = [{wrappers[node] for node in step} for step in _steps(network.root)]
 
@@ -115,7 +119,9 @@ class PytorchCompositionWrapper(nn.Module):
             start, end = projection.sender.owner, projection.receiver.owner
             ends = self.nodes_map[start], self.nodes_map[end]
             bias_name = names.get(Slot(projection, kw.BIAS))
-            return PytorchProjectionWrapper(self, names[projection.slot], ends, bias_name)
+            wrapper = PytorchProjectionWrapper(self, names[projection.slot], ends, bias_name)
+            wrapper._origin = Origin((projection, network.lineage[projection][-1], state))
+            return wrapper
 
         self.projections_map = ByMember({path: wrapped(p) for p, path in paths.items()}, paths)
         self._routines = [
@@ -265,6 +271,8 @@ def _steps(graph: Graph) -> list[list[Any]]:
 
 def _learns(network: Network, projection: MappingProjection) -> bool:
     """Whether a projection is free to learn. Here it needs no learning pathway."""
+    if projection.exclude_in_autodiff:
+        return False
     if projection in network.trainers:
         return rate_of(network, projection, {}) is not False
     is_enabled = all(graph.enable_learning for graph in network.lineage[projection])

@@ -7,35 +7,13 @@ from torch import Tensor, nn
 
 from ranvier import checks
 from ranvier.component import Slot
-from ranvier.composition.bridge.members import distinct_names
 from ranvier.composition.bridge.module import PytorchCompositionWrapper
+from ranvier.composition.weights import distinct_names
 from ranvier.errors import AutodiffCompositionError
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array
 from ranvier.training.runtime import runtime_of
-
-
-def find_projection(composition: Learner, spec: object) -> MappingProjection:
-    """A projection at any depth, from itself, its path or its name."""
-    network = runtime_of(composition).network
-    paths = distinct_names(network, network.projections)
-    if isinstance(spec, str):
-        found = [p for p in paths if paths[p] == spec] or [p for p in paths if p.name == spec]
-    else:
-        found = [p for p in paths if p is spec]
-    if len(found) > 1:
-        raise AutodiffCompositionError(
-            f"{composition!r} has several projections called {spec!r}; "
-            f"give one of {[paths[p] for p in found]}"
-        )
-    if not found:
-        raise AutodiffCompositionError(
-            f"{checks.shown(spec)} is not a projection of {composition!r}, or the name of one."
-            f"{checks.suggestion(spec, paths.values())}"
-        )
-    projection: MappingProjection = found[0]
-    return projection
 
 
 def find_tensor(spec: object, module: object, part: object, fit: MappingProjection) -> Tensor:
