@@ -1,7 +1,7 @@
 """Functions that judge their variable by one number: distances, stability and losses."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -89,11 +89,13 @@ class Distance(_Objective):
         return np.zeros((2, 1))
 
 
-class _Inner(options.Option[Function | None]):
-    """An option that is another function, or None."""
+class Inner(options.Option[Any]):
+    """An option that is another function. In place of None it has what ``make`` gives."""
 
-    def __init__(self) -> None:
-        super().__init__(None, lambda what, spec: None if spec is None else as_function(what, spec))
+    def __init__(self, make: Callable[[], Function | None] = lambda: None) -> None:
+        super().__init__(
+            None, lambda what, spec: make() if spec is None else as_function(what, spec)
+        )
 
     def __set__(self, function: object, value: object) -> None:
         super().__set__(function, value)
@@ -110,7 +112,7 @@ class Stability(options.WithMatrix, _Objective):
 
     pattern = options.pattern_of(kw.HOLLOW_MATRIX)
     metric = _metric(kw.ENERGY)
-    transfer_fct = _Inner()
+    transfer_fct = Inner()
     input_shapes = options.Option[int | None](
         None, lambda what, width: None if width is None else checks.whole(what, width)
     )

@@ -12,6 +12,7 @@ from ranvier.functions.base import Function
 from ranvier.functions.custom import Chain, UserDefinedFunction
 from ranvier.functions.distributions import Distribution
 from ranvier.functions.losses import Criterion, Loss
+from ranvier.functions.memory.table import MemoryFunction
 from ranvier.functions.traced import Traced, Types
 from ranvier.functions.untraced import Untraced
 from ranvier.ir import Node, Type, serialize
@@ -52,12 +53,21 @@ def write_function(
         return _write_recorded(writer, function, method, variables)
     record = writer.record(function, has_settings=False)
     inner = {
-        name: write_function(writer, part, "apply_to_ports", shapes)
+        name: write_function(writer, part, *_use_of(function, name, shapes))
         for name in function.settings
         if isinstance(part := getattr(function, name), Function)
     }
     settings = writer.values(function, [name for name in function.settings if name not in inner])
     return {"kind": kind, **record, "settings": settings} | ({"inner": inner} if inner else {})
+
+
+def _use_of(
+    function: Function, name: str, shapes: Sequence[ir.Shape]
+) -> tuple[str, Sequence[ir.Shape]]:
+    """The method that a function calls on one of its own, and the shapes that it gives that."""
+    if isinstance(function, MemoryFunction):
+        return recorded.APPLY, function._inner_use(name)
+    return recorded.APPLY_TO_PORTS, shapes
 
 
 def read_function(reader: Reader, record: Record | None) -> Any:
@@ -82,7 +92,10 @@ def read_function(reader: Reader, record: Record | None) -> Any:
         return reader.define(function, record)
     inner = {name: read_function(reader, part) for name, part in record.get("inner", {}).items()}
     function = cls(**reader.parameters(record), **reader.values(record["settings"]), **inner)
-    return reader.define(function, record)
+    reader.define(function, record)
+    for name, part in inner.items():  # A number as noise has taken the place of a distribution.
+        setattr(function, name, part)
+    return function
 
 
 def _scopes(writer: Writer) -> list[Scope]:
@@ -129,7 +142,12 @@ def _write_recorded(
     if isinstance(function, RecordedFunction):
         recordings = function.recordings
     else:
-        recordings = recorded.recordings(function, method, variables, _scopes(writer))
+        calls = [[x] for x in variables] if method == recorded.APPLY else [variables]
+        recordings = [
+            recording
+            for call in calls
+            for recording in recorded.recordings(function, method, call, _scopes(writer))
+        ]
     specs = {
         name: [float(spec.default), float(spec.low), float(spec.high)]
         for name, spec in function.specs.items()
