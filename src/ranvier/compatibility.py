@@ -34,6 +34,8 @@ OLD_ARGUMENTS = {
     "runtime_optimizer_params": Renamed("learning_rate"),
     "control": Renamed("control_signals"),
     "projections": Renamed("modulates"),
+    "input_labels_dict": Renamed("input_labels"),
+    "output_labels_dict": Renamed("output_labels"),
 }
 
 
@@ -135,17 +137,40 @@ def _merged(owner: str, old: str, value: Any, present: str, arguments: dict[str,
 
 
 def ported(function: Callable[P, T]) -> Callable[P, T]:
-    """Let a method take older spellings, and refuse unknown arguments with a clear error."""
+    """Let a method take older spellings, and refuse unknown arguments with a clear error.
+
+    The constructor of a component also takes ``params``, and its class's ``_shared_arguments``.
+    """
     known = dict.fromkeys(list(inspect.signature(function).parameters)[1:]).keys()
     suffix = "" if function.__name__ == "__init__" else f".{function.__name__}()"
 
     @functools.wraps(function)
     def checked(*args: Any, **given: Any) -> T:
-        if not given.keys() <= known:
-            given = current_arguments(type(args[0]).__name__ + suffix, given, known)
-        return function(*args, **given)
+        if given.keys() <= known:
+            return function(*args, **given)
+        owner = type(args[0]).__name__ + suffix
+        shared = () if suffix else getattr(args[0], "_shared_arguments", ())
+        if shared and "params" not in known:
+            given = _with_params(owner, given, [*known][: len(args) - 1])
+        given = current_arguments(owner, given, dict.fromkeys([*known, *shared]))
+        later = {name: given.pop(name) for name in shared if name in given and name not in known}
+        result = function(*args, **given)
+        if later:
+            args[0]._take_shared(**later)
+        return result
 
     return checked
+
+
+def _with_params(owner: str, given: dict[str, Any], positional: list[str]) -> dict[str, Any]:
+    """Keyword arguments, overridden by those in their ``params``."""
+    if (params := given.pop("params", None)) is None:
+        return given
+    if not isinstance(params, Mapping) or not all(isinstance(key, str) for key in params):
+        raise checks.refuse(f"params of {owner}", "a dict of arguments by name", params)
+    for name in params.keys() & positional:
+        raise ArgumentError(f"{owner} got {name} both by position and in params; give it once")
+    return {**given, **params}
 
 
 def is_own(module: object) -> bool:

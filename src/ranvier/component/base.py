@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import secrets
 import weakref
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -14,12 +14,23 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute
 from ranvier.component.assignment import Guarded
-from ranvier.component.parameter import Handle, Handles, Parameter
+from ranvier.component.parameter import Handle, Parameter
+from ranvier.component.preferences import Preference, Preferences
 from ranvier.component.state import Slot, State, Version
-from ranvier.errors import NotFoundError
+from ranvier.component.views import (
+    AlsoOfClass,
+    Defaults,
+    Handles,
+    class_defaults,
+    class_parameters,
+)
+from ranvier.errors import ArgumentError, NotFoundError, SettingError
 from ranvier.ir import Array
 
 _serials = itertools.count()
+
+_handles: weakref.WeakValueDictionary[tuple[int, str], Handle] = weakref.WeakValueDictionary()
+"""Those in use, so that a parameter has one handle however it is reached."""
 
 
 class Host(Protocol):
@@ -51,6 +62,13 @@ class Component(Guarded):
     _for_controller: tuple[str, ...] = ()
     """The parameters that were given as CONTROL, which a composition's controller acts on."""
 
+    _shared_arguments: ClassVar[tuple[str, ...]] = ("prefs", "function_params")
+    """What each ``ported`` constructor takes without naming it, and hands to ``_take_shared``."""
+
+    # Every value is checked and every warning is given, whatever these two say.
+    paramValidationPref = Preference(True, False)  # noqa: N815
+    verbosePref = Preference(False, True)  # noqa: N815
+
     def __init_subclass__(cls) -> None:
         members = {name: value for base in cls.__mro__[::-1] for name, value in vars(base).items()}
         cls.specs = {name: spec for name, spec in members.items() if isinstance(spec, Parameter)}
@@ -80,20 +98,89 @@ class Component(Guarded):
                 return object.__getattribute__(self, name)
             raise absent_attribute(self, name)
 
+    def _take_shared(self, prefs: object = None, function_params: object = None) -> None:
+        """Take the arguments that every constructor has, once it has run."""
+        if function_params is not None:
+            function = getattr(self, "function", None)
+            if not isinstance(function, Component) or not isinstance(function_params, Mapping):
+                wanted = "a dict of the parameters of its function"
+                raise checks.refuse(f"function_params of {self!r}", wanted, function_params)
+            for name in function_params.keys() - dir(function.parameters):
+                hint = checks.suggestion(name, dir(function.parameters))
+                raise ArgumentError(f"{function!r} has no parameter {name!r}.{hint}")
+            for name, value in function_params.items():
+                setattr(function, function._aliases().get(name, name), value)
+        self.prefs = prefs
+
     @property
-    def defaults(self) -> SimpleNamespace:
-        """The values that a new context starts from, by name."""
-        starts = {name: self.initial(Slot(self, name)) for name in self.specs}
-        return SimpleNamespace(**{name: np.array(start)[()] for name, start in starts.items()})
+    def prefs(self) -> Any:
+        """Its preferences, such as ``reportOutputPref``. Assign a dict to set several."""
+        return Preferences(self)
+
+    @prefs.setter
+    def prefs(self, prefs: object) -> None:
+        if prefs is not None:
+            Preferences(self)._update(prefs)
+
+    def _defaults(self) -> SimpleNamespace:
+        """The values that a new context starts from, by name. Those of parameters can be set."""
+        parameters = {name: self._default_of(name) for name in self.specs}
+        return Defaults(self, parameters | self._starts())
+
+    def _parameters(self) -> Handles:
+        """Every parameter, each with ``get(context)`` and ``set(value, context)``."""
+        return Handles(self)
+
+    defaults = AlsoOfClass(_defaults, class_defaults)
+    class_defaults = AlsoOfClass(lambda self: class_defaults(type(self)), class_defaults)
+    parameters = AlsoOfClass(_parameters, class_parameters)
+
+    def _starts(self) -> dict[str, Any]:
+        """The defaults of what is not a parameter, such as the variable and the value."""
+        return {}
+
+    @classmethod
+    def _class_starts(cls) -> dict[str, Any]:
+        """The same, for a component whose constructor is told nothing."""
+        return {}
+
+    @classmethod
+    def _aliases(cls) -> dict[str, str]:
+        """Other names for parameters, each with the parameter's own."""
+        return {}
+
+    def _default_of(self, name: str) -> Any:
+        if name in self.specs:
+            return np.array(self.initial(Slot(self, name)))[()]
+        starts = self._starts()
+        return starts[name] if name in starts else self.observe(name, State(None, Component()))
+
+    def _set_default(self, name: str, value: object) -> None:
+        if name not in self.specs:
+            raise SettingError(f"the default {name} of {self!r} is computed, and cannot be set")
+        self.assign(name, value)
+
+    def _overwrite(self, name: str, value: object, context: object) -> None:
+        """Replace something that running computes, until it is computed again."""
+        raise SettingError(f"{name} of {self!r} is computed, and cannot be set")
+
+    def _records_of(self, handle: Handle) -> Any:
+        """The log and the history of one of its own handles, or of a part's."""
+        raise SettingError(f"{self!r} has no log, since it is part of no mechanism or projection")
 
     def offers(self, name: str) -> bool:
         """Whether it has a parameter of some name."""
         return name in self.specs
 
     @property
-    def parameters(self) -> Handles:
-        """Every parameter, each with ``get(context)`` and ``set(value, context)``."""
-        return Handles(self)
+    def compositions(self) -> list[Any]:
+        """The compositions that hold it, at any depth."""
+        return [*dict.fromkeys(self.all_hosts())]
+
+    @property
+    def most_recent_context(self) -> State:
+        """The context that attributes such as ``value`` and ``matrix.base`` show."""
+        return self.state_in()
 
     @property
     def root(self) -> Component:
@@ -182,7 +269,7 @@ class Component(Guarded):
 
     def handle(self, name: str) -> Handle:
         """The handle of a parameter or an observable."""
-        return Handle(self, name)
+        return _handles.setdefault((id(self), name), Handle(self, name))
 
     def observe(self, name: str, state: State) -> Any:
         """A parameter or an observable, as users see it."""

@@ -9,9 +9,9 @@ import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.compatibility import OLD_ATTRIBUTES
+from ranvier.component.assignment import ReadOnlyError
 from ranvier.component.state import Slot, State
-from ranvier.errors import SettingError
+from ranvier.errors import NotFoundError, SettingError
 from ranvier.ir import Array, Shape
 
 T = TypeVar("T")
@@ -54,6 +54,20 @@ class Owner(Protocol):
     def assign(self, name: str, value: object, context: object = None) -> None:
         """Set a parameter."""
 
+    @property
+    def parameters(self) -> Any:
+        """Its handles by name."""
+
+    def _aliases(self) -> dict[str, str]: ...
+
+    def _default_of(self, name: str) -> Any: ...
+
+    def _set_default(self, name: str, value: object) -> None: ...
+
+    def _overwrite(self, name: str, value: object, context: object) -> None: ...
+
+    def _records_of(self, handle: Handle) -> Any: ...
+
     def _edited(self, *, is_code: bool = True) -> None: ...
 
     def _check_shapes(self) -> None: ...
@@ -72,6 +86,11 @@ class Parameter:
 
     def __set_name__(self, owner: type, name: str) -> None:
         self.name = name
+
+    @property
+    def default_value(self) -> float:
+        """The value in a component that is given none."""
+        return self.default
 
     @overload
     def __get__(self, component: None, owner: type) -> Self: ...
@@ -242,11 +261,17 @@ class Handle:
             return parameter.get(self.component, context)
         return self.component.observe(self.name, self.component.state_in(context))
 
-    def set(self, value: object, context: object = None) -> None:
-        """Change the value. It takes effect at the next step."""
-        if self.name in self.component.observables:
+    def set(self, value: object, context: object = None, override: bool = False) -> None:
+        """Change the value for the next step. One that is computed needs ``override=True``."""
+        self._assign(value, context, checks.flag("override", override))
+
+    def _assign(self, value: object, context: object, override: bool) -> None:
+        if self.name not in self.component.observables:
+            self.component.assign(self.name, value, context)
+        elif override:
+            self.component._overwrite(self.name, value, context)
+        else:
             raise SettingError(f"{self.name} of {self.component!r} is computed, and cannot be set")
-        self.component.assign(self.name, value, context)
 
     @property
     def base(self) -> Any:
@@ -262,7 +287,81 @@ class Handle:
         """The value under the control signals as they now are."""
         return self.component.modulated(self.name, self.component.state_in())
 
+    @modulated.setter
+    def modulated(self, value: object) -> None:
+        raise ReadOnlyError(f"{self.name} of {self.component!r} is modulated by control; set base")
+
     value = modulated
+
+    @property
+    def default_value(self) -> Any:
+        """The value that a new context starts from."""
+        return self.component._default_of(self.name)
+
+    @default_value.setter
+    def default_value(self, value: object) -> None:
+        self.component._set_default(self.name, value)
+
+    @property
+    def source(self) -> Handle:
+        """The handle under the parameter's own name."""
+        return getattr(self.component.parameters, self.name)  # type: ignore[no-any-return]
+
+    @property
+    def log_condition(self) -> Any:
+        """When the value is recorded in the log of its mechanism or projection."""
+        return self._records.condition
+
+    @log_condition.setter
+    def log_condition(self, condition: object) -> None:
+        self._records.condition = condition
+
+    @property
+    def log(self) -> dict[Any, list[Any]]:
+        """The entries that were recorded, by context."""
+        return dict(self._records.entries())
+
+    def clear_log(self, contexts: object = None) -> None:
+        """Forget the entries in some contexts, or in all."""
+        self._records.clear(contexts)
+
+    @property
+    def history_max_length(self) -> int:
+        """How many earlier values ``get_previous`` reaches."""
+        return int(self._records.reach)
+
+    @history_max_length.setter
+    def history_max_length(self, length: int) -> None:
+        self._records.reach = checks.count("history_max_length", length, 0)
+
+    def get_previous(
+        self,
+        context: object = None,
+        start: int | None = 0,
+        stop: int | None = None,
+        step: int | None = None,
+    ) -> Any:
+        """The value before the present one, or ``start`` executions before that.
+
+        With ``stop`` or ``step``, it gives that slice of the earlier values, the latest first.
+        Within a composition they come from the log, so set ``log_condition`` before running.
+        """
+        earlier = self._records.earlier(self.component.state_in(context))
+        start = checks.whole("start", start or 0, 0)
+        if len(earlier) < max(start + 1, stop or 0):
+            raise NotFoundError(
+                f"{self.name} of {self.component!r} has {len(earlier)} earlier values here; set "
+                "its log_condition and history_max_length before running"
+            )
+        return earlier[start] if stop is None and step is None else earlier[start:stop:step]
+
+    def get_delta(self, context: object = None) -> Any:
+        """The present value less the one before."""
+        return self.get(context) - self.get_previous(context)
+
+    @property
+    def _records(self) -> Any:
+        return self.component.root._records_of(self)
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.base, dtype)
@@ -272,37 +371,3 @@ class Handle:
 
     def __repr__(self) -> str:
         return f"<{self.name} of {self.component!r}: {checks.shown(self.base)}>"
-
-
-class _SettingHandle(Handle):
-    """A setting is the same in every context."""
-
-    def get(self, context: object = None) -> Any:
-        return getattr(self.component, self.name)
-
-    def set(self, value: object, context: object = None) -> None:
-        setattr(self.component, self.name, value)
-
-
-class Handles:
-    """The ``parameters`` of a component."""
-
-    def __init__(self, component: Owner) -> None:
-        self._component = component
-
-    def __dir__(self) -> list[str]:
-        kind = type(self._component)
-        settings = [name for name in dir(kind) if isinstance(getattr(kind, name), Setting)]
-        return [*self._component.specs, *self._component.observables, *settings]
-
-    def __getattr__(self, name: str) -> Handle:
-        if name.startswith("_"):
-            raise AttributeError(name)
-        component, name = self._component, OLD_ATTRIBUTES.get(name, name)
-        if component.offers(name) or name in component.observables:
-            return component.handle(name)
-        attribute = getattr(type(component), name, None)
-        if isinstance(attribute, Setting) or (isinstance(attribute, property) and attribute.fset):
-            return _SettingHandle(component, name)
-        hint = checks.suggestion(name, dir(self))
-        raise AttributeError(f"{component!r} has no parameter {name!r}.{hint}")

@@ -3,13 +3,13 @@
 import copy
 from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
+from ranvier import keywords as kw
 from ranvier.compatibility import current_arguments
 from ranvier.component import Component, Scope, Slot, State, evaluate
 from ranvier.errors import ProgramError, SettingError
@@ -21,6 +21,18 @@ __all__ = ["FunctionOutputType"]
 Items: TypeAlias = Node | list[Node]
 """A tensor, or vectors that differ in width."""
 Formula: TypeAlias = Callable[[Any, Items, Scope], Items]
+
+_MODULATED_BY_DEFAULT = {
+    kw.MULTIPLICATIVE: (
+        *("slope", "gain", "drift_rate", "storage_prob", "rate", "variance"),
+        *("standard_deviation", "p", "beta", "duration", "scale"),
+    ),
+    kw.ADDITIVE: (
+        *("intercept", "bias", "increment", "rest", "mean", "dist_shape", "offset"),
+        *("starting_value", "noise"),
+    ),
+}
+"""Each of these aliases stands for the first of its parameters that a function has."""
 
 
 class FunctionOutputType(IntEnum):
@@ -65,7 +77,7 @@ class Standalone(Component):
     def _take_arguments(self, default_variable: object, given: dict[str, Any]) -> None:
         """Take the arguments of the constructor."""
         self._default_variable = copy.deepcopy(default_variable)
-        params = given.pop("params", None)
+        params, self.prefs = given.pop("params", None), given.pop("prefs", None)
         for name, value in {**self.settings, **self._merged_arguments(given, params)}.items():
             if value is not None or name in self.settings:
                 setattr(self, name, value)
@@ -77,6 +89,11 @@ class Standalone(Component):
             if not isinstance(table, Mapping | None):
                 raise checks.refuse(f"params of {self!r}", "a dict of values by name", table)
             given = {**given, **(table or {})}
+        for alias, name in self._aliases().items():
+            if alias in given and given.get(name) is not None:
+                raise FunctionError(f"{self!r} got both {name}= and its alias {alias}=; give one")
+            if alias in given:
+                given = {name if key == alias else key: value for key, value in given.items()}
         offered = [name for name in given if isinstance(name, str) and self.offers(name)]
         known = dict.fromkeys([*self.specs, *offered, *self.settings])
         return current_arguments(self.name, given, known)
@@ -98,12 +115,27 @@ class Standalone(Component):
             self._alone = State(None, Component())
         return super().state_alone()
 
-    @property
-    def defaults(self) -> SimpleNamespace:
-        """The values that a new context starts from, by name, and the default ``variable``."""
-        return SimpleNamespace(
-            **{"variable": _joined(self._read_variable(None))} | vars(super().defaults)
-        )
+    @classmethod
+    def _aliases(cls) -> dict[str, str]:
+        return {
+            alias: name
+            for alias, names in _MODULATED_BY_DEFAULT.items()
+            for name in reversed(names)
+            if name in cls.specs
+        }
+
+    @classmethod
+    def _class_starts(cls) -> dict[str, Any]:
+        return {**cls.settings, kw.VARIABLE: np.zeros(1)}
+
+    def _starts(self) -> dict[str, Any]:
+        return {kw.VARIABLE: _joined(self._read_variable(None))}
+
+    def _set_default(self, name: str, value: object) -> None:
+        if name == kw.VARIABLE:
+            self._default_variable = self._read_variable(value)
+        else:
+            super()._set_default(name, value)
 
     def __call__(
         self,

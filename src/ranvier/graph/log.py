@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import csv
 import io
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from enum import Enum, auto
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from ranvier import checks
 from ranvier.compatibility import ported
-from ranvier.component import Component, Slot, State
+from ranvier.component import Component, Handle, Rows, Slot, State
+from ranvier.component.preferences import setting_of
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
 from ranvier.keywords import ALL, MATRIX, VALUE, VARIABLE
@@ -20,22 +21,57 @@ from ranvier.keywords import ALL, MATRIX, VALUE, VARIABLE
 if TYPE_CHECKING:
     import pandas as pd
 
+__all__ = ["Log", "LogEntry"]
+
+OF_FUNCTION = "func_"
+"""What goes before the name of something of a mechanism's function."""
 MODULATED = "mod_"
 """What goes before a parameter's name, to mean the value that was in effect."""
 
 TIMES = ("Run", "Trial", "Pass", "Time_step")
 """The columns that begin each stored entry."""
+INDEX = "Index"
+"""What stands in their place for executions outside any composition."""
+
+_WITH_ROWS = (VALUE, VARIABLE, MATRIX)
 
 
 class LogCondition(Enum):
-    """Whether an item is recorded."""
+    """When an item is recorded: never, at each execution, or at its last in each trial or run."""
 
     OFF = auto()
-    EXECUTION = PROCESSING = auto()
+    EXECUTION = PROCESSING = CONTROL = LEARNING = ALL_ASSIGNMENTS = auto()
+    TRIAL = auto()
+    RUN = auto()
+
+
+_TIMES_SHARED = {LogCondition.RUN: 1, LogCondition.TRIAL: 2}
+"""How many of their times the executions have in common that make one entry."""
+
+
+def _as_condition(spec: object) -> LogCondition:
+    if isinstance(spec, str) and spec.upper() in LogCondition.__members__:
+        return LogCondition[spec.upper()]
+    chosen = checks.one_of("log_condition", spec, (*LogCondition, True, False))
+    if isinstance(chosen, LogCondition):
+        return chosen
+    return LogCondition.EXECUTION if chosen else LogCondition.OFF
+
+
+class LogEntry(NamedTuple):
+    """One record: its ``time`` as (run, trial, pass, time step), its ``context``, its ``value``."""
+
+    time: tuple[int, ...]
+    context: Any
+    value: Array
 
 
 class Loggable(Component):
     """A component whose executions can be recorded."""
+
+    _log_spans: Mapping[str, LogCondition] = {}
+    """The items that have an entry for each trial or run. It is replaced, and never changed."""
+    _history_lengths: Mapping[str, int] = {}
 
     def __init__(self) -> None:
         super().__init__()
@@ -61,10 +97,87 @@ class Loggable(Component):
         return self.log.logged_items
 
     def set_log_conditions(
-        self, items: object, log_condition: LogCondition | bool = LogCondition.EXECUTION
+        self, items: object, log_condition: LogCondition | bool | str = LogCondition.EXECUTION
     ) -> None:
-        """Record one item or several, such as ``VALUE`` or ``MATRIX``, at each execution."""
+        """Record ``items``, such as ``VALUE``, under a ``log_condition``, or each under its own.
+
+        An item is a name, a port, or a pair of either and its condition.
+        """
         self.log.set_log_conditions(items, log_condition)
+
+    @property
+    def logPref(self) -> LogCondition:  # noqa: N802
+        """The condition under which its value is logged."""
+        return self.log._condition(VALUE)
+
+    @logPref.setter
+    def logPref(self, condition: object) -> None:  # noqa: N802
+        chosen = _as_condition(setting_of(f"logPref of {self!r}", condition))
+        if chosen is not self.logPref:
+            self.set_log_conditions(VALUE, chosen)
+
+    def _records_of(self, handle: Handle) -> Records:
+        return Records(self, self._item_for(handle))
+
+    def _item_for(self, handle: Handle) -> str:
+        """What the log calls one of its handles, or one of a part's."""
+        return handle.name
+
+    def _record_alone(self, entries: Mapping[str, Array], before: Mapping[str, Array]) -> None:
+        """Keep the log entries of an execution on its own, and the values that it replaced."""
+        histories = self.state_alone().histories
+        count = histories[self, INDEX] = histories.get((self, INDEX), -1) + 1
+        for item, entry in entries.items():
+            rows = histories.setdefault(log_slot(self, item), Rows())
+            rows.pending.append(np.concatenate([np.full(len(TIMES), count), entry])[None])
+        for item, value in before.items():
+            earlier = [value, *histories.get((self, item), ())]
+            histories[self, item] = earlier[: Records(self, item).reach]
+
+
+class Records:
+    """The log and the history of one item, as its handle offers them."""
+
+    def __init__(self, member: Loggable, item: str) -> None:
+        self._member, self._item = member, item
+
+    @property
+    def condition(self) -> LogCondition:
+        """When it is logged."""
+        return self._member.log._condition(self._item)
+
+    @condition.setter
+    def condition(self, condition: LogCondition) -> None:
+        self._member.set_log_conditions(self._item, condition)
+
+    @property
+    def reach(self) -> int:
+        """How many earlier values are offered."""
+        return self._member._history_lengths.get(self._item, 1)
+
+    @reach.setter
+    def reach(self, length: int) -> None:
+        self._member._history_lengths = {**self._member._history_lengths, self._item: length}
+
+    def entries(self, contexts: object = None) -> Iterator[tuple[Any, list[LogEntry]]]:
+        """Each context that has entries, with those."""
+        for context, log in self._member.log.nparray_dictionary(self._item, contexts).items():
+            values = log.pop(self._item)
+            pairs = zip(np.hstack([*log.values()]).tolist(), values, strict=True)
+            yield context, [LogEntry(tuple(time), context, value) for time, value in pairs]
+
+    def clear(self, contexts: object) -> None:
+        """Forget the entries in some contexts."""
+        self._member.log.clear_entries(self._item, contexts)
+
+    def earlier(self, state: State) -> list[Array]:
+        """The values before the present one, the latest first."""
+        if (kept := state.histories.get((self._member, self._item))) is not None:
+            return list(kept)
+        if not (rows := state.histories.get(log_slot(self._member, self._item))):
+            return []
+        latest = rows.last(min(len(rows), self.reach + 1))[:, len(TIMES) :]
+        return list(self._member.log._shaped(self._item, latest.copy())[-2::-1])
 
 
 def log_slot(member: Loggable, item: str) -> Slot:
@@ -75,35 +188,54 @@ def log_slot(member: Loggable, item: str) -> Slot:
 class Log:
     """A view of one member's entries. ``entries`` picks items; ``contexts`` picks contexts."""
 
+    context_header, data_header = "Execution Context", "Data"
+
     def __init__(self, member: Loggable) -> None:
         self._member = member
 
     @property
+    def owner(self) -> Loggable:
+        """The mechanism or projection whose log this is."""
+        return self._member
+
+    @property
     def loggable_items(self) -> dict[str, str]:
         """Each item that can be logged, with the name of its condition."""
-        logged = self._member.logged
-        return {
-            item: "EXECUTION" if item in logged else "OFF" for item in self._member.log_widths()
-        }
+        return {item: self._condition(item).name for item in self._member.log_widths()}
 
     @property
     def logged_items(self) -> dict[str, str]:
         """The items that are being recorded."""
-        return dict.fromkeys(sorted(self._member.logged), "EXECUTION")
+        return {item: self._condition(item).name for item in sorted(self._member.logged)}
+
+    @property
+    def logged_entries(self) -> dict[str, dict[Any, list[LogEntry]]]:
+        """For each item that has entries, those of each context."""
+        found = {item: dict(Records(self._member, item).entries()) for item in self._items(ALL)}
+        return {item: entries for item, entries in found.items() if entries}
+
+    entries = logged_entries
 
     def set_log_conditions(
-        self, items: object, log_condition: LogCondition | bool = LogCondition.EXECUTION
+        self, items: object, log_condition: LogCondition | bool | str = LogCondition.EXECUTION
     ) -> None:
-        """Start or stop recording one item or several."""
-        condition = checks.one_of("log_condition", log_condition, (*LogCondition, True, False))
-        chosen = self._items(items)
-        before = self._member.logged
-        if condition in (True, LogCondition.EXECUTION):
-            self._member.logged = tuple(dict.fromkeys((*before, *chosen)))
-        else:
-            self._member.logged = tuple(item for item in before if item not in chosen)
-        if self._member.logged != before:
-            self._member._edited()
+        """Start or stop recording one item or several. An item may bring its own condition."""
+        member, chosen = self._member, dict[str, LogCondition]()
+        is_several = isinstance(items, list | tuple) and not _has_condition(items)
+        for item in items if is_several else [items]:  # type: ignore[attr-defined]
+            names, condition = item if _has_condition(item) else (item, log_condition)
+            chosen |= dict.fromkeys(self._items(names), _as_condition(condition))
+        conditions = {item: self._condition(item) for item in member.logged} | chosen
+        member._log_spans = {item: c for item, c in conditions.items() if c in _TIMES_SHARED}
+        logged = tuple(item for item, c in conditions.items() if c is not LogCondition.OFF)
+        if logged != member.logged:
+            member.logged = logged
+            member._edited()
+
+    def _condition(self, item: str) -> LogCondition:
+        if item not in self._member.logged:
+            return LogCondition.OFF
+        return self._member._log_spans.get(item, LogCondition.EXECUTION)
 
     @ported
     def nparray_dictionary(
@@ -111,19 +243,22 @@ class Log:
     ) -> dict[Any, dict[str, Array]]:
         """For each context, the four times and each item, with one row for each execution.
 
-        An item that was not being logged at some execution is NaN there.
+        An item that was not being logged at some execution is NaN there. Executions outside any
+        composition are in the context None, and have an ``Index`` in place of the times.
         """
-        items = sorted(self._items(ALL if entries is None else entries))
+        is_listed = isinstance(entries, list | tuple)
+        items = self._items(ALL if entries is None else entries)
         found: dict[Any, dict[str, Array]] = {}
         for state in self._states(contexts):
-            slots = {item: log_slot(self._member, item) for item in items}
-            tables = {
-                item: state.histories[s].array()
-                for item, s in slots.items()
-                if state.histories.get(s)
-            }
+            is_alone, tables = state is self._member._alone, {}
+            for item in items if is_listed else sorted(items):
+                if rows := state.histories.get(log_slot(self._member, item)):
+                    tables[item] = _thinned(rows.array(), self._condition(item))
             if tables:
-                found.setdefault(state.execution_id, self._aligned(tables))
+                log = self._aligned(tables)
+                if is_alone:
+                    log = {INDEX: log[TIMES[0]]} | {item: log[item] for item in tables}
+                found.setdefault(state.execution_id, log)
         return found
 
     @ported
@@ -134,12 +269,12 @@ class Log:
         header = checks.flag("header", header)
         logs = self.nparray_dictionary(entries, contexts)
         table = np.empty((2, 1 + len(logs)), object)
-        table[:, 0] = "Execution Context", "Data"
+        table[:, 0] = self.context_header, self.data_header
         for position, (context, log) in enumerate(logs.items(), 1):
             table[0, position] = context
             columns = {name: column.tolist() for name, column in log.items()}
             for name, column in columns.items() if header else ():
-                column.insert(0, [name] if name in TIMES else name)
+                column.insert(0, [name] if name in (*TIMES, INDEX) else name)
             table[1, position] = list(columns.values())
         return table if header else table[:, 1:]
 
@@ -184,13 +319,20 @@ class Log:
             return known
         what = f"an item in the log of {self._member!r}"
         several = items if isinstance(items, list | tuple) else [items]
-        return [checks.one_of(what, getattr(item, "name", item), known) for item in several]
+        names = (
+            self._member._item_for(item)
+            if isinstance(item, Handle)
+            else getattr(item, "name", item)
+            for item in several
+        )
+        return [checks.one_of(what, name, known) for name in names]
 
     def _states(self, contexts: object) -> list[State]:
         if contexts is not None:
             several = contexts if isinstance(contexts, list | tuple) else [contexts]
             return [self._member.state_in(context) for context in several]
         states = [state for host in self._member.all_hosts() for state in host.all_states()]
+        states += [self._member._alone] if self._member._alone else []
         # Where two contexts have one name, the one most recently used is shown.
         recent = self._member.recent
         hidden = recent.execution_id if recent in states and recent is not None else object()
@@ -207,15 +349,18 @@ class Log:
                 values[position] = np.full((len(times), value.shape[1]), np.nan)
                 values[position][place] = value
         log = {name: times[:, [column]] for column, name in enumerate(TIMES)}
-        for item, value in zip(tables, values, strict=True):
-            has_rows = item in (VALUE, VARIABLE, MATRIX, MODULATED + MATRIX)
-            log[item] = split_ports(value, self._member.log_widths()[item]) if has_rows else value
-        return log
+        return log | {item: self._shaped(item, x) for item, x in zip(tables, values, strict=True)}
+
+    def _shaped(self, item: str, values: Array) -> Array:
+        """Flat entries, with the rows that a value, a variable or a matrix has."""
+        has_rows = item.removeprefix(MODULATED) in _WITH_ROWS or item == OF_FUNCTION + VALUE
+        return split_ports(values, self._member.log_widths()[item]) if has_rows else values
 
     def _columns(self, entries: object, contexts: object) -> Iterator[dict[str, Array]]:
         for context, log in self.nparray_dictionary(entries, contexts).items():
-            columns = {"Context": np.full(len(log["Run"]), str(context), object)}
-            columns |= {name: log.pop(name)[:, 0] for name in TIMES}
+            times = {name: log.pop(name)[:, 0] for name in (*TIMES, INDEX) if name in log}
+            count = len(next(iter(times.values())))
+            columns = {"Context": np.full(count, str(context), object), **times}
             for item, value in log.items():
                 is_vector = value.ndim == 2 and value.dtype != object
                 rows = [value] if is_vector else map(np.stack, np.moveaxis(value, 1, 0))
@@ -223,6 +368,23 @@ class Log:
                     prefix = item if is_vector else f"{item}[{row}]"
                     columns |= {f"{prefix}[{unit}]": column for unit, column in enumerate(units.T)}
             yield columns
+
+
+def _has_condition(item: Any) -> bool:
+    """Whether it is a pair of items and their condition."""
+    if not (isinstance(item, tuple) and len(item) == 2):
+        return False
+    is_name = isinstance(item[1], str) and item[1].upper() in LogCondition.__members__
+    return is_name or isinstance(item[1], LogCondition | bool)
+
+
+def _thinned(table: Array, condition: LogCondition) -> Array:
+    """The entries that a condition shows: all, or the last of each trial or run."""
+    if condition not in _TIMES_SHARED:
+        return table
+    spans = table[:, : _TIMES_SHARED[condition]]
+    kept: Array = table[np.append((spans[1:] != spans[:-1]).any(1), True)]
+    return kept
 
 
 def _as_text(cell: str) -> str:

@@ -4,15 +4,17 @@ import math
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Once
+from ranvier.component import Once, fresh_seed
 from ranvier.errors import SettingError
 from ranvier.ir import Array
+
+__all__ = ["OrthogonalMatrix", "get_matrix", "random_matrix"]
 
 MOST_WEIGHTS = 1 << 30
 """The most weights in one projection."""
@@ -96,6 +98,22 @@ class KaimingMatrix(_ByVariance):
         return self.fan
 
 
+class OrthogonalMatrix(Initializer):
+    """Orthonormal rows, or columns if those are fewer, times ``gain`` (Saxe et al., 2014)."""
+
+    gain = Once[float]()
+
+    def __init__(self, gain: float = 1.0) -> None:
+        self.gain = checks.number("gain of OrthogonalMatrix", gain)
+
+    def draw(self, rows: int, columns: int, generator: "np.random.Generator") -> Array:
+        """A uniform draw from all such matrices."""
+        q, r = np.linalg.qr(generator.normal(size=(max(rows, columns), min(rows, columns))))
+        # The signs that QR chooses would bias the draw.
+        weights: Array = self.gain * q * np.where(np.diag(r) < 0, -1, 1)
+        return weights if rows >= columns else weights.T.copy()
+
+
 MatrixSpec: TypeAlias = Array | str | Initializer
 
 _FILLED: dict[str, Callable[[int, int], Array]] = {
@@ -103,7 +121,15 @@ _FILLED: dict[str, Callable[[int, int], Array]] = {
     kw.FULL_CONNECTIVITY_MATRIX: lambda m, n: np.ones((m, n)),
     kw.HOLLOW_MATRIX: lambda m, n: 1 - np.eye(m),
     kw.IDENTITY_MATRIX: lambda m, n: np.eye(m),
+    kw.INVERSE_HOLLOW_MATRIX: lambda m, n: np.eye(m) - 1,
     kw.ZEROS_MATRIX: lambda m, n: np.zeros((m, n)),
+}
+_SQUARE = (kw.HOLLOW_MATRIX, kw.IDENTITY_MATRIX, kw.INVERSE_HOLLOW_MATRIX)
+_DRAWN: dict[str, Callable[[], Initializer]] = {
+    kw.KAIMING_MATRIX: KaimingMatrix,
+    kw.ORTHOGONAL_MATRIX: OrthogonalMatrix,
+    kw.RANDOM_CONNECTIVITY_MATRIX: lambda: RandomMatrix(center=0.5),
+    kw.XAVIER_MATRIX: XavierMatrix,
 }
 
 
@@ -118,8 +144,8 @@ def as_spec(what: str, matrix: Any) -> MatrixSpec:
     if isinstance(matrix, str) and re.search(r"\d", matrix):
         matrix = _from_text(what, matrix)
     if isinstance(matrix, str):
-        keyword = checks.one_of(what, matrix, (*_FILLED, kw.RANDOM_CONNECTIVITY_MATRIX))
-        return keyword if keyword in _FILLED else RandomMatrix(center=0.5)
+        keyword = checks.one_of(what, matrix, (*_FILLED, *_DRAWN))
+        return keyword if keyword in _FILLED else _DRAWN[keyword]()
     array = np.atleast_2d(checks.finite_array(what, matrix))
     if array.ndim != 2:
         raise checks.refuse(
@@ -154,7 +180,7 @@ def check_fit(what: str, spec: MatrixSpec, shape: tuple[int, int]) -> None:
         raise SettingError(
             f"{what} must have the shape {shape}, of (sender, receiver), but has {spec.shape}{hint}"
         )
-    is_square = isinstance(spec, str) and spec in (kw.IDENTITY_MATRIX, kw.HOLLOW_MATRIX)
+    is_square = isinstance(spec, str) and spec in _SQUARE
     if is_square and shape[0] != shape[1]:
         raise SettingError(
             f"{what} is {spec}, which is square, but joins {shape[0]} units to {shape[1]}; "
@@ -167,3 +193,40 @@ def build(spec: MatrixSpec, shape: tuple[int, int], entropy: tuple[int, ...]) ->
     if isinstance(spec, Initializer):
         return spec.draw(*shape, np.random.default_rng(entropy))
     return _FILLED[spec](*shape) if isinstance(spec, str) else spec
+
+
+def get_matrix(specification: object, inp: int = 1, out: int = 1) -> Array:
+    """The array that a ``specification`` stands for, with ``inp`` rows and ``out`` columns.
+
+    It takes what a projection's ``matrix`` does. One number fills the matrix, and an array or text
+    keeps its own shape.
+    """
+    what, shape = "the specification of get_matrix()", _shape("get_matrix()", inp, out)
+    spec = as_spec(what, specification)
+    if isinstance(spec, np.ndarray):
+        is_number = not isinstance(specification, str) and np.ndim(cast(Any, specification)) == 0
+        return np.full(shape, spec.item()) if is_number else spec
+    check_fit(what, spec, shape)
+    return build(spec, shape, (fresh_seed(),))
+
+
+def random_matrix(
+    num_rows: int, num_cols: int, offset: float | str = 0.0, scale: float = 1.0
+) -> Array:
+    """``(u + offset) * scale`` for a matrix ``u`` of (``num_rows``, ``num_cols``) from 0 to 1.
+
+    ``offset="zero_center"`` is -0.5. It draws from NumPy's global generator, so ``np.random.seed``
+    fixes it. A ``RandomMatrix`` follows the seed of its composition instead.
+    """
+    shape = _shape("random_matrix()", num_rows, num_cols)
+    is_centered = isinstance(offset, str) and offset.lower() == "zero_center"
+    shift = -0.5 if is_centered else checks.number("offset of random_matrix()", offset)
+    factor = checks.number("scale of random_matrix()", scale)
+    return (np.random.random(shape) + shift) * factor
+
+
+def _shape(owner: str, rows: object, columns: object) -> tuple[int, int]:
+    what = f"each size given to {owner}"
+    shape = checks.whole(what, rows), checks.whole(what, columns)
+    check_fit(f"the result of {owner}", kw.ZEROS_MATRIX, shape)
+    return shape

@@ -8,6 +8,7 @@ from typing import Any
 from ranvier.functions.base import Function
 from ranvier.graph.log import Loggable
 from ranvier.graph.named import checked_name
+from ranvier.graph.reporting import report_preference
 
 
 class Member(Loggable):
@@ -16,6 +17,9 @@ class Member(Loggable):
     aux_components: Sequence[Any] = ()
     """What a composition adds with this node: nodes, projections, or either in a pair with its
     roles or its feedback."""
+
+    reportOutputPref = report_preference()  # noqa: N815
+    """Whether ``mechanism.execute()`` prints it, and a run with ``ReportOutput.USE_PREFS``."""
 
     def __init__(self, name: str | None, default_name: str | None = None) -> None:
         super().__init__()

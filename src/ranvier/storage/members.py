@@ -31,6 +31,7 @@ _BEHAVIOUR = (
 _INITIALIZERS: dict[str, tuple[type[matrices.Initializer], tuple[str, ...]]] = {
     "RandomMatrix": (matrices.RandomMatrix, ("center", "range")),
     "XavierMatrix": (matrices.XavierMatrix, ("distribution", "gain")),
+    "OrthogonalMatrix": (matrices.OrthogonalMatrix, ("gain",)),
     "KaimingMatrix": (matrices.KaimingMatrix, ("distribution", "fan", "gain")),
 }
 
@@ -51,6 +52,7 @@ def write_member(writer: Writer, member: Member) -> Record:
         "default_name": member.default_name,
         "has_own_name": member.has_own_name,
         "logged": list(member.logged),
+        "log_spans": {item: span.name for item, span in member._log_spans.items()},
         "attributes": writer.values(member, _attributes(cls)),
     }
 
@@ -64,7 +66,7 @@ def finish_member(reader: Reader, record: Record) -> None:
     member.has_own_name = checks.flag("has_own_name", record["has_own_name"])
     reader.set_values(member, record["attributes"], _attributes(type(member)))
     if record["logged"]:
-        member.set_log_conditions(record["logged"])
+        member.set_log_conditions([*record["logged"], *record.get("log_spans", {}).items()])
 
 
 def _attributes(cls: type) -> list[str]:

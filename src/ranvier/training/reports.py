@@ -9,17 +9,12 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Slot, State
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.reporting import ReportOutput, is_reported
 from ranvier.lowering.network import Network
 from ranvier.training.callbacks import Callbacks
 from ranvier.training.runtime import Runtime
 
-
-class ReportOutput(Enum):
-    """What to print after each trial: the inputs and outputs (TERSE), or every node (FULL)."""
-
-    OFF = 0
-    TERSE = ON = 1
-    FULL = 2
+__all__ = ["ReportOutput", "ReportParams", "with_report"]
 
 
 class ReportParams(Enum):
@@ -44,9 +39,15 @@ def with_report(
         return callbacks
     is_full = output is ReportOutput.FULL or shown is not ReportParams.OFF
     trials = itertools.count()
+    if output is ReportOutput.USE_PREFS:
+        mechanisms = [m for m in runtime.network.mechanisms if _is_asked_for(m, runtime.network)]
+        if not (mechanisms or is_reported(runtime.graph)):
+            return callbacks
+    else:
+        mechanisms = [*runtime.network.mechanisms] if is_full else []
 
     def after_trial(state: State) -> None:
-        lines = _lines(runtime.network, state, is_full, shown)
+        lines = _lines(runtime.network, state, mechanisms, shown)
         print(f"{runtime.graph!r}, trial {next(trials)}", *lines, sep="\n  ")
         if callbacks.after_trial is not None:
             callbacks.after_trial(state)
@@ -54,7 +55,13 @@ def with_report(
     return callbacks._replace(after_trial=after_trial)
 
 
-def _lines(network: Network, state: State, is_full: bool, shown: object) -> list[str]:
+def _is_asked_for(mechanism: Mechanism, network: Network) -> bool:
+    """Whether its own preference asks for a report, or that of a composition around it for all."""
+    around = network.lineage[mechanism]
+    return is_reported(mechanism) or any(g.reportOutputPref is ReportOutput.FULL for g in around)
+
+
+def _lines(network: Network, state: State, mechanisms: list[Mechanism], shown: object) -> list[str]:
     def text(mechanism: Mechanism, name: str) -> str:
         vectors = map(state.read, mechanism.slots(name))
         return " ".join(np.array2string(vector, precision=4) for vector in vectors)
@@ -63,7 +70,7 @@ def _lines(network: Network, state: State, is_full: bool, shown: object) -> list
         f"input of {m.name!r}: {text(m, 'variable')}"
         for m in dict.fromkeys(p.owner for p in network.input_ports)
     ]
-    for mechanism in network.mechanisms if is_full else ():
+    for mechanism in mechanisms:
         lines.append(
             f"{mechanism.name!r}: {text(mechanism, 'variable')} -> {text(mechanism, 'value')}"
         )
