@@ -34,8 +34,6 @@ OLD_ARGUMENTS = {
     "runtime_optimizer_params": Renamed("learning_rate"),
     "control": Renamed("control_signals"),
     "projections": Renamed("modulates"),
-    "input_labels_dict": Renamed("input_labels"),
-    "output_labels_dict": Renamed("output_labels"),
 }
 
 

@@ -109,7 +109,7 @@ class Component(Guarded):
                 hint = checks.suggestion(name, dir(function.parameters))
                 raise ArgumentError(f"{function!r} has no parameter {name!r}.{hint}")
             for name, value in function_params.items():
-                setattr(function, function._aliases().get(name, name), value)
+                setattr(function, function._aliases().get(name, str(name)), value)
         self.prefs = prefs
 
     @property

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overloa
 import numpy as np
 
 from ranvier import checks
-from ranvier import keywords as kw
+from ranvier.component import modulation
 from ranvier.component.assignment import ReadOnlyError
 from ranvier.component.state import Slot, State
 from ranvier.errors import NotFoundError, SettingError
@@ -100,15 +100,12 @@ class Parameter:
         return self if component is None else component.handle(self.name)
 
     def __set__(self, component: Owner, value: object) -> None:
-        match value:
-            case str(kw.CONTROL):
-                pass
-            case tuple((base, str(kw.CONTROL))):
-                component.assign(self.name, base)
-            case _:
-                component.assign(self.name, value)
-                return
-        component._for_controller = (*component._for_controller, self.name)
+        base, spec = modulation.split(value)
+        if spec is None or base is not None:
+            component.assign(self.name, base)
+        if spec is not None:
+            modulation.request(component.handle(self.name), spec)
+            component._for_controller = (*component._for_controller, self.name)
 
     def check(self, component: Owner, value: object) -> Array:
         """A value as an array, if the parameter can have it."""
@@ -308,6 +305,21 @@ class Handle:
         return getattr(self.component.parameters, self.name)  # type: ignore[no-any-return]
 
     @property
+    def owner(self) -> Any:
+        """The mechanism or projection that the parameter is part of."""
+        return self.component.root
+
+    @property
+    def full_name(self) -> str:
+        """``mechanism[parameter]``."""
+        return f"{self.owner.name}[{self.name}]"
+
+    @property
+    def mod_afferents(self) -> list[modulation.ControlProjection]:
+        """The control projections to it."""
+        return modulation.afferents(self.component, self.name)
+
+    @property
     def log_condition(self) -> Any:
         """When the value is recorded in the log of its mechanism or projection."""
         return self._records.condition
@@ -362,6 +374,14 @@ class Handle:
     @property
     def _records(self) -> Any:
         return self.component.root._records_of(self)
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Handle):
+            return NotImplemented
+        return other.component is self.component and other.name == self.name
+
+    def __hash__(self) -> int:
+        return hash((id(self.component), self.name))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.base, dtype)

@@ -101,4 +101,4 @@ class Preferences:
         if not isinstance(prefs, Mapping):
             raise checks.refuse(f"prefs of {self._component!r}", "a dict by keyword", prefs)
         for key, value in prefs.items():
-            setattr(self, _ATTRIBUTES.get(key, key), value)
+            setattr(self, _ATTRIBUTES.get(key, str(key)), value)

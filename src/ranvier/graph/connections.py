@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ranvier import checks
+from ranvier import keywords as kw
 from ranvier.component import Component
 from ranvier.errors import RanvierError
 from ranvier.graph import matrices
@@ -67,11 +69,32 @@ def connections(port: InputPort | OutputPort) -> Iterator[Connection]:
                 projection = rest[0] if rest else None
             case _:
                 ends, projection = spec, None
+        if isinstance(ends, dict):
+            ends = _from_dict(port, ends)
+        if isinstance(projection, dict):
+            projection = _from_dict(port, projection)
+        elif _is_default(projection):
+            projection = None
         for end in ends if isinstance(ends, list) else [ends]:
             if isinstance(end, MappingProjection) and projection is None:
                 yield Connection(end.ends[isinstance(port, OutputPort)], end)
             else:
                 yield from (Connection(other, projection) for other in _other_ends(port, end))
+
+
+def _is_default(projection: object) -> bool:
+    """Whether it only names the kind of a projection, or of its port."""
+    if isinstance(projection, str):
+        return projection == kw.MAPPING_PROJECTION
+    return any(projection is kind for kind in (MappingProjection, InputPort, OutputPort))
+
+
+def _from_dict(port: InputPort | OutputPort, spec: dict[str, Any]) -> MappingProjection:
+    """A projection from the arguments of its constructor."""
+    arguments = dict(spec)
+    if not _is_default(kind := arguments.pop(kw.PROJECTION_TYPE, MappingProjection)):
+        raise checks.refuse(f"PROJECTION_TYPE in {port!r}", "MAPPING_PROJECTION", kind)
+    return MappingProjection(**arguments)
 
 
 def _other_ends(port: InputPort | OutputPort, spec: Any) -> list[Any]:

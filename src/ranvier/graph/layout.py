@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -9,7 +10,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
-from ranvier.component import Component, Scope
+from ranvier.component import Component, Scope, modulation
 from ranvier.errors import SettingError
 from ranvier.graph import connections, ports
 from ranvier.graph.named import Named
@@ -103,8 +104,18 @@ def _as_input_ports(what: str, spec: Any) -> list[InputPort]:
     return [InputPort(shadow_inputs=port) for port in several]
 
 
+def _gated(port: P, request: object) -> P:
+    modulation.request(port, request)
+    return port
+
+
 def _as_input_port(what: str, spec: Any) -> InputPort:
+    base, request = modulation.split(spec)
     match spec:
+        case tuple() | type() if request is not None:
+            return _gated(InputPort(variable=base), request)
+        case tuple((source, None)):
+            return _as_input_port(what, source)
         case InputPort():
             return spec if spec.parent is None else InputPort(shadow_inputs=spec)
         case dict():
@@ -131,7 +142,10 @@ def _as_input_port(what: str, spec: Any) -> InputPort:
 
 
 def _as_output_port(what: str, spec: Any) -> OutputPort:
+    _, request = modulation.split(spec)
     match spec:
+        case tuple() | type() if request is not None:
+            return _gated(OutputPort(), request)
         case OutputPort():
             return spec
         case dict():
@@ -172,6 +186,8 @@ def _arguments(what: str, spec: Mapping[Any, Any], kind: type[Port], ends: str) 
         arguments |= arguments.pop(kw.PARAMS)
     if not all(isinstance(key, str) for key in arguments):
         raise checks.refuse(f"each key in {what}", "a keyword, such as NAME", spec)
+    for name in [key for key, value in arguments.items() if _is_named_list(kind, key, value)][:1]:
+        arguments = {kw.NAME: name, kw.PROJECTIONS: arguments.pop(name), **arguments}
     if not _is_default(given := arguments.pop(kw.PORT_TYPE, kind), kind):
         raise checks.refuse(f"PORT_TYPE in {what}", kind.__name__, given)
     if kw.MECHANISM in arguments:
@@ -181,6 +197,12 @@ def _arguments(what: str, spec: Mapping[Any, Any], kind: type[Port], ends: str) 
         others = [given] if connections.is_connection(given) else ports.listed(given)
         arguments[kw.PROJECTIONS] = [*(named or [other]), *others]
     return arguments
+
+
+def _is_named_list(kind: type[Port], key: str, value: object) -> bool:
+    """Whether an entry of a port's dict is its name, with a list of its projections."""
+    keywords = (*inspect.signature(kind).parameters, kw.MECHANISM, kw.INPUT_PORTS, kw.OUTPUT_PORTS)
+    return key not in keywords and isinstance(value, list) and _names_ends(value)
 
 
 def distinct(owner: Component, made: list[P], kind: str) -> Named[P]:

@@ -319,13 +319,11 @@ class Log:
             return known
         what = f"an item in the log of {self._member!r}"
         several = items if isinstance(items, list | tuple) else [items]
-        names = (
-            self._member._item_for(item)
-            if isinstance(item, Handle)
-            else getattr(item, "name", item)
-            for item in several
-        )
-        return [checks.one_of(what, name, known) for name in names]
+        return [checks.one_of(what, self._name_of(item), known) for item in several]
+
+    def _name_of(self, item: object) -> object:
+        is_handle = isinstance(item, Handle) and item.component.root is self._member
+        return self._member._item_for(item) if is_handle else getattr(item, "name", item)  # type: ignore[arg-type]
 
     def _states(self, contexts: object) -> list[State]:
         if contexts is not None:

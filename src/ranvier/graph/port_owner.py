@@ -1,18 +1,57 @@
 """What a mechanism knows of its ports, and of the projections that end in them."""
 
+from typing import Any
+
+import numpy as np
+
 from ranvier import keywords as kw
 from ranvier.component import Component, Once
+from ranvier.component.modulation import ControlProjection
+from ranvier.graph import labels
 from ranvier.graph.member import Member
 from ranvier.graph.named import Named
-from ranvier.graph.ports import InputPort, OutputPort
+from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array
+
+_LABELS = ("input_labels", "output_labels", kw.INPUT_LABELS_DICT, kw.OUTPUT_LABELS_DICT)
+
+
+class _LabelTable:
+    """The labels of the ports on one side of a mechanism."""
+
+    def __init__(self, side: str) -> None:
+        self._side, self._key = side, f"_labels_of_{side}"
+
+    def __get__(self, owner: object, kind: type) -> Any:
+        return self if owner is None else vars(owner).get(self._key, {})
+
+    def __set__(self, owner: Component, table: object) -> None:
+        what, ports = f"the labels of the {self._side} of {owner!r}", getattr(owner, self._side)
+        vars(owner)[self._key] = labels.checked(what, table, ports)
+        owner._edited(is_code=False)
 
 
 class PortOwner(Member):
     """The part of a mechanism that holds its ports."""
 
     input_ports, output_ports = Once[Named[InputPort]](), Once[Named[OutputPort]]()
+    input_labels_dict = _LabelTable(kw.INPUT_PORTS)
+    """Words that inputs may be given as: vectors by label, or a dict of those for each port."""
+    output_labels_dict = _LabelTable(kw.OUTPUT_PORTS)
+    """The same for targets, and for ``labeled_output_values``."""
+    _shared_arguments = (*Member._shared_arguments, *_LABELS)
+
+    def _take_shared(self, **arguments: Any) -> None:  # type: ignore[override]
+        for name in _LABELS:
+            if (table := arguments.pop(name, None)) is not None:
+                setattr(self, name.removesuffix("_dict") + "_dict", table)
+        super()._take_shared(**arguments)
+
+    @property
+    def ports(self) -> Named[Port]:
+        """The input ports, and then the output ports."""
+        return Named([*self.input_ports, *self.output_ports], "port")
 
     @property
     def input_port(self) -> InputPort:
@@ -35,6 +74,18 @@ class PortOwner(Member):
         return [projection for port in self.output_ports for projection in port.links]
 
     afferents = path_afferents
+
+    @property
+    def mod_afferents(self) -> list[ControlProjection]:
+        """The control and gating projections to its parameters and ports."""
+        receivers = (*dict.fromkeys(self.parameter_ports.values()), *self.ports)  # type: ignore[attr-defined]
+        return [projection for receiver in receivers for projection in receiver.mod_afferents]
+
+    @property
+    def projections(self) -> Named[Any]:
+        """All projections into it and out of it."""
+        every = (*self.path_afferents, *self.mod_afferents, *self.efferents)
+        return Named(dict.fromkeys(every), "projection")
 
     def get_afferents(self, from_component: Component | None = None) -> list[MappingProjection]:
         """The projections into it, or only those from a port, mechanism or composition."""
@@ -69,3 +120,29 @@ class PortOwner(Member):
 
     input_values = property(get_input_values)
     output_values = property(get_output_values)
+
+    def get_input_labels(self, context: object = None) -> list[Array | str]:
+        """What reached each input port, as its label if it has one."""
+        return [port.get_label(context) for port in self.input_ports]
+
+    def get_output_labels(self, context: object = None) -> list[Array | str]:
+        """What each output port sends, as its label if it has one."""
+        return [port.get_label(context) for port in self.output_ports]
+
+    input_labels = labeled_input_values = property(get_input_labels)
+    output_labels = labeled_output_values = property(get_output_labels)
+
+    @property
+    def external_input_ports(self) -> list[InputPort]:
+        """The ports that can take a composition's inputs."""
+        return [port for port in self.input_ports if not port.internal_only]
+
+    @property
+    def external_input_values(self) -> list[Array]:
+        """What reached each of those."""
+        return [port.value for port in self.external_input_ports]
+
+    @property
+    def external_input_shape(self) -> list[Array]:
+        """Zeros in the shape of one trial of inputs."""
+        return [np.zeros(port.width) for port in self.external_input_ports]

@@ -2,63 +2,40 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, cast
+from collections.abc import Sequence
+from typing import Any, cast
 
 import numpy as np
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Component, Fixed, Once, Scope, Setting, Slot, State, evaluate
+from ranvier.component import (
+    Component,
+    Fixed,
+    Once,
+    Scope,
+    Setting,
+    Slot,
+    State,
+    evaluate,
+)
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function, choice
-from ranvier.functions.combination import Concatenate, LinearCombination, combine
+from ranvier.functions.combination import LinearCombination, combine
 from ranvier.functions.custom import UserDefinedFunction, as_function
-from ranvier.functions.transfer import first_peak
-from ranvier.graph.named import checked_name
+from ranvier.graph import labels
+from ranvier.graph.port_base import Link, Owner, Port
+from ranvier.graph.sources import MERGERS, SUMMARIES, Source, as_sources
 from ranvier.ir import Array, Node
 
-# Mechanisms and projections are built from ports, so their classes cannot be named here.
-Owner: TypeAlias = Any
-Link: TypeAlias = Any
+__all__ = ["InputPort", "Link", "OutputPort", "Owner", "Port", "listed", "units", "zeros"]
 
 WHOLE = -1
 """The item of an output port that asks for the whole value, which must then have one item."""
 
 MOST_UNITS = 1 << 24
 """The widest port."""
-MOST_UNITS_FOR_MEDIAN = 1 << 15
-"""Ranking compares each unit with every other."""
-
-
-def _median(x: Node) -> Node:
-    if x.size > MOST_UNITS_FOR_MEDIAN:
-        raise SettingError(
-            f"a MEDIAN port takes at most {MOST_UNITS_FOR_MEDIAN} units, not {x.size}; use MEAN"
-        )
-    # Ranks come from counting, with a tie going to the earlier unit.
-    is_earlier = np.tri(x.size, k=-1, dtype=bool)
-    ranks = ((x < x[:, None]) | ((x == x[:, None]) & is_earlier)).sum(1)
-    lower, upper = (ir.where(ranks == n // 2, x, 0.0).sum() for n in (x.size - 1, x.size))
-    return (lower + upper) / 2
-
-
-_SUMMARIES: dict[str, Callable[[Node], Node]] = {
-    kw.MEAN: Node.mean,
-    kw.MEDIAN: _median,
-    kw.VARIANCE: Node.var,
-    kw.STANDARD_DEVIATION: Node.std,
-    kw.MAX_VAL: Node.max,
-    kw.MAX_ABS_VAL: lambda x: abs(x).max(),
-    kw.MAX_ONE_HOT: lambda x: ir.where(first_peak(x), x, 0.0),
-    kw.MAX_ABS_ONE_HOT: lambda x: ir.where(first_peak(abs(x)), abs(x), 0.0),
-    kw.MAX_INDICATOR: lambda x: ir.where(first_peak(x), 1.0, 0.0),
-    kw.MAX_ABS_INDICATOR: lambda x: ir.where(first_peak(abs(x)), 1.0, 0.0),
-}
-
-_MERGERS = {kw.COMBINE: LinearCombination, kw.OWNER_VALUE: Concatenate}
-"""The standard ports that read every item of the value."""
 
 
 def zeros(what: str, width: object) -> Array:
@@ -76,61 +53,6 @@ def units(what: str, values: object) -> Array:
     if isinstance(count, int) and count > MOST_UNITS:
         raise SettingError(f"{what} has {count} units, and the limit is {MOST_UNITS}")
     return checks.finite_array(what, values)
-
-
-class Port(Component):
-    """One vector of a mechanism."""
-
-    observables = ("value",)
-
-    projections = Fixed("add or remove projections in the composition")
-
-    def __init__(self, name: str | None, projections: object) -> None:
-        super().__init__()
-        self.connections: Any = projections
-        """The other ends, matrices and projections in its declaration, until they are made."""
-        self.name = "" if name is None else checked_name("port", name)
-        self.width = 0
-        self.links: list[Link] = []
-
-    def __getstate__(self) -> dict[str, Any]:
-        # Projections restore these. Following them would recurse as deep as the network is.
-        return {**super().__getstate__(), "links": []}
-
-    def __repr__(self) -> str:
-        own = f"{type(self).__name__} {self.name!r}"
-        return own if self.parent is None else f"{own} of {self.parent!r}"
-
-    @property
-    def owner(self) -> Owner:
-        """The mechanism that has this port."""
-        return self.parent
-
-    @property
-    def full_name(self) -> str:
-        """``mechanism[port]``."""
-        return f"{self.owner.name}[{self.name}]"
-
-    def is_called(self, name: str) -> bool:
-        """Whether that is its full name, now or before a composition numbered its mechanism."""
-        earlier = None if self.owner.has_own_name else f"{self.owner.default_name}[{self.name}]"
-        return name in (self.full_name, earlier)
-
-    @property
-    def value(self) -> Array:
-        """The vector, in the context most recently used."""
-        vector: Array = self.handle("value").get()
-        return vector
-
-    def initial(self, slot: Slot) -> Array:
-        """A port's slots hold what comes from outside for one trial."""
-        return np.zeros(self.width)
-
-    def attach(self, owner: Component, default_name: str) -> None:
-        """Become part of a mechanism."""
-        if self.parent is not None:
-            raise SettingError(f"{self!r} cannot also be a port of {owner!r}; make another")
-        self.parent, self.name = owner, self.name or default_name
 
 
 class InputPort(Port):
@@ -251,10 +173,30 @@ class InputPort(Port):
         if not self.default.any():
             self.default, self.width = default, len(default)
 
-    @property
-    def defaults(self) -> Any:
-        """Its default ``variable``, which can be set."""
-        return _Defaults(self)
+    def _labels(self) -> labels.Labels:
+        return labels.of_port(self.owner.input_labels_dict, self.name, self.index)
+
+    def _starts(self) -> dict[str, Any]:
+        """The variable has a row for each projection, if there are any."""
+        shape = (len(self.links), self.width) if self.links else (self.width,)
+        variable = np.broadcast_to(self.default, shape)
+        return {kw.VARIABLE: variable, kw.VALUE: self.default.copy()}
+
+    def _set_default(self, name: str, value: object) -> None:
+        """Setting the default variable changes what a bias sends."""
+        if name != kw.VARIABLE:
+            return super()._set_default(name, value)
+        what = f"the default variable of {self!r}"
+        default = units(what, value).ravel()
+        if self.width not in (0, len(default)):
+            raise checks.refuse(what, f"{self.width} numbers", value)
+        self.default, self.width = default, len(default)
+        return self._edited()
+
+    def _overwrite(self, name: str, value: object, context: object) -> None:
+        (vector,) = self.owner.one_trial(f"the value of {self!r}", value, [self.width])
+        slot = Slot(self.owner, kw.VARIABLE, self.index)
+        self.state_in(context, create=True).write(slot, vector)
 
     def get_afferents(self, from_component: Component | None = None) -> list[Link]:
         """The projections into this port, or only those from a port, mechanism or composition."""
@@ -278,10 +220,16 @@ class InputPort(Port):
 class OutputPort(Port):
     """Sends an item of its owner's value, ``variable=(OWNER_VALUE, i)``, or a function of it.
 
-    ``projections`` are receivers, projections or pairs of the two.
+    ``variable`` may also name the whole value, ``OWNER_VARIABLE`` or a parameter, each with any
+    indices, or be a list of those. The ``function`` then gets a row for each, and without one they
+    are sent end to end. ``projections`` are receivers, projections or pairs of the two.
     """
 
     variable, function = Fixed(), Once[Function | None]()
+    sources: tuple[Source, ...] = ()
+    """What it reads, unless that is one item of the value."""
+    is_gated = False
+    """Whether a signal acts on it. It then keeps what it sent, as the signal may change later."""
 
     @ported
     def __init__(
@@ -293,20 +241,52 @@ class OutputPort(Port):
         projections: object = None,
     ) -> None:
         super().__init__(name, projections)
-        self.item: int | None = None if variable is None else self._item(variable)
+        self.item: int | None = None
+        if variable is not None:
+            self._read_from(as_sources(f"variable of {self!r}", variable))
         what = f"function of {self!r}"
         self.function = None if function is None else as_function(what, function).owned_by(self)
-        self.summary = name if name in _SUMMARIES | _MERGERS and function is None else None
+        self.summary = name if name in SUMMARIES | MERGERS and function is None else None
 
-    def _item(self, variable: object) -> int:
-        match variable:
-            case str(kw.OWNER_VALUE):
-                return WHOLE
-            case (str(kw.OWNER_VALUE), item):
-                return checks.whole(f"the item in the variable of {self!r}", item, 0)
-            case [str() | (str(), _) as only]:
-                return self._item(only)
-        raise checks.refuse(f"variable of {self!r}", "(OWNER_VALUE, i)", variable)
+    def _read_from(self, sources: tuple[Source, ...]) -> None:
+        match sources:
+            case [Source(kw.OWNER_VALUE, (item,))]:
+                self.item, self.sources = item, ()
+            case _:
+                self.item, self.sources = 0, sources
+
+    def attach(self, owner: Owner, default_name: str) -> None:
+        """Become part of a mechanism. A value of one item is that item."""
+        super().attach(owner, default_name)
+        if self.sources == (Source(kw.OWNER_VALUE, ()),) and len(owner.widths) == 1:
+            self.sources = ()
+
+    def read(self, scope: Scope) -> list[Node]:
+        """The vectors that its function gets."""
+        vectors = [x for source in self.sources for x in source.read(self.owner, scope)]
+        return vectors or [scope.read(self.slot)]
+
+    @property
+    def owner_value_index(self) -> int | None:
+        """The item of its owner's value that it reads, if it reads just one."""
+        return None if self.sources or self.summary in MERGERS else self.slot.item
+
+    def _labels(self) -> labels.Labels:
+        index = self.owner.output_ports.index(self)
+        return labels.of_port(self.owner.output_labels_dict, self.name, index)
+
+    def _starts(self) -> dict[str, Any]:
+        def formula(scope: Scope, _: object) -> list[Node]:
+            return [ir.concatenate(self.read(scope)), self.send(scope)]
+
+        variable, value = evaluate(formula, State(None, self.root), seed=0)[0]
+        return {kw.VARIABLE: variable, kw.VALUE: value}
+
+    def _overwrite(self, name: str, value: object, context: object) -> None:
+        if not self.is_plain:
+            return super()._overwrite(name, value, context)
+        (vector,) = self.owner.one_trial(f"the value of {self!r}", value, [self.width])
+        return self.state_in(context, create=True).write(self.slot, vector)
 
     @property
     def efferents(self) -> list[Link]:
@@ -325,18 +305,22 @@ class OutputPort(Port):
     @property
     def is_plain(self) -> bool:
         """Whether the port sends its item unchanged."""
-        return self.function is None and self.summary is None
+        return self.function is None and not (self.summary or self.sources or self.is_gated)
 
     @property
     def has_effects(self) -> bool:
-        """Whether its function must run once for each execution, and so has its result kept."""
+        """Whether what it sends is worked out once for each execution, and kept."""
+        if self.is_gated and self.width:
+            return True
         parts = self.function.parts() if self.function is not None and self.width else ()
         return any(isinstance(part, UserDefinedFunction) and part.has_effects for part in parts)
 
     def update(self, scope: Scope) -> None:
         """Keep what the port sends for its owner's new value, if that cannot be derived again."""
         if self.has_effects:
-            scope.write(Slot(self, kw.VALUE), self._derived(scope))
+            slot = Slot(self, kw.VALUE)
+            sent = ir.as_node(scope.modulated(slot, self._derived(scope)))
+            scope.write(slot, sent + np.zeros(self.width))
 
     def initial_in(self, slot: Slot, state: State) -> Array:
         """What is kept starts as the function of its owner's value."""
@@ -349,12 +333,15 @@ class OutputPort(Port):
         return self._derived(scope)
 
     def _derived(self, scope: Scope) -> Node:
-        x = scope.read(self.slot)
-        if self.summary in _MERGERS:
+        if self.summary in MERGERS:
             items = [scope.read(slot) for slot in self.owner.slots(kw.VALUE)]
-            return _MERGERS[self.summary]().owned_by(self).apply_to_ports(items, scope)[0]
+            return MERGERS[self.summary]().owned_by(self).apply_to_ports(items, scope)[0]
+        vectors = self.read(scope)
+        if len(vectors) > 1 and self.function is not None:
+            return ir.concatenate(self.function.apply_to_ports(vectors, scope))
+        x = vectors[0] if len(vectors) == 1 else ir.concatenate(vectors)
         if self.summary is not None:
-            return _SUMMARIES[self.summary](x).ravel()
+            return SUMMARIES[self.summary](x).ravel()
         return _applied(self.function, x, scope)
 
     def observe(self, name: str, state: State) -> Array:
@@ -362,29 +349,6 @@ class OutputPort(Port):
         if self.is_plain:
             return state.read(self.slot).copy()
         return evaluate(lambda scope, _: [self.send(scope)], state)[0][0]
-
-
-class _Defaults:
-    """The default variable of an input port. Setting it changes what a bias sends."""
-
-    __slots__ = ("_port",)
-
-    def __init__(self, port: InputPort) -> None:
-        self._port = port
-
-    @property
-    def variable(self) -> Array:
-        return np.broadcast_to(self._port.default, self._port.default.shape)
-
-    @variable.setter
-    def variable(self, value: object) -> None:
-        port = self._port
-        what = f"the default variable of {port!r}"
-        default = units(what, value).ravel()
-        if port.width not in (0, len(default)):
-            raise checks.refuse(what, f"{port.width} numbers", value)
-        port.default, port.width = default, len(default)
-        port._edited()
 
 
 def _is_part(port: Port, whole: Component | None) -> bool:

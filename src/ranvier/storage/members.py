@@ -6,6 +6,7 @@ from typing import Any
 
 from ranvier import checks
 from ranvier import keywords as kw
+from ranvier.component import Scope
 from ranvier.errors import FileError
 from ranvier.functions.custom import UserDefinedFunction
 from ranvier.graph import matrices
@@ -27,6 +28,8 @@ _BEHAVIOUR = (
     *("in_use", "deliver", "transmit"),
     *("initial", "initial_in", "type_of", "specs", "trains_everything", "default_rate"),
 )
+
+_LABELS = [kw.INPUT_LABELS_DICT, kw.OUTPUT_LABELS_DICT]
 
 _INITIALIZERS: dict[str, tuple[type[matrices.Initializer], tuple[str, ...]]] = {
     "RandomMatrix": (matrices.RandomMatrix, ("center", "range")),
@@ -83,6 +86,7 @@ def write_mechanism(writer: Writer, mechanism: Mechanism) -> Record:
         "output_ports": [_write_output_port(writer, port) for port in mechanism.output_ports],
         "own_projections": writer.ids(mechanism.own_projections),
     }
+    record["labels"] = writer.values(mechanism, _LABELS)
     if isinstance(mechanism, TransferMechanism):
         record["noise"] = write_function(writer, mechanism.noise_source, APPLY_TO_PORTS, shapes)
     if isinstance(mechanism, ControlMechanism):
@@ -115,6 +119,7 @@ def read_mechanism(reader: Reader, record: Record) -> Mechanism:
         port.name = checked_name("port", entry["name"])
         reader.configure(reader.define(port, entry), entry)
     reader.define(mechanism, record)
+    reader.set_values(mechanism, record.get("labels", {}), _LABELS)
     if isinstance(mechanism, TransferMechanism) and record["noise"] is not None:
         source = read_function(reader, record["noise"])
         mechanism.noise_source = source.owned_by(mechanism)
@@ -156,10 +161,12 @@ def _write_input_port(writer: Writer, port: InputPort) -> Record:
 
 
 def _write_output_port(writer: Writer, port: OutputPort) -> Record:
-    shapes = [(port.owner.widths[port.slot.item],)]
-    method = APPLY if isinstance(port.function, UserDefinedFunction) else APPLY_TO_PORTS
+    shapes = [vector.shape for vector in port.read(Scope())]
+    is_bare = isinstance(port.function, UserDefinedFunction) and len(shapes) == 1
+    method = APPLY if is_bare else APPLY_TO_PORTS
     record = _write_port(writer, port) | {
         "item": port.slot.item,
+        "sources": [[source.name, *source.indices] for source in port.sources],
         "function": write_function(writer, port.function, method, shapes),
     }
     if isinstance(port, ControlSignal):
@@ -171,7 +178,8 @@ def _read_output_port(reader: Reader, record: Record) -> OutputPort:
     shared = {"name": record["name"], "function": read_function(reader, record["function"])}
     item = natural(record["item"])
     if "modulates" not in record:
-        return reader.define(OutputPort(variable=(kw.OWNER_VALUE, item), **shared), record)
+        variable = record.get("sources") or (kw.OWNER_VALUE, item)
+        return reader.define(OutputPort(variable=variable, **shared), record)
     handles = [slot.owner.handle(slot.name) for slot in map(reader.slot, record["modulates"])]
     signal = ControlSignal(handles, record["modulation"], **shared)
     signal.item = item

@@ -13,6 +13,7 @@ from ranvier import checks
 from ranvier.component import Component, Slot
 from ranvier.errors import DataError
 from ranvier.graph.graph import Graph
+from ranvier.graph.labels import spelt_out
 from ranvier.graph.learning import TargetNode
 from ranvier.graph.ports import Port
 from ranvier.graph.shapes import trials_by_port
@@ -152,12 +153,13 @@ def parse(
     reader.collect(inputs, INPUT, entries)
     reader.collect(targets, TARGET, entries)
     for key, ports, data in entries[INPUT]:
-        reader.store(key, ports, data, INPUT, data)
+        reader.store(key, ports, data, INPUT, spelt_out(data, ports))
     trials = max(map(len, reader.tables.values()), default=1)
     if beside.get(columns.TARGET_MASK) is not None:
         reader.read_masks(beside[columns.TARGET_MASK])
     for key, ports, data in entries[TARGET]:
-        reader.store(key, ports, data, TARGET, reader.as_rows(key, ports, data, trials))
+        rows = reader.as_rows(key, ports, spelt_out(data, ports), trials)
+        reader.store(key, ports, data, TARGET, rows)
         for port in ports:
             reader.check_targets(port, is_part=numbers is not None)
     if is_learning:

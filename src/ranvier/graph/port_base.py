@@ -1,0 +1,120 @@
+"""What input ports and output ports share."""
+
+from __future__ import annotations
+
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.component import (
+    Component,
+    Slot,
+    modulation,
+)
+from ranvier.errors import SettingError
+from ranvier.graph import labels
+from ranvier.graph.named import checked_name
+from ranvier.ir import Array
+
+# Mechanisms and projections are built from ports, so their classes cannot be named here.
+Owner: TypeAlias = Any
+Link: TypeAlias = Any
+
+
+class Port(Component):
+    """One vector of a mechanism."""
+
+    observables = ("value",)
+    _shared_arguments = (*Component._shared_arguments, "owner")
+
+    def __init__(self, name: str | None, projections: object) -> None:
+        super().__init__()
+        self.connections: Any = projections
+        """The other ends, matrices and projections in its declaration, until they are made."""
+        self.name = "" if name is None else checked_name("port", name)
+        self.width = 0
+        self.links: list[Link] = []
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Projections restore these. Following them would recurse as deep as the network is.
+        return {**super().__getstate__(), "links": []}
+
+    def __repr__(self) -> str:
+        own = f"{type(self).__name__} {self.name!r}"
+        return own if self.parent is None else f"{own} of {self.parent!r}"
+
+    @property
+    def owner(self) -> Owner:
+        """The mechanism that has this port."""
+        return self.parent
+
+    @property
+    def full_name(self) -> str:
+        """``mechanism[port]``."""
+        return f"{self.owner.name}[{self.name}]"
+
+    def is_called(self, name: str) -> bool:
+        """Whether that is its full name, now or before a composition numbered its mechanism."""
+        earlier = None if self.owner.has_own_name else f"{self.owner.default_name}[{self.name}]"
+        return name in (self.full_name, earlier)
+
+    @property
+    def value(self) -> Array:
+        """The vector, in the context most recently used."""
+        vector: Array = self.handle("value").get()
+        return vector
+
+    @property
+    def labeled_value(self) -> Array | str:
+        """The label that its mechanism has for the vector, or else the vector."""
+        return self.get_label()
+
+    def get_label(self, context: object = None) -> Array | str:
+        """The same in a context."""
+        return labels.label_for(self._labels(), self.handle(kw.VALUE).get(context))
+
+    def _labels(self) -> labels.Labels:
+        raise NotImplementedError
+
+    @property
+    def socket_shape(self) -> tuple[int]:
+        """The shape of what a projection brings to it, or takes from it."""
+        return (self.width,)
+
+    @property
+    def mod_afferents(self) -> list[modulation.ControlProjection]:
+        """The control and gating projections to it."""
+        return modulation.afferents(self)
+
+    @property
+    def projections(self) -> list[Link]:
+        """All projections into it and out of it. Add or remove them in the composition."""
+        return [*self.links, *self.mod_afferents]
+
+    def set_log_conditions(self, items: object, log_condition: object = True) -> None:
+        """Record its one item, ``VALUE``, under its name in the log of its mechanism."""
+        checks.one_of(f"an item in the log of {self!r}", items, (kw.VALUE, kw.ALL))
+        self.owner.set_log_conditions(self, log_condition)
+
+    @classmethod
+    def _class_starts(cls) -> dict[str, Any]:
+        return {kw.VARIABLE: np.zeros(1), kw.VALUE: np.zeros(1)}
+
+    def initial(self, slot: Slot) -> Array:
+        """A port's slots hold what comes from outside for one trial."""
+        return np.zeros(self.width)
+
+    def attach(self, owner: Component, default_name: str) -> None:
+        """Become part of a mechanism."""
+        if self.parent is not None:
+            raise SettingError(f"{self!r} cannot also be a port of {owner!r}; make another")
+        self.parent, self.name = owner, self.name or default_name
+
+    def _take_shared(self, owner: Owner = None, **others: Any) -> None:  # type: ignore[override]
+        super()._take_shared(**others)
+        if owner is not None:
+            if not hasattr(owner, "add_ports"):
+                raise checks.refuse(f"the owner of {self!r}", "a mechanism", owner)
+            owner.add_ports([self])
