@@ -69,14 +69,8 @@ ABSENT_ARGUMENTS: dict[str, object] = {
     # Mechanisms
     **dict.fromkeys(("integrator_function", "termination_measure", "termination_comparison_op")),
     **dict.fromkeys(("has_recurrent_input_port", "combination_function", "learning_condition")),
-    # Control
-    **dict.fromkeys(("objective_mechanism", "outcome_input_ports_option", "combine_costs")),
-    **dict.fromkeys(("compute_reconfiguration_cost", "compute_net_outcome", "cost_options")),
-    **dict.fromkeys(("intensity_cost_function", "adjustment_cost_function", "transfer_function")),
-    **dict.fromkeys(("duration_cost_function", "combine_costs_function", "allocation_samples")),
-    **dict.fromkeys(("controller_condition", "controller_time_scale")),
     # Building
-    **dict.fromkeys(("retain_old_simulation_data", "show_graph_attributes", "error_function")),
+    **dict.fromkeys(("show_graph_attributes", "error_function")),
     **dict.fromkeys(("include_probes_in_output", "full_sequence_mode"), False),
     **dict.fromkeys(("allow_duplicates", "is_learning_projection"), False),
     "allow_probes": True,

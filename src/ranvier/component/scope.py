@@ -48,7 +48,7 @@ class Scope:
         self.max_iterations = MAX_ITERATIONS
         self.simulator: Callable[[Scope, Mapping[Component, Node]], Scope] | None = None
         """Runs a trial of the composition whose controller is executing."""
-        self.feeder: Callable[[Scope, Component], Node] | None = None
+        self.feeder: Callable[..., Node] | None = None
         """Gives what feeds an input port of that composition."""
         self.inputs: dict[Slot, Node] = {}
         self.written: dict[Slot, Node] = {}

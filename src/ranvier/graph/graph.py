@@ -7,13 +7,17 @@ from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
+import numpy as np
+
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import Component, Host, Setting, Version
+from ranvier.component.modulation import ControlProjection
+from ranvier.component.rows import by_port
 from ranvier.errors import CompositionError, NodeRoleError, NotFoundError
 from ranvier.functions.base import choice
-from ranvier.graph import joining, wiring
+from ranvier.graph import controllers, joining, wiring
 from ranvier.graph import roles as node_roles
 from ranvier.graph.conditions import Condition, TimeScale, as_condition
 from ranvier.graph.control import ControlMechanism
@@ -289,13 +293,29 @@ class Graph(Member):
         """Run a ControlMechanism after each trial, or before it if ``controller_mode`` says so."""
         if not isinstance(controller, ControlMechanism):
             raise checks.refuse(f"controller of {self!r}", "a ControlMechanism", controller)
-        if self.controller is not None:
-            raise CompositionError(f"{self!r} already has the controller {self.controller!r}")
+        if (old := self._controller) is controller:
+            checks.warn(f"{controller!r} is already the controller of {self!r}")
+            return
         with self.editing() as on_failure:
+            if old is not None:
+                self._index_for(old).remove(old)
+                on_failure(lambda: self._index_for(old).enter(old))
             joining.admit(self, controller, on_failure)
             self._controller = controller
-            on_failure(lambda: setattr(self, "_controller", None))
+            on_failure(lambda: setattr(self, "_controller", old))
             joining.bring_along(self, controller, on_failure)
+        if old is not None:
+            controllers.dismiss(self, old, controller)
+        controllers.warn_of_doubts(self, controller)
+
+    @property
+    def simulation_results(self) -> Any:
+        """What each simulation of its controller gave, if ``retain_old_simulation_data`` is set."""
+        if not getattr(self.controller, "retains_results", False):
+            return []
+        rows = cast(Any, self.controller).results_of_simulations(self.state_in())
+        ends = np.cumsum([port.width for port in self.output_ports])
+        return np.array([by_port(np.split(row, ends[:-1])) for row in rows])
 
     @ported
     def add_projection(
@@ -314,6 +334,8 @@ class Graph(Member):
         ``default_matrix`` serves if there is no projection between the ends, and none is given.
         """
         kind = as_edge_type("feedback", feedback)
+        if isinstance(projection, ControlProjection):
+            return controllers.add_projection(self, projection, sender, receiver)  # type: ignore[no-any-return]
         projection = None if projection is MappingProjection else projection
         with self.editing() as on_failure:
             for end in (sender, receiver):

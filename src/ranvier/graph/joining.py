@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from ranvier.errors import CompositionError
 from ranvier.graph import wiring
-from ranvier.graph.control import asked_for
+from ranvier.graph.controllers import supply_signals
 from ranvier.graph.edges import EdgeType
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member, numbered_name
@@ -85,7 +85,7 @@ def bring_along(graph: Graph, node: Mechanism | Graph, on_failure: OnFailure) ->
             graph._link(link)
     for link in wiring.shadowed_links(graph.mechanisms_in(node)):
         mirror(graph, link)
-    _supply_signals(graph, graph if node is graph.controller else node, on_failure)
+    supply_signals(graph, graph if node is graph.controller else node, on_failure)
     _add_companions(graph, node.aux_components)
 
 
@@ -124,22 +124,3 @@ def _add_companions(graph: Graph, companions: Iterable[object]) -> None:
             add([item])
     finally:
         graph._companions = None
-
-
-def _supply_signals(graph: Graph, node: Mechanism | Graph, on_failure: OnFailure) -> None:
-    """Give the nearest controller a signal for each parameter in a node that is set to CONTROL."""
-    for mechanism in graph.mechanisms_in(node):
-        for slot in asked_for(mechanism):
-            hosts: Iterable[Graph] = (
-                host for host in mechanism.all_hosts() if _is_in_line(host, graph)
-            )
-            controller = next((host.controller for host in hosts if host.controller), None)
-            if controller and not any(slot in s.targets for s in controller.control_signals):
-                controller.add_signal(slot)
-                on_failure(controller.output_ports.pop)
-                on_failure(controller.control_signals.pop)
-
-
-def _is_in_line(one: Graph, other: Graph) -> bool:
-    """Whether two compositions are the same, or one is in the other."""
-    return bool(one is other or one.holds(other) or other.holds(one))

@@ -6,10 +6,12 @@ from collections.abc import Sequence
 
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.errors import ArgumentError, ComponentError
+from ranvier.component import Scope
+from ranvier.errors import ArgumentError, ComponentError, SettingError
 from ranvier.functions.combination import LinearCombination
+from ranvier.graph import connections, layout
 from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
-from ranvier.graph.ports import OutputPort
+from ranvier.graph.ports import InputPort, OutputPort
 
 __all__ = ["ObjectiveMechanism", "ObjectiveMechanismError"]
 
@@ -50,6 +52,32 @@ class ObjectiveMechanism(ProcessingMechanism):
             kw.OUTCOME if output_ports is None else output_ports,
             name,
         )
+        self._finish_ports()
+
+    def add_to_monitor(self, monitor_specs: object) -> Sequence[InputPort]:
+        """Monitor more, before it is in a composition, and give the new input ports."""
+        if self._direct_hosts() or {"weights", "exponents"} & self.function.declared.keys():
+            raise SettingError(
+                f"{self!r} is in a composition or weighs its ports, so it can get no more; give "
+                "them all as monitor="
+            )
+        added = layout.input_ports(self, monitor_specs, [])
+        ports = [*(port for port in self.input_ports if port.links or port.shadow_inputs), *added]
+        for index, port in enumerate(ports):
+            port.name = (
+                f"InputPort-{index}" if port.name == f"InputPort-{port.index}" else port.name
+            )
+            port.index = index
+        self.input_ports[:] = ports
+        _, self.widths = self.take_function(f"function of {self!r}", self.function)
+        for output in self.output_ports:
+            output.width = output.send(Scope()).size
+        layout.weigh_ports(self)
+        self.own_projections += connections.own_projections(self)
+        self._finish_ports()
+        return added
+
+    def _finish_ports(self) -> None:
         for projection in self.own_projections:
             projection.learnable = False
         name_after_senders(self)
@@ -58,6 +86,8 @@ class ObjectiveMechanism(ProcessingMechanism):
     def monitor(self) -> list[OutputPort]:
         """The output ports that project to it."""
         return [projection.sender for projection in self.path_afferents]
+
+    monitored_output_ports = monitor
 
     @property
     def monitor_weights_and_exponents(self) -> list[tuple[float | None, float | None]]:

@@ -24,6 +24,8 @@ class NodeRole(Enum):
     FEEDBACK_SENDER = auto()
     FEEDBACK_RECEIVER = auto()
     CONTROLLER = auto()
+    CONTROL_OBJECTIVE = auto()
+    CONTROLLER_OBJECTIVE = auto()
     TARGET = TARGET_INPUT = auto()
     OUTPUT = auto()
     TERMINAL = auto()

@@ -51,6 +51,10 @@ class Wiring(Protocol):
     members: dict[Any, int]
     links: dict[MappingProjection, int]
 
+    @property
+    def controller(self) -> ControlMechanism | None:
+        """Its controller, if it has one."""
+
     def _edge_type(self, link: MappingProjection) -> EdgeType | None:
         """Whether a projection was declared as feedback, if anything was said."""
 
@@ -88,6 +92,7 @@ class Structure:
             if link.sender.owner in self.holder and link.receiver.owner in self.holder
         }
         """The nodes at the ends of each projection, but for those to or from the controller."""
+        self._mark_objectives(nodes)
         self.feedback = self._feedback(nodes)
         """The projections whose receivers do not wait for them."""
         self._forward = self._forward_projections()
@@ -105,6 +110,20 @@ class Structure:
         self.parents, self.levels = self._order(nodes, edges)
         self.input_ports, self.output_ports = self._open_ports(nodes)
         self._assign_positions(nodes)
+
+    def _mark_objectives(self, nodes: list[Component]) -> None:
+        controller = self._graph.controller
+        for node in (*nodes, controller):
+            if isinstance(node, ControlMechanism) and node.objective_mechanism in self.roles:
+                is_main = node is controller
+                role = NodeRole.CONTROLLER_OBJECTIVE if is_main else NodeRole.CONTROL_OBJECTIVE
+                self.roles[node.objective_mechanism].add(role)
+
+    def _serves_control(self, node: Component) -> bool:
+        """Such a node gives no result, and takes none away from the nodes that it monitors."""
+        objectives = (NodeRole.CONTROL_OBJECTIVE, NodeRole.CONTROLLER_OBJECTIVE)
+        is_objective = not self.roles.get(node, set()).isdisjoint(objectives)
+        return is_objective or isinstance(node, ControlMechanism)
 
     def _feedback(self, nodes: list[Component]) -> set[MappingProjection]:
         """Those declared so, and of the flexible ones the earliest in each loop that is left."""
@@ -182,7 +201,7 @@ class Structure:
                 continue
             if NodeRole.BIAS not in self.roles[sender]:
                 fed.add(self._unit(receiver, end))
-            if not isinstance(end.owner, ControlMechanism):
+            if not self._serves_control(end.owner):
                 heard.add(self._unit(sender, start))
         inputs, outputs = [], []
         for node in nodes:
@@ -193,7 +212,7 @@ class Structure:
                 takes = [port for port in takes if self._unit(node, port) not in fed]
             if NodeRole.OUTPUT not in roles:
                 gives = [port for port in gives if heard.isdisjoint((port, self._unit(node, port)))]
-                gives = [] if isinstance(node, ControlMechanism) else gives
+                gives = [] if self._serves_control(node) else gives
             takes = [] if NodeRole.INPUT in self._excluded[node] else takes
             gives = [] if NodeRole.OUTPUT in self._excluded[node] else gives
             inputs += takes

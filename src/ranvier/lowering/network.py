@@ -3,7 +3,7 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 from ranvier.component import Component, Scope, Slot, State
 from ranvier.component.scope import Modulator, endless_loop
@@ -136,7 +136,10 @@ class Network:
     @cached_property
     def modulators(self) -> dict[Slot, list[Modulator]]:
         """What those signals do to each parameter."""
-        return {slot: [s.modulate for s in several] for slot, several in self.signals.items()}
+        return {
+            slot: [partial(s.modulate, slot) for s in several]
+            for slot, several in self.signals.items()
+        }
 
     @cached_property
     def output_widths(self) -> tuple[int, ...]:

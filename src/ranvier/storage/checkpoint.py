@@ -45,8 +45,7 @@ def _describe(writer: Writer) -> Record:
     inner_first = network.graphs[::-1]
     content = {
         "mechanisms": [
-            members.write_mechanism(writer, mechanism)
-            for mechanism in members.controlled_first(network.mechanisms)
+            members.write_mechanism(writer, mechanism) for mechanism in network.mechanisms
         ],
         "projections": [members.write_projection(writer, link) for link in network.projections],
         "compositions": [graphs.write_graph(writer, graph) for graph in inner_first],

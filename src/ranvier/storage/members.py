@@ -1,7 +1,5 @@
 """Mechanisms, their ports, and projections in a checkpoint."""
 
-from collections.abc import Sequence
-from graphlib import TopologicalSorter
 from typing import Any
 
 from ranvier import checks
@@ -17,7 +15,7 @@ from ranvier.graph.named import checked_name
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.transfer import RecurrentTransferMechanism, TransferMechanism
-from ranvier.storage import kinds
+from ranvier.storage import control, kinds
 from ranvier.storage.formulas import read_function, write_function
 from ranvier.storage.recorded import APPLY, APPLY_TO_PORTS
 from ranvier.storage.records import Reader, Record, Writer, attributes_of, natural
@@ -90,12 +88,12 @@ def write_mechanism(writer: Writer, mechanism: Mechanism) -> Record:
     if isinstance(mechanism, TransferMechanism):
         record["noise"] = write_function(writer, mechanism.noise_source, APPLY_TO_PORTS, shapes)
     if isinstance(mechanism, ControlMechanism):
-        record["allocation"] = [*map(writer.array, mechanism.allocation)]
+        record |= control.write_control(writer, mechanism)
     return record
 
 
 def read_mechanism(reader: Reader, record: Record) -> Mechanism:
-    """A mechanism without projections. Those that it controls must have been read before."""
+    """A mechanism without projections."""
     cls = reader.kind(Mechanism, record)
     mechanism: Mechanism = cls.__new__(cls)
     outputs = [_read_output_port(reader, port) for port in record["output_ports"]]
@@ -107,10 +105,7 @@ def read_mechanism(reader: Reader, record: Record) -> Mechanism:
     functions = [read_function(reader, port.get("function")) for port in record["input_ports"]]
     inputs = [InputPort(function=function) for function in functions]
     if isinstance(mechanism, ControlMechanism):
-        allocation = [*map(reader.array, record["allocation"])]
-        ControlMechanism.__init__(
-            mechanism, control_signals=outputs, default_allocation=allocation, **shared
-        )
+        control.set_up_control(reader, mechanism, record, control_signals=outputs, **shared)
     elif isinstance(mechanism, TransferMechanism):
         TransferMechanism.__init__(mechanism, input_ports=inputs, output_ports=outputs, **shared)
     else:
@@ -138,6 +133,8 @@ def attach_projections(reader: Reader, record: Record) -> None:
         port.links = links
         if isinstance(port, InputPort) and "shadows" in entry:
             port.shadow(reader.component(entry["shadows"], InputPort))
+    if isinstance(mechanism, ControlMechanism):
+        control.finish_control(reader, mechanism, record)
 
 
 def rehearse(mechanism: Mechanism) -> None:
@@ -170,7 +167,7 @@ def _write_output_port(writer: Writer, port: OutputPort) -> Record:
         "function": write_function(writer, port.function, method, shapes),
     }
     if isinstance(port, ControlSignal):
-        record |= {"modulation": port.modulation, "modulates": [*map(writer.slot, port.targets)]}
+        record |= control.write_signal(writer, port)
     return record
 
 
@@ -180,8 +177,7 @@ def _read_output_port(reader: Reader, record: Record) -> OutputPort:
     if "modulates" not in record:
         variable = record.get("sources") or (kw.OWNER_VALUE, item)
         return reader.define(OutputPort(variable=variable, **shared), record)
-    handles = [slot.owner.handle(slot.name) for slot in map(reader.slot, record["modulates"])]
-    signal = ControlSignal(handles, record["modulation"], **shared)
+    signal = control.read_signal(reader, record, **shared)
     signal.item = item
     return reader.define(signal, record)
 
@@ -237,16 +233,3 @@ def _read_start(reader: Reader, data: Any) -> Any:
         return reader.value(data)
     cls, _ = _INITIALIZERS[checks.one_of("an initializer", data["kind"], _INITIALIZERS)]
     return cls(**data["settings"])
-
-
-def controlled_first(mechanisms: Sequence[Mechanism]) -> list[Mechanism]:
-    """The mechanisms, each after those that it controls, since a signal is made from its target."""
-    needs = {
-        mechanism: [
-            target.owner.root
-            for signal in getattr(mechanism, "control_signals", ())
-            for target in signal.targets
-        ]
-        for mechanism in mechanisms
-    }
-    return list(TopologicalSorter(needs).static_order())

@@ -1,0 +1,94 @@
+"""Gating: control of the values of ports."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ranvier.compatibility import ported
+from ranvier.component import Fixed
+from ranvier.component.modulation import GatingProjection
+from ranvier.errors import ArgumentError, ComponentError
+from ranvier.graph.control import ControlMechanism
+from ranvier.graph.named import Named
+from ranvier.graph.signals import ControlSignal
+from ranvier.ir import Array
+
+__all__ = [
+    "GatingMechanism",
+    "GatingMechanismError",
+    "GatingProjection",
+    "GatingSignal",
+    "GatingSignalError",
+]
+
+GatingMechanismError = GatingSignalError = ComponentError
+
+
+class GatingSignal(ControlSignal):
+    """Acts on the ports in ``gate``. A mechanism stands for its first input port.
+
+    ``modulates`` and ``projections`` are other names for ``gate``. All other arguments are those of
+    a ``ControlSignal``.
+    """
+
+    gates = True
+    projection_type = GatingProjection
+    gate = Fixed()
+
+    def __init__(self, gate: object = None, modulation: str | None = None, **more: Any) -> None:
+        others = {name: more.pop(name, None) for name in ("modulates", "projections")}
+        super().__init__(self._either(gate=gate, **others), modulation, **more)
+
+
+class GatingMechanism(ControlMechanism):
+    """Reads the ports in ``monitor_for_gating``, and scales those in ``gate`` by its value.
+
+    ``gate``, or ``gating_signals``, has a ``GatingSignal`` or a specification of one for each
+    signal. Until the mechanism has run they are ``default_allocation``, by default 0.5. The other
+    arguments are those of a ``ControlMechanism``.
+    """
+
+    gates = True
+    signal_type = GatingSignal
+    resting_allocation = 0.5
+    gate, monitor_for_gating = Fixed(), Fixed()
+
+    @ported
+    def __init__(
+        self,
+        input_shapes: int | Sequence[int] | None = None,
+        monitor_for_gating: object = None,
+        function: object = None,
+        default_allocation: object = None,
+        gate: object = None,
+        modulation: str | None = None,
+        name: str | None = None,
+        *,
+        gating_signals: object = None,
+        default_variable: object = None,
+        objective_mechanism: object = None,
+    ) -> None:
+        if gate is not None and gating_signals is not None:
+            raise ArgumentError(f"{type(self).__name__} got gate= and gating_signals=; give one")
+        super().__init__(
+            default_variable,
+            input_shapes,
+            monitor_for_gating,
+            function,
+            gating_signals if gate is None else gate,
+            name,
+            modulation=modulation,
+            default_allocation=default_allocation,
+            objective_mechanism=objective_mechanism,
+        )
+
+    @property
+    def gating_signals(self) -> Named[ControlSignal]:
+        """Its signals."""
+        return self.control_signals
+
+    @property
+    def gating_allocation(self) -> Array:
+        """The allocation of each signal."""
+        return self.control_allocation

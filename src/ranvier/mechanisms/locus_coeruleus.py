@@ -1,0 +1,133 @@
+"""The locus coeruleus as a FitzHugh-Nagumo oscillator that sets the gain of other mechanisms."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from ranvier import checks
+from ranvier import keywords as kw
+from ranvier.compatibility import current_arguments
+from ranvier.component import Parameter, Scope
+from ranvier.component.modulation import ControlProjection, slot_of
+from ranvier.errors import ComponentError
+from ranvier.functions.base import Function
+from ranvier.functions.combination import CombineMeans
+from ranvier.functions.costs import parameter_in_role
+from ranvier.functions.dynamics import FitzHughNagumoIntegrator
+from ranvier.graph.control import ControlMechanism
+from ranvier.graph.graph import Graph
+from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.ports import listed
+from ranvier.graph.signals import ControlSignal
+from ranvier.ir import Node
+
+__all__ = ["LCControlMechanism", "LCControlMechanismError"]
+
+LCControlMechanismError = ComponentError
+
+_SUFFIX = "_FitzHughNagumo"
+
+
+class LCControlMechanism(ControlMechanism):
+    """Sends ``base_level_gain + scaling_factor_gain * w``, as in Gilzenrat et al. (2002).
+
+    Its function is a ``FitzHughNagumoIntegrator``, whose variable ``v`` stands for the activity of
+    the locus coeruleus, and ``w`` for the norepinephrine that it releases. Each parameter of that
+    is an argument here, with ``_FitzHughNagumo`` after its name; ``integration_method`` keeps its
+    own. The value is the gain, ``v``, ``w`` and the time.
+
+    Its one signal acts on the multiplicative parameter, such as the gain or the slope, of each of
+    the ``modulated_mechanisms``, or of all that have one in a composition. By default an
+    ``objective_mechanism`` adds up the means of what is in ``monitor_for_control``. The other
+    arguments are those of a ``ControlMechanism``.
+    """
+
+    base_level_gain = Parameter(0.5)
+    scaling_factor_gain = Parameter(3.0)
+
+    def __init__(
+        self,
+        default_variable: object = None,
+        default_allocation: object = None,
+        objective_mechanism: object = True,
+        monitor_for_control: object = None,
+        modulated_mechanisms: object = None,
+        modulation: str | None = None,
+        integration_method: str = "RK4",
+        *,
+        base_level_gain: object = 0.5,
+        scaling_factor_gain: object = 3.0,
+        name: str | None = None,
+        **oscillator: Any,
+    ) -> None:
+        known = [parameter + _SUFFIX for parameter in FitzHughNagumoIntegrator.specs]
+        given = current_arguments(type(self).__name__, oscillator, known)
+        parameters = {key.removesuffix(_SUFFIX): value for key, value in given.items()}
+        signal = ControlSignal(default_allocation=default_allocation)
+        super().__init__(
+            default_variable,
+            monitor_for_control=monitor_for_control,
+            function=FitzHughNagumoIntegrator(integration_method=integration_method, **parameters),
+            control_signals=signal,
+            name=name,
+            modulation=modulation,
+            objective_mechanism=objective_mechanism,
+        )
+        self.base_level_gain, self.scaling_factor_gain = base_level_gain, scaling_factor_gain
+        self.add_modulated_mechanisms(modulated_mechanisms)
+
+    def _default_objective(self) -> Function:
+        return CombineMeans()
+
+    def take_function(self, what: str, spec: object) -> tuple[Function, tuple[int, ...]]:
+        """The oscillator. The gain comes before its items, and is as wide as ``w``."""
+        function, widths = super().take_function(what, spec)
+        if not isinstance(function, FitzHughNagumoIntegrator) or len(self.input_ports) > 1:
+            raise checks.refuse(what, "a FitzHughNagumoIntegrator of one input port", function)
+        return function, (widths[1], *widths)
+
+    def _item_carried(self, position: int) -> int:
+        return 0
+
+    @property
+    def modulated_mechanisms(self) -> list[Mechanism]:
+        """The mechanisms that it acts on."""
+        return [slot_of(link.receiver).owner.root for link in self.control_projections]
+
+    def add_modulated_mechanisms(self, mechanisms: object) -> None:
+        """Act on some more mechanisms, or on all that a composition now has."""
+        if isinstance(mechanisms, Graph):
+            inside = mechanisms.mechanisms_in(mechanisms)
+            mechanisms = [m for m in inside if _gain(m) and not isinstance(m, ControlMechanism)]
+        for mechanism in listed(mechanisms):
+            if not _gain(mechanism):
+                wanted = "a composition, or mechanisms whose functions have a gain or the like"
+                raise checks.refuse(f"modulated_mechanisms of {self!r}", wanted, mechanism)
+        for mechanism in listed(mechanisms):
+            if mechanism not in self.modulated_mechanisms:
+                ControlProjection(self, mechanism.function.handle(_gain(mechanism)))
+
+    def remove_modulated_mechanisms(self, mechanisms: object) -> None:
+        """Stop acting on some mechanisms."""
+        for signal in self.control_signals:
+            for link in list(signal.control_projections):
+                if slot_of(link.receiver).owner.root in listed(mechanisms):
+                    signal.control_projections.remove(link)
+                    link.sender = None
+        self._edited()
+
+    def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
+        """The gain, and the state of the oscillator."""
+        v, w, time = super().respond(variable, scope)
+        gain = w * scope.parameter(self, "scaling_factor_gain")
+        return [gain + scope.parameter(self, "base_level_gain"), v, w, time]
+
+    def resting(self, scope: Scope) -> list[Node]:
+        """The default allocation, and the oscillator at its start."""
+        return [super().resting(scope)[0], *Mechanism.resting(self, scope)[1:]]
+
+
+def _gain(mechanism: object) -> str | None:
+    function = mechanism.function if isinstance(mechanism, Mechanism) else None
+    return parameter_in_role(function, kw.MULTIPLICATIVE)
