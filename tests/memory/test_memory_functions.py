@@ -238,6 +238,21 @@ def test_mistakes_are_refused(make, words):
         make()
 
 
+def test_the_noise_of_a_buffer_may_differ_in_kind_by_unit():
+    buffer = rv.Buffer(noise=[10, rv.UniformDist(low=2, high=3), lambda: 5])
+    buffer([0, 0, 0])
+    fixed, drawn, called = buffer([0, 0, 0])[0]
+    assert (fixed, called) == (10, 5)
+    assert 2 < drawn < 3
+
+
+def test_ragged_lists_become_arrays_of_arrays():
+    entries = rv.convert_all_elements_to_np_array([A, B])
+    assert (entries.shape, entries[1, 1].tolist()) == ((2, 2), B[1])
+    assert rv.convert_to_np_array(A, dimension=2).shape == (2,)
+    assert rv.convert_to_np_array(3, dimension=2).tolist() == [[3]]
+
+
 def test_a_buffer_without_history_keeps_all():
     buffer = rv.Buffer(rate=0.5, initializer=[8])
     for count in range(2, 7):

@@ -172,11 +172,12 @@ def test_models_can_be_swept():
         (lambda: rv.EMComposition([1, 2]), "memory_template"),
         (lambda: rv.EMComposition(ENTRIES, memory_capacity=2), "4 entries"),
         (lambda: rv.EMComposition((2, 3), 10**12), "lower its capacity"),
-        (lambda: rv.EMComposition((2, 3), field_weights=[1]), "each of the 2 fields"),
+        (lambda: rv.EMComposition((2, 3), field_weights=[1, 1, 1]), "each of the 2 fields"),
         (lambda: rv.EMComposition((2, 3), field_weights=[None, None]), "at least one key"),
         (lambda: rv.EMComposition((2, 3), field_names=["a", "a"]), "different name"),
         (lambda: rv.EMComposition((2, 3), storage_prob=2), "storage_prob"),
-        (lambda: rv.EMComposition((2, 3), softmax_gain="adaptive"), "softmax_gain"),
+        (lambda: rv.EMComposition((2, 3), softmax_gain="steep"), "softmax_gain"),
+        (lambda: rv.EMComposition(use_gating_for_weighting=True), "use_gating_for_weighting"),
     ],
 )
 def test_impossible_settings_are_named(make, message):
@@ -277,3 +278,72 @@ def test_a_swept_seed_fills_the_memory_as_it_would_alone():
         alone, memory = filled(seed)
         alone.learn(**data(memory))
         np.testing.assert_allclose(losses, np.ravel(alone.torch_losses), rtol=1e-9)
+
+
+# The last value that PsyNeuLink 0.21 retrieves. The second key is a single number.
+@pytest.mark.parametrize(
+    ("kind", "options", "wanted"),
+    [
+        ("EMComposition", {}, [1.1568439221, 1.1838781447]),
+        ("EMComposition", {"softmax_gain": rv.ADAPTIVE}, [1.1706421265, 1.1918902137]),
+        ("EMComposition", {"softmax_choice": rv.MAX_VAL}, [0.0, 0.2422219821]),
+        ("EMComposition_Proj", {"memory_decay_rate": 0.8}, [1.2295187288, 1.2606671052]),
+    ],
+)
+def test_variants_of_the_memory_match_psyneulink(kind, options, wanted, mode, tmp_path):
+    entries = [[[1, 2], [3], [1, 0]], [[2, -1], [5], [0, 1]], [[0.5, 0.5], [-1], [2, 2]]]
+    memory = rv.restore(getattr(rv, kind)(entries, **options).checkpoint(tmp_path / "memory"))
+    trials = [[[1, 1], [2, 0]], [[4], [1]], [[3, 3], [4, 4]]]
+    memory.run(dict(zip(memory.input_nodes, trials, strict=True)), execution_mode=mode)
+    np.testing.assert_allclose(memory.results[-1][-1], wanted, atol=1e-9)
+
+
+def test_a_probabilistic_choice_draws_entries_by_their_shares():
+    memory = rv.EMComposition(
+        [[[0, 0], [1]], [[2, 1], [2]]],
+        scores_metric=rv.L0,
+        softmax_choice=rv.PROBABILISTIC,
+        softmax_gain=3,
+        storage_prob=0,
+        seed=0,
+    )
+    memory.run({memory.input_nodes[0]: [[1, 0]]}, num_trials=2000)
+    values = flat(memory.results)[:, 2]
+    assert set(values) == {1, 2}
+    assert np.mean(values == 1) == pytest.approx(1 / (1 + np.exp(-1)), abs=0.03)
+
+
+def test_the_gradient_reaches_what_a_minibatch_stored_if_storage_is_differentiable(mode):
+    options = {"memory_fill": 0.01, "memory_decay_rate": 0, "softmax_threshold": None}
+    memory = rv.EMComposition((2, 2), 4, differentiable_storage=True, **options)
+    source, start = rv.ProcessingMechanism(input_shapes=2), np.array([[1.0, 0.5], [-0.5, 2.0]])
+    answer = rv.ProcessingMechanism(input_shapes=2)
+    net = rv.AutodiffComposition(nodes=[source, memory, answer], learning_rate=1.0)
+    net.add_projection(rv.MappingProjection(source, memory.input_nodes[0], learnable=False))
+    link = net.add_projection(rv.MappingProjection(source, memory.input_nodes[1], start))
+    for node, matrix in zip(memory.retrieved_nodes, [np.zeros((2, 2)), np.eye(2)], strict=True):
+        net.add_projection(rv.MappingProjection(node, answer, matrix, learnable=False))
+    x = QUERIES[0][:3, :2]
+    net.learn({source: x}, {answer: x}, minibatch_size=3, execution_mode=mode)
+
+    weights, loss = torch.tensor(start, requires_grad=True), 0
+    keys, values = ([torch.full((2,), 0.01, dtype=torch.float64)] * 4 for _ in range(2))
+    for trial, cue in enumerate(torch.tensor(x)):
+        shares = torch.softmax(torch.cosine_similarity(torch.stack(keys), cue[None]), 0)
+        loss = loss + ((shares @ torch.stack(values) - cue) ** 2).mean() / 3
+        keys[trial], values[trial] = cue, cue @ weights
+    (slope,) = torch.autograd.grad(loss, weights)
+    np.testing.assert_allclose(start - link.matrix.base, slope, atol=1e-9)
+
+
+def test_a_memory_describes_its_fields():
+    fields = {"A": (3, 0.1, False), "V": (None, False, True), "B": (0, False, False)}
+    with pytest.warns(UserWarning, match=r"keys \['B'\]"):
+        memory = rv.EMComposition([[0, 0], [0], [0, 0, 0]], 4, fields=fields)
+    assert (memory.key_names, memory.value_names, memory.num_keys) == (["A", "B"], ["V"], 2)
+    assert memory.learn_field_weights == [0.1, False, False]
+    assert memory.target_fields == [False, True, False]
+    key, value = memory.fields["B"], memory.fields[1]
+    assert (key.type, key.weight, key.memories.shape) == (rv.FieldType.KEY, 0, (4, 3))
+    assert key.weight_node is memory.field_weight_nodes[1]
+    assert (value.type, value.weight_node) == (rv.FieldType.VALUE, None)

@@ -6,24 +6,37 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Component, Fixed, Handle, Once, State
+from ranvier.component import Component, Fixed, Handle, Once, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.composition import AutodiffComposition
-from ranvier.errors import SettingError
+from ranvier.errors import ComponentError, SettingError
 from ranvier.graph.learning import Objective
-from ranvier.graph.mechanisms import ProcessingMechanism
-from ranvier.graph.projections import MappingProjection
+from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
+from ranvier.graph.named import Named
+from ranvier.graph.projections import MappingProjection, Rate
 from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array
-from ranvier.keywords import AFTER, ALL, FIRST
+from ranvier.keywords import ADAPTIVE, AFTER, ALL, ARG_MAX, DOT_PRODUCT, FIRST, L0, PROB_INDICATOR
 from ranvier.models import fields as field_specs
-from ranvier.models.fields import Contents, Field
+from ranvier.models.fields import Contents, Field, FieldType, FieldView
 from ranvier.models.memory import MEMORY, MemoryRetrieval, MemoryStorage
 from ranvier.models.options import passed_on
 from ranvier.training.runtime import runtime_of
 
+__all__ = ["PROBABILISTIC", "EMCompositionProjError", "EMComposition_Proj"]
+
 AUTO = "auto"
-WEIGHTED_AVG = ALL
+WEIGHTED_AVG, PROBABILISTIC = ALL, PROB_INDICATOR
+
+EMCompositionProjError = ComponentError
+
+# PsyNeuLink's other ways to build the same memory. Each is accepted at its default.
+_ONE_WAY = {
+    "use_storage_node": True,
+    "use_gating_for_weighting": False,
+    "purge_by_field_weights": False,
+    "random_state": None,
+}
 
 
 def _parameter_of(node: str, name: str) -> Any:
@@ -42,6 +55,18 @@ def _setting_of(node: str, name: str) -> Any:
     )
 
 
+def _part_of(items: str, kind: str) -> Any:
+    def get(memory: "EMComposition") -> list[Any]:
+        every = getattr(memory, items)
+        return [every[field] for field in getattr(memory, f"{kind}_indices")]
+
+    return property(get, doc=f"The {items} of the {kind} fields.")
+
+
+def _count_of(items: str) -> Any:
+    return property(lambda memory: len(getattr(memory, items)), doc=f"The number of {items}.")
+
+
 class EMComposition(AutodiffComposition):
     """A key-value memory with differentiable retrieval.
 
@@ -49,7 +74,14 @@ class EMComposition(AutodiffComposition):
     with, or a shape. Fields with a number in ``field_weights`` are keys; by default all but the
     last are. Each trial retrieves the mean of all entries, weighted by a softmax of how well their
     keys match the queries, and then stores its own input over the weakest. In learning, storage
-    comes after the gradient step. ``memory_decay_rate`` is by default ``1 / memory_capacity``.
+    comes after the gradient step, unless ``differentiable_storage`` lets the gradient reach what
+    earlier trials of the minibatch stored. ``memory_decay_rate`` is by default ``1 /
+    memory_capacity``.
+
+    ``scores_metric`` is ``DOT_PRODUCT``, which ``normalize_memories`` makes a cosine, or ``L0``,
+    which scores a key by ``1 - distance / sum(distances)``. ``softmax_gain`` may be ``ADAPTIVE``.
+    ``softmax_choice`` retrieves the ``WEIGHTED_AVG``, the best entry (``ARG_MAX``), that entry
+    times its share (``MAX_VAL``), or one that is drawn by the shares (``PROBABILISTIC``).
     Further keyword arguments are those of ``AutodiffComposition``.
     """
 
@@ -73,16 +105,22 @@ class EMComposition(AutodiffComposition):
         normalize_field_weights: bool = True,
         concatenate_queries: bool = False,
         normalize_memories: bool = True,
+        scores_metric: str = DOT_PRODUCT,
         softmax_choice: str = WEIGHTED_AVG,
-        softmax_gain: float = 1.0,
+        softmax_gain: float | str = 1.0,
         softmax_threshold: float | None = 0.001,
         storage_prob: float = 1.0,
         memory_decay_rate: float | str | None = AUTO,
         store_on_optimization: str = FIRST,
+        differentiable_storage: bool = False,
         target_fields: Sequence[bool] | None = None,
         name: str | None = None,
         **options: Any,
     ) -> None:
+        for option, default in _ONE_WAY.items():
+            if (asked := options.pop(option, default)) is not default:
+                wanted = f"{default}, as ranvier builds a memory in one way (see docs/porting.md)"
+                raise checks.refuse(f"{option} of {type(self).__name__}", wanted, asked)
         options = passed_on(type(self), options)
         super().__init__(learning_rate=learning_rate, name=name, **options)
         if name is None:
@@ -104,7 +142,11 @@ class EMComposition(AutodiffComposition):
 
         retrieval, storage = self.retrieval_node, self.storage_node
         retrieval.normalize_memories, retrieval.softmax_choice = normalize_memories, softmax_choice
-        retrieval.softmax_gain, retrieval.softmax_threshold = softmax_gain, softmax_threshold
+        retrieval.scores_metric = checks.one_of("scores_metric", scores_metric, (DOT_PRODUCT, L0))
+        retrieval.is_adaptive = isinstance(softmax_gain, str) and softmax_gain == ADAPTIVE
+        retrieval.softmax_gain = 1.0 if retrieval.is_adaptive else softmax_gain
+        retrieval.softmax_threshold, retrieval.compares_numbers = softmax_threshold, True
+        self.differentiable_storage = differentiable_storage
         storage.storage_prob, storage.store_on_optimization = storage_prob, store_on_optimization
         is_auto = isinstance(memory_decay_rate, str) and memory_decay_rate == AUTO
         rate = 0 if memory_decay_rate is None else memory_decay_rate
@@ -116,6 +158,19 @@ class EMComposition(AutodiffComposition):
             for field, node in zip(specs, self.retrieved_nodes, strict=True):
                 if field.is_target:
                     self.add_objective(Objective(node.output_port, self.criterion))
+        self._warn_of_doubts(specs, is_meant_to_learn=options.get("enable_learning") is True)
+
+    def _warn_of_doubts(self, specs: list[Field], *, is_meant_to_learn: bool) -> None:
+        if unweighted := [field.name for field in specs if field.weight == 0]:
+            checks.warn(
+                f"the keys {unweighted} of {self!r} weigh 0, so they play no part in retrieval "
+                "until their weights change; the weight None makes a field a value"
+            )
+        if is_meant_to_learn and self.softmax_choice in (ARG_MAX, PROBABILISTIC):
+            checks.warn(
+                f"no gradient reaches the queries or field weights of {self!r} through the "
+                f"softmax_choice {self.softmax_choice!r}; learn with WEIGHTED_AVG"
+            )
 
     def _add_memory(self, specs: list[Field], contents: Contents, is_joined: bool) -> None:
         widths = [matrix.shape[1] for matrix in contents.fields]
@@ -168,21 +223,81 @@ class EMComposition(AutodiffComposition):
             self.weight_projections.append(self.add_projection(link))
 
     def _normalized(self, weights: list[float]) -> list[float]:
-        return (
-            [weight / sum(weights) for weight in weights]
-            if self.normalize_field_weights
-            else weights
-        )
+        total = sum(weights) if self.normalize_field_weights and any(weights) else 1
+        return [weight / total for weight in weights]
 
     @property
-    def query_input_nodes(self) -> list[ProcessingMechanism]:
-        """The input nodes of the key fields."""
-        return [self.input_nodes[key] for key in self.retrieval_node.keys]
+    def fields(self) -> Named[FieldView]:
+        """Each field as it now is, by position or name."""
+        state, views = self._state_of_memory(), []
+        links = dict(zip(self.key_indices, self.weight_projections, strict=False))
+        described = self.field_names, self.field_weights, self.learn_field_weights
+        for index, (name, weight, rate) in enumerate(zip(*described, strict=True)):
+            view = FieldView(
+                name=name,
+                index=index,
+                type=FieldType.VALUE if weight is None else FieldType.KEY,
+                weight=weight,
+                learn_weight=rate,
+                target=self.target_fields[index],
+                input_node=self.input_nodes[index],
+                weight_node=links[index].sender.owner if index in links else None,
+                retrieved_node=self.retrieved_nodes[index],
+                memories=np.array(state.read(Slot(self.retrieval_node, MEMORY, index))),
+            )
+            views.append(view)
+        return Named(views, "field")
 
     @property
-    def value_input_nodes(self) -> list[ProcessingMechanism]:
-        """The input nodes of the other fields."""
-        return [node for node in self.input_nodes if node not in self.query_input_nodes]
+    def key_indices(self) -> list[int]:
+        """The positions of the key fields."""
+        return list(self.retrieval_node.keys)
+
+    @property
+    def value_indices(self) -> list[int]:
+        """The positions of the other fields."""
+        return [field for field in range(self.num_fields) if field not in self.key_indices]
+
+    key_fields, value_fields = _part_of("fields", "key"), _part_of("fields", "value")
+    key_names, value_names = _part_of("field_names", "key"), _part_of("field_names", "value")
+    query_input_nodes = _part_of("input_nodes", "key")
+    value_input_nodes = _part_of("input_nodes", "value")
+    num_fields = _count_of("field_names")
+    num_keys, num_values = _count_of("key_indices"), _count_of("value_indices")
+
+    @property
+    def field_weight_nodes(self) -> list[Mechanism]:
+        """For each of several keys, the node of one unit from which its weight projects."""
+        return [link.sender.owner for link in self.weight_projections]
+
+    @property
+    def learn_field_weights(self) -> list[Rate]:
+        """The learning rate of each field's weight, or False if it has none to learn."""
+        links = dict(zip(self.key_indices, self.weight_projections, strict=False))
+        rates = {key: link.learning_rate for key, link in links.items() if link.learnable}
+        return [rates.get(field, False) for field in range(self.num_fields)]
+
+    @property
+    def target_fields(self) -> list[bool]:
+        """Whether each retrieved field needs a target when the memory trains alone."""
+        ports = [objective.port for objective in self.objectives]
+        return [self.trains_outputs or node.output_port in ports for node in self.retrieved_nodes]
+
+    @property
+    def memory_template(self) -> Array:
+        """The entries that it starts with, but for a random filling that a seed draws anew."""
+        contents = self.retrieval_node.contents
+        return split_ports(np.hstack(contents), [field.shape[1] for field in contents])
+
+    @property
+    def differentiable_storage(self) -> bool:
+        """Whether learning stores each trial at once, and passes a gradient through its entry."""
+        return not self.storage_node.exclude_from_gradient_calc
+
+    @differentiable_storage.setter
+    def differentiable_storage(self, value: bool) -> None:
+        is_at_once = checks.flag(f"differentiable_storage of {self!r}", value)
+        self.storage_node.exclude_from_gradient_calc = False if is_at_once else AFTER
 
     @property
     def memory_capacity(self) -> int:
@@ -239,7 +354,19 @@ class EMComposition(AutodiffComposition):
     softmax_choice = _setting_of("retrieval_node", "softmax_choice")
     softmax_threshold = _setting_of("retrieval_node", "softmax_threshold")
     store_on_optimization = _setting_of("storage_node", "store_on_optimization")
-    memory_template, memory_fill, fields = Fixed(), Fixed(), Fixed()
-    concatenate_queries, target_fields = Fixed(), Fixed()
+    scores_metric = property(lambda memory: memory.retrieval_node.scores_metric)
+    concatenate_queries = property(lambda memory: memory.retrieval_node.concatenate_queries)
+    memory_fill = Fixed()
     field_names = Once[list[str]]()
-    learn_field_weights = Fixed("set the learning_rate of its weight_projections")
+
+
+class EMComposition_Proj(EMComposition):  # noqa: N801
+    """PsyNeuLink's older episodic memory, which takes the arguments of ``EMComposition``.
+
+    It differs in one thing: each storage multiplies the other entries by ``memory_decay_rate``, and
+    not by one minus that. A rate of zero still means no decay.
+    """
+
+    def _add_memory(self, specs: list[Field], contents: Contents, is_joined: bool) -> None:
+        super()._add_memory(specs, contents, is_joined)
+        self.storage_node.rate_is_kept = True

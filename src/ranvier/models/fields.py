@@ -1,5 +1,6 @@
 """Read the description of an episodic memory's fields, and of what it starts with."""
 
+from enum import Enum
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -7,8 +8,11 @@ import numpy as np
 from ranvier import checks
 from ranvier.errors import SettingError
 from ranvier.graph.matrices import MOST_WEIGHTS
+from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import Rate, as_rate
 from ranvier.ir import Array
+
+__all__ = ["FieldType"]
 
 DEFAULT_CAPACITY = 1000
 
@@ -26,6 +30,28 @@ class Field(NamedTuple):
     weight: float | None
     rate: Rate
     is_target: bool
+
+
+class FieldType(Enum):
+    """Whether a field is matched against a query, or is only retrieved."""
+
+    KEY = 0
+    VALUE = 1
+
+
+class FieldView(NamedTuple):
+    """One field of a memory as it now is, with its nodes. ``memories`` is (capacity, width)."""
+
+    name: str
+    index: int  # type: ignore[assignment]
+    type: FieldType
+    weight: float | None
+    learn_weight: Rate
+    target: bool
+    input_node: Mechanism
+    weight_node: Mechanism | None
+    retrieved_node: Mechanism
+    memories: Array
 
 
 class Contents(NamedTuple):
@@ -88,12 +114,14 @@ def read_fields(count: int, names: Any, weights: Any, learning: Any, targets: An
     """The fields. By default all but the last are keys of equal weight."""
     if weights is None:
         weights = [1] * (count - 1) + [None] if count > 1 else [1]
+    if isinstance(weights, list | tuple | np.ndarray) and len(weights) == 1:
+        weights = weights[0]
     weights = [
         None if weight is None or weight is False else checks.number("a field weight", weight, 0)
         for weight in _each("field_weights", weights, count)
     ]
-    if not any(weights):
-        raise checks.refuse("field_weights", "above zero for at least one key", weights)
+    if checks.are_none(weights):
+        raise checks.refuse("field_weights", "a number for at least one key", weights)
     values = [field for field, weight in enumerate(weights) if weight is None]
     if names is None:
         names = ["VALUE" if [field] == values else str(field) for field in range(count)]

@@ -11,10 +11,9 @@ from ranvier.component import Component, Parameter, Scope, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.functions import options
 from ranvier.functions.base import Function
-from ranvier.functions.custom import unbound
-from ranvier.functions.distributions import Distribution
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.memory.entries import Entry, read_entries, require_widths, widths_of
+from ranvier.functions.noise import as_source
 from ranvier.functions.objective import Inner
 from ranvier.functions.stateful import StatefulFunction, StateVariable
 from ranvier.ir import Array, Node, Operand, Shape
@@ -59,7 +58,7 @@ class MemoryFunction(StatefulFunction):
     rate = Parameter(1.0)
     noise = Parameter(0.0)
     noise_source = Inner()
-    """The distribution that was given as ``noise``."""
+    """What draws the noise, unless that is only numbers."""
     initializer = _Initializer()
 
     @StateVariable
@@ -115,18 +114,14 @@ class MemoryFunction(StatefulFunction):
             self.initializer = self.initializer  # Only now is it known which of them it admits.
 
     def assign(self, name: str, value: object, context: object = None) -> None:
-        """Set a parameter. The noise may be a distribution, which then holds in every context."""
-        source = unbound(value)
-        is_class = isinstance(source, type) and issubclass(source, Distribution)
-        if name != kw.NOISE or context is not None:
-            super().assign(name, value, context)
-        elif is_class or isinstance(source, Distribution):
-            super().assign(name, 0.0)
+        """Set a parameter. The noise may be something that draws, in every context."""
+        source = as_source(f"noise of {self!r}", value) if name == kw.NOISE else None
+        is_drawn = name == kw.NOISE and (source or self.noise_source) is not None
+        if is_drawn and context is not None:
+            raise FunctionError(f"the noise of {self!r} is drawn in every context, or in none")
+        super().assign(name, value if source is None else 0.0, context)
+        if is_drawn:
             self.noise_source = source
-        else:
-            super().assign(name, value)
-            if self.noise_source is not None:
-                self.noise_source = None
 
     def _inner_functions(self) -> dict[str, Function]:
         settings = {name: getattr(self, name) for name in self.settings}
