@@ -100,13 +100,14 @@ class SampleIterator(Iterator[Any]):
         if callable(specification):
             is_class = isinstance(specification, type)
             specification = SampleSpec(function=specification() if is_class else specification)
-        self.specification, self.current_step = specification, 0
+        self.specification: Any = specification
+        self.current_step = 0
         if isinstance(specification, SampleSpec):
             self.start, self.stop = specification.start, specification.stop
             self.step, self.num = specification.step, specification.num
             return
         is_sequence = isinstance(specification, list | tuple | range | np.ndarray)
-        if not (is_sequence and np.iterable(specification) and len(specification)):
+        if not (is_sequence and getattr(specification, "ndim", 1) and len(specification)):
             raise SampleIteratorError(
                 "samples must be a SampleSpec, a function, or a sequence that is not empty, not "
                 f"{checks.shown(specification)}"
