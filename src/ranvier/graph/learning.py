@@ -34,6 +34,8 @@ RUN_TRIALS, LEARNED_TRIALS, TRIAL_NUMBER = "trials run", "trials learned", "tria
 REPEAT = "optimization"
 """How many steps the present minibatch has had."""
 COUNTERS = RUN_TRIALS, LEARNED_TRIALS, TRIAL_NUMBER, REPEAT
+COUNT_OF = "count of"
+"""Begins the name of each count that conditions keep from one trial to the next."""
 
 _FLOATS = (float, np.float32, np.float64)
 
@@ -329,4 +331,5 @@ class Learner(Graph):
             return np.asarray(self.entropy if self.seed is None else self.seed)
         if slot.name in self.specs:
             return super().initial(slot)
-        return np.zeros((), np.int64 if slot.name in COUNTERS else float)
+        is_count = slot.name in COUNTERS or slot.name.startswith(COUNT_OF)
+        return np.zeros((), np.int64 if is_count else float)

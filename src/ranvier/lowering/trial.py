@@ -317,7 +317,7 @@ class Trial:
                     node, branch.at(self.network.paths[node][-1], clock.passes), sent[node]
                 )
             elif isinstance(node, Mechanism) and not (
-                self.request.is_learning and node.exclude_from_gradient_calc
+                self.request.is_learning and self.request.defers and node.exclude_from_gradient_calc
             ):
                 self._fire(node, branch, clock, sent[node])
             merge(scope, branch, flag)
