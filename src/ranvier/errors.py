@@ -4,6 +4,11 @@
 class RanvierError(Exception):
     """The root of ranvier's errors."""
 
+    @property
+    def error_value(self) -> str:
+        """The message."""
+        return str(self)
+
 
 class ArgumentError(RanvierError, TypeError):
     """An argument is unknown, misspelt or not supported."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from types import SimpleNamespace
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ranvier import checks
 from ranvier.compatibility import OLD_ATTRIBUTES
@@ -101,6 +101,8 @@ class Handles:
             return found if isinstance(found, Handle) else _ComputedHandle(component, name)
         if isinstance(attribute, Setting | Once | property):
             return _SettingHandle(component, name)
+        if name in (of_parts := getattr(component, "parameter_ports", {})):
+            return cast(Handle, of_parts[name])
         hint = checks.suggestion(name, dir(self))
         raise AttributeError(f"{component!r} has no parameter {name!r}.{hint}")
 

@@ -15,6 +15,7 @@ from ranvier.composition import (
     editing,
     files,
     inspection,
+    interfaces,
     pictures,
     pytorch,
     queries,
@@ -22,20 +23,19 @@ from ranvier.composition import (
     scoring,
     simulating,
     sweeping,
+    training,
 )
+from ranvier.composition.arguments import Clamp, Ending
 from ranvier.composition.inspection import Observable
 from ranvier.errors import ArgumentError
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
-from ranvier.graph.ports import OutputPort
 from ranvier.graph.scales import Scale
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
-from ranvier.schedules import Schedule
-from ranvier.training.adjustments import Node, When
 from ranvier.training.arguments import AS_CONSTRUCTED
 from ranvier.training.callbacks import Callback
 from ranvier.training.history import History
@@ -48,10 +48,10 @@ if TYPE_CHECKING:
     from ranvier.composition.bridge.members import PytorchMechanismWrapper
     from ranvier.composition.bridge.module import PytorchCompositionWrapper
 
+__all__ = ["Composition", "Ending"]
+
 T = TypeVar("T")
 
-Ending = Mapping[TimeScale, Condition] | None
-Clamp = str | Mapping[Node, str]
 
 _RECORDS = (
     "results", "learning_results", "value", "output_values",
@@ -133,6 +133,16 @@ class Composition(Learner):
     shadowing_dict = property(queries.shadowing_dict)
     external_input_ports = property(queries.external_input_ports)
     external_input_ports_of_all_input_nodes = external_input_ports
+    external_input_shape = property(queries.external_input_shape)
+    afferents = path_afferents = property(queries.afferents)
+    efferents = property(queries.efferents)
+    stateful_nodes = property(queries.stateful_nodes)
+    input_values = external_input_values = property(inspection.get_input_values)
+    input_CIM = property(interfaces.input_interface)  # noqa: N815
+    output_CIM = property(interfaces.output_interface)  # noqa: N815
+    input_CIM_ports = property(interfaces.input_port_map)  # noqa: N815
+    output_CIM_ports = property(interfaces.output_port_map)  # noqa: N815
+    get_input_values = inspection.get_input_values
     get_feedback_status = queries.get_feedback_status
     get_nested_input_nodes_at_all_levels = queries.get_nested_input_nodes_at_all_levels
     get_nested_output_nodes_at_all_levels = queries.get_nested_output_nodes_at_all_levels
@@ -143,6 +153,7 @@ class Composition(Learner):
     get_results_by_nodes = inspection.get_results_by_nodes
     clear_losses = inspection.clear_losses
     plot_losses = inspection.plot_losses
+    learn = training.learn
     predict = scoring.predict
     score = scoring.score
     simulate = simulating.simulate
@@ -234,11 +245,6 @@ class Composition(Learner):
         return self.name
 
     @property
-    def most_recent_context(self) -> State:
-        """The context that ``results``, ``value`` and ``matrix.base`` show."""
-        return self.state_in()
-
-    @property
     def termination_processing(self) -> Ending:
         """What ends a trial, as ``{TimeScale.TRIAL: condition}``, unless a call says otherwise."""
         return self.scheduler.termination_conds
@@ -322,106 +328,6 @@ class Composition(Learner):
     ) -> Array:
         """Run one trial as ``run`` does, but add nothing to ``results``."""
         return running.execute(locals())
-
-    @ported
-    def learn(
-        self,
-        inputs: object = None,
-        targets: object = None,
-        num_trials: int | None = None,
-        epochs: int | None = None,
-        learning_rate: object = None,
-        minibatch_size: int | str | None = None,
-        optimizations_per_minibatch: int | None = None,
-        patience: int | None = None,
-        min_delta: float = 0,
-        *,
-        steps: int | None = None,
-        randomize_minibatches: bool = False,
-        sequence_length: int | None = None,
-        sequence_starts: object = None,
-        sequences_per_minibatch: int | None = None,
-        target_mask: object = None,
-        rewards: object = None,
-        validation: object = None,
-        metrics: scoring.Metrics = None,
-        probes: Mapping[str, tuple[Mechanism | OutputPort | str, object]] | None = None,
-        check_every: int | None = None,
-        restore_best: bool = False,
-        schedule: str | Schedule | None = None,
-        schedule_steps: int | None = None,
-        max_grad_norm: float | None = None,
-        execute_in_additional_optimizations: Mapping[Node, When] | None = None,
-        batched_results: bool = False,
-        clamp_input: Clamp = kw.SOFT_CLAMP,
-        synch_projection_matrices_with_torch: Scale = AS_CONSTRUCTED,
-        synch_node_variables_with_torch: Scale = AS_CONSTRUCTED,
-        synch_node_values_with_torch: Scale = AS_CONSTRUCTED,
-        synch_results_with_torch: Scale = AS_CONSTRUCTED,
-        retain_torch_sample_values: Scale = AS_CONSTRUCTED,
-        retain_torch_targets: Scale = AS_CONSTRUCTED,
-        retain_torch_losses: Scale = AS_CONSTRUCTED,
-        termination_processing: Ending = None,
-        runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
-        reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
-        reset_stateful_functions_when: Condition | Mapping[Mechanism, Condition] | None = None,
-        call_before_minibatch: Callback = None,
-        call_after_minibatch: Callback = None,
-        call_before_trial: Callback = None,
-        call_after_trial: Callback = None,
-        call_before_pass: Callback = None,
-        call_after_pass: Callback = None,
-        call_before_time_step: Callback = None,
-        call_after_time_step: Callback = None,
-        report_output: ReportOutput | bool = ReportOutput.OFF,
-        report_params: ReportParams | bool = ReportParams.OFF,
-        report_progress: object = None,
-        execution_mode: ExecutionMode | None = None,
-        context: object = None,
-    ) -> Array:
-        """Train for some ``epochs`` (one by default) or ``steps``, and give the last output.
-
-        If a call stops within an epoch, the next one on the same data goes on from there. The
-        ``clamp_input``, ``runtime_params``, ``reset_*``, ``termination_processing``, ``report_*``,
-        ``execution_mode`` and ``context`` are those of ``run``. Each ``call_*`` is called at that
-        point, each ``synch_*`` says how often those callbacks see new values, and each
-        ``retain_*`` how often a record is kept.
-
-        Args:
-            inputs: Arrays or a dict by node; a dict of "inputs", "targets" and "epochs"; a
-                generator of such dicts, or a function of the trial number that gives one; or a
-                torch ``Dataset`` or ``DataLoader``, of which each batch is a minibatch. In a list
-                of dicts, each is a sequence, with one loss and one result at its end.
-            targets: Arrays or a dict by node, unless the inputs hold them.
-            num_trials: The trials in an epoch, for which the data is cycled through.
-            epochs: How often to go through the data.
-            learning_rate: The rate for this call, or a dict of rates by projection.
-            minibatch_size: The trials in a step. Gradients flow through state within it.
-            optimizations_per_minibatch: How many steps each minibatch gets.
-            patience: Stop once so many checks in a row have not beaten the best validation loss.
-                With no validation data, it counts epochs and follows their training loss.
-            min_delta: By how much a loss must be lower to beat another.
-            steps: Stop after so many steps.
-            randomize_minibatches: Shuffle the trials, or whole sequences, for each epoch.
-            sequence_length: State is reset before every so many trials.
-            sequence_starts: Or before the trials where this is True.
-            sequences_per_minibatch: So many whole sequences make a minibatch, and run side by side.
-            target_mask: The trials where this is False have no loss.
-            rewards: For local rules: a number for each trial, or a node that computes it.
-            validation: Data to ``score`` at each check: (inputs, targets), a dict, or torch data.
-            metrics: What else to compute on it, as in ``score``.
-            probes: By name, pairs of (node, inputs). Each check records that node's activity.
-            check_every: The epochs between checks (one by default), or with ``steps``, the steps.
-            restore_best: End with the weights that had the lowest loss that patience follows.
-            schedule: What multiplies every rate at each step: "cosine", "linear", "warmup",
-                "step", one from ``ranvier.schedules``, or a function of (step, steps).
-            schedule_steps: The length of a schedule that spans several calls.
-            max_grad_norm: Scale all gradients down together, so that their norm is at most this.
-            execute_in_additional_optimizations: By node, the steps of a minibatch in which it
-                runs: ``ALL``, ``FIRST``, ``LAST``, or the first and a range of the additional ones.
-            batched_results: Make each minibatch one entry of ``results``, and give the last.
-        """
-        return running.call(locals(), learns=True)
 
     @ported
     def reset(

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ranvier import checks
 from ranvier.component import Rows, State
 from ranvier.component.assignment import ReadOnlyError
 from ranvier.component.rows import by_port
@@ -15,7 +16,7 @@ from ranvier.drawing import curves
 from ranvier.errors import CompositionError
 from ranvier.graph.learning import Learner
 from ranvier.graph.named import Named
-from ranvier.graph.ports import listed
+from ranvier.graph.ports import OutputPort, listed
 from ranvier.ir import Array
 from ranvier.keywords import VALUE
 from ranvier.training.history import Spans
@@ -38,11 +39,13 @@ class Observable:
 
     def __set__(self, composition: Learner, value: object) -> None:
         is_empty = isinstance(value, list | tuple | np.ndarray) and not np.size(value)
-        if self._name == "torch_losses" and is_empty:
-            clear_losses(composition)
-            return
-        hint = "; assign [] to clear them" if self._name == "torch_losses" else ""
-        raise ReadOnlyError(f"{self._name} of {composition!r} is computed, and cannot be set{hint}")
+        clear = {"torch_losses": clear_losses, "results": _clear_results}.get(self._name)
+        if clear is None or not is_empty:
+            hint = "" if clear is None else "; assign [] to clear them"
+            raise ReadOnlyError(
+                f"{self._name} of {composition!r} is computed, and cannot be set{hint}"
+            )
+        clear(composition)
 
 
 def observe(composition: Learner, name: str, state: State) -> Any:
@@ -82,6 +85,12 @@ def _in_batches(results: Any, batches: Spans) -> Any:
     return np.stack(entries) if is_uniform else entries
 
 
+def get_input_values(self: Learner, context: object = None) -> list[Array]:
+    """What reached each port that takes inputs, in the last trial in a context."""
+    state = self.state_in(context)
+    return [port.observe(VALUE, state) for port in self.input_ports]
+
+
 def get_output_values(self: Learner, context: object = None) -> list[Array]:
     """The output of the last trial in a context, as a list of vectors."""
     state = self.state_in(context)
@@ -89,19 +98,35 @@ def get_output_values(self: Learner, context: object = None) -> list[Array]:
 
 
 def get_results_by_nodes(
-    self: Learner, nodes: object = None, use_names: bool = False, context: object = None
-) -> dict[Any, Array]:
-    """The output of the last trial for each OUTPUT mechanism, or for some: a row a port."""
-    vectors: dict[Any, list[Array]] = {}
-    for port, vector in zip(self.output_ports, get_output_values(self, context), strict=True):
-        vectors.setdefault(port.owner, []).append(vector)
-    outputs = Named(vectors, "OUTPUT node")
-    return {
-        node.name if use_names else node: (
-            by_port(vectors[node]) if len(vectors[node]) > 1 else vectors[node][0]
-        )
-        for node in [outputs[key] for key in listed(nodes)] or outputs
-    }
+    self: Learner,
+    nodes: object = None,
+    use_names: bool = False,
+    context: object = None,
+    *,
+    use_labels: bool = False,
+) -> dict[Any, Any]:
+    """The output of the last trial for each OUTPUT mechanism, or for some: a row a port.
+
+    ``use_names`` keys it by names. With ``use_labels`` each has a list, with a label for each port
+    that has one for its value.
+    """
+    state, ports = self.state_in(context), dict[Any, list[OutputPort]]()
+    for port in self.output_ports:
+        ports.setdefault(port.owner, []).append(port)
+
+    def result(node: object) -> Any:
+        if checks.flag("use_labels", use_labels):
+            return [port.get_label(state) for port in ports[node]]
+        vectors = [port.observe(VALUE, state) for port in ports[node]]
+        return by_port(vectors) if len(vectors) > 1 else vectors[0]
+
+    outputs = Named(ports, "OUTPUT node")
+    chosen = [outputs[key] for key in listed(nodes)] or outputs
+    return {node.name if use_names else node: result(node) for node in chosen}
+
+
+def _clear_results(self: Learner, context: object = None) -> None:
+    runtime_of(self).history(self.state_in(context)).clear_results()
 
 
 def clear_losses(self: Learner, context: object = None) -> None:

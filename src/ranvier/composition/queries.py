@@ -12,6 +12,7 @@ from ranvier.compatibility import ported
 from ranvier.component import Component
 from ranvier.component.rows import by_port
 from ranvier.errors import SettingError
+from ranvier.functions.stateful import stateful
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort
@@ -131,6 +132,32 @@ def external_input_ports(self: Graph) -> list[InputPort]:
     return list(self.input_ports)
 
 
+def external_input_shape(self: Graph) -> list[Array]:
+    """Zeros in the shape of one trial of inputs: a vector for each port."""
+    return [np.zeros(port.width) for port in self.input_ports]
+
+
+def afferents(self: Graph) -> list[MappingProjection]:
+    """The projections into it from outside."""
+    links = (link for each in Graph.mechanisms_in(self) for link in each.path_afferents)
+    return [link for link in links if not self.holds(link.sender)]
+
+
+def efferents(self: Graph) -> list[MappingProjection]:
+    """The projections out of it."""
+    links = (link for each in Graph.mechanisms_in(self) for link in each.efferents)
+    return [link for link in links if not self.holds(link.receiver)]
+
+
+def stateful_nodes(self: Graph) -> list[Component]:
+    """The nodes that integrate, or that have a function with state, at any depth."""
+    return [node for node in self.members if any(map(_is_stateful, Graph.mechanisms_in(node)))]
+
+
+def _is_stateful(mechanism: Mechanism) -> bool:
+    return bool(getattr(mechanism, "may_integrate", False) or stateful(mechanism.function.parts()))
+
+
 @ported
 def get_input_format(
     self: Graph,
@@ -138,13 +165,14 @@ def get_input_format(
     num_trials: int = 1,
     *,
     use_names: bool = False,
+    use_labels: bool = False,
     show_nested_input_nodes: bool = False,
 ) -> dict[Any, Any] | str:
     """Inputs that ``run`` takes: ``num_trials`` default variables for each INPUT node.
 
     ``form`` is DICT for the inputs themselves, or TEXT for a description. ``use_names`` keys the
     dict by names. A nested composition has a dict of its own mechanisms, which the text lists only
-    with ``show_nested_input_nodes``.
+    with ``show_nested_input_nodes``. With ``use_labels``, ports that have labels go through them.
     """
     is_text = checks.one_of("form", form, (kw.DICT, kw.TEXT)) == kw.TEXT
     if checks.count("num_trials", num_trials) > MOST_EXAMPLE_TRIALS:
@@ -153,35 +181,51 @@ def get_input_format(
     is_open = checks.flag("show_nested_input_nodes", show_nested_input_nodes)
     if is_open and not is_text:
         raise SettingError("show_nested_input_nodes is for form=TEXT; the dict always has them")
-    defaults: dict[Component, dict[Component, list[Array]]] = {}
+    has_labels = checks.flag("use_labels", use_labels)
+    ports: dict[Component, dict[Component, list[InputPort]]] = {}
     for port in self.input_ports:
         node = self.structure.holder[port.owner]
-        defaults.setdefault(node, {}).setdefault(port.owner, []).append(port.default)
+        ports.setdefault(node, {}).setdefault(port.owner, []).append(port)
     if is_text:
-        return _described(self, defaults, num_trials, is_open)
+        return _described(self, ports, num_trials, is_open, has_labels)
     inputs: dict[Any, Any] = {}
-    for node, by_mechanism in defaults.items():
+    for node, by_mechanism in ports.items():
         trials = {
             mechanism.name if by_name else mechanism: [
-                by_port([np.array(vector) for vector in vectors]) for _ in range(num_trials)
+                _example(own, trial, has_labels) for trial in range(num_trials)
             ]
-            for mechanism, vectors in by_mechanism.items()
+            for mechanism, own in by_mechanism.items()
         }
         key = node.name if by_name else node
         inputs[key] = trials if isinstance(node, Graph) else trials[key]
     return inputs
 
 
+def _example(ports: list[InputPort], trial: int, has_labels: bool) -> Any:
+    """One trial for some ports."""
+    words = [[*port._labels()] if has_labels else [] for port in ports]
+    items: list[Any] = [
+        labels[trial % len(labels)] if labels else port.default.copy()
+        for port, labels in zip(ports, words, strict=True)
+    ]
+    return items if any(words) else by_port(items)
+
+
 def _described(
     graph: Graph,
-    defaults: dict[Component, dict[Component, list[Array]]],
+    ports: dict[Component, dict[Component, list[InputPort]]],
     trials: int,
     is_open: bool,
+    has_labels: bool,
 ) -> str:
+    def line(node: Component, own: list[InputPort]) -> str:
+        labels = [[*port._labels()] for port in own if has_labels]
+        words = f", with the labels {labels}" if any(labels) else ""
+        return f"{node.name}: ports of widths {[port.width for port in own]}{words}"
+
     lines = [f"{graph.name} takes a dict with {trials} trial{'s' * (trials > 1)} for each of:"]
-    for node, by_mechanism in defaults.items():
-        widths = {each: [len(x) for x in vectors] for each, vectors in by_mechanism.items()}
-        lines.append(f"  {node.name}: ports of widths {[w for ws in widths.values() for w in ws]}")
+    for node, by_mechanism in ports.items():
+        lines.append(f"  {line(node, [port for own in by_mechanism.values() for port in own])}")
         if is_open and isinstance(node, Graph):
-            lines += [f"    {each.name}: ports of widths {ws}" for each, ws in widths.items()]
+            lines += [f"    {line(each, own)}" for each, own in by_mechanism.items()]
     return "\n".join(lines)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeVar
 
@@ -11,10 +12,11 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.component import Component, Scope, modulation
-from ranvier.errors import SettingError
+from ranvier.errors import RanvierError, SettingError
+from ranvier.functions.stateful import require_plain
 from ranvier.graph import connections, ports
 from ranvier.graph.named import Named
-from ranvier.graph.ports import InputPort, OutputPort, Owner, Port
+from ranvier.graph.ports import InputPort, OutputPort, Owner, Port, listed
 from ranvier.ir import Array
 
 P = TypeVar("P", bound=Port)
@@ -50,21 +52,103 @@ def input_ports(owner: Component, specs: object, defaults: list[Array]) -> Named
             "give default_variable or input_shapes one item for each port"
         )
     for index, port in enumerate(made):
-        port.attach(owner, f"InputPort-{index}")
-        port.index = index
-        if defaults:
-            port.settle(defaults[index])
-        elif not port.width:
-            port.settle(np.zeros(connections.implied_width(port)))
-        if port.function is not None:
-            port.receive([ir.placeholder(ir.Type((port.width,)))], Scope())
+        _attach_input(owner, port, index, defaults[index] if defaults else None)
     return distinct(owner, made, "input port")
+
+
+def _attach_input(owner: Component, port: InputPort, index: int, default: Array | None) -> None:
+    port.attach(owner, f"InputPort-{index}")
+    port.index = index
+    if default is not None:
+        port.settle(default)
+    elif not port.width:
+        port.settle(np.zeros(connections.implied_width(port)))
+    if port.function is not None:
+        port.receive([ir.placeholder(ir.Type((port.width,)))], Scope())
 
 
 def output_ports(owner: Component, specs: object) -> list[OutputPort]:
     """The output ports that were asked for, not yet attached."""
     what = f"output_ports of {owner!r}"
     return [_as_output_port(what, spec) for spec in _specs(what, specs)]
+
+
+def attach_output(owner: Owner, port: OutputPort, index: int, *, has_own_item: bool) -> None:
+    """Make a port part of a mechanism. By default it reads its own item, or else the first.
+
+    One without a name takes any that was given to the input port for its item.
+    """
+    count, name = len(owner.widths), f"OutputPort-{index}"
+    if has_own_item and 1 < count == len(owner.input_ports) and type(port) is OutputPort:
+        name = owner.input_ports[index].name.replace(f"InputPort-{index}", name)
+    port.attach(owner, name)
+    if port.item is None:
+        port.item = index if has_own_item and port.summary is None else 0
+    if port.item not in range(count):
+        raise SettingError(
+            f"{port!r} must read one of the {count} items of the value; "
+            f"give it variable=(OWNER_VALUE, i), with i below {count}"
+        )
+    port.width = port.send(scope := Scope()).size
+    require_plain(port.function, scope)
+
+
+def add_ports(self: Owner, ports: object) -> dict[str, list[Any]]:
+    """Add ``ports``: objects, classes, or dicts with a PORT_TYPE. It gives them by their kind.
+
+    Input ports can be added until the mechanism first runs. If one does not fit, none is added.
+    """
+    made = [_as_port(f"the ports added to {self!r}", spec) for spec in listed(ports)]
+    inputs = [port for port in made if isinstance(port, InputPort)]
+    outputs = [port for port in made if isinstance(port, OutputPort)]
+    if inputs and self.recent is not None:
+        raise SettingError(f"{self!r} has already run, so it can get no more input ports")
+    counts, widths = (len(self.input_ports), len(self.output_ports)), self.widths
+    try:
+        _extend(self, inputs, outputs)
+        links = connections.own_projections(self)
+    except RanvierError:
+        del self.input_ports[counts[0] :], self.output_ports[counts[1] :]
+        self.widths = widths
+        for port in (port for port in made if port.parent is self):
+            port.parent = None
+        self.function = self.function  # Its state goes back to the shapes that it had.
+        raise
+    self.own_projections += links
+    self._edited()
+    for host, link in itertools.product(self.compositions, links):
+        if host.holds(link.sender) and host.holds(link.receiver):
+            host.add_projection(link)
+    return {kw.INPUT_PORTS: inputs, kw.OUTPUT_PORTS: outputs}
+
+
+def _extend(owner: Owner, inputs: list[InputPort], outputs: list[OutputPort]) -> None:
+    for index, port in enumerate(inputs, len(owner.input_ports)):
+        _attach_input(owner, port, index, None)
+        owner.input_ports.append(port)
+    if inputs:
+        _, widths = owner.take_function(f"function of {owner!r}", owner.function)
+        if widths[: len(owner.widths)] != owner.widths:
+            raise SettingError(
+                f"with more input ports, the value of {owner!r} would have the widths {widths}, "
+                f"and not begin with {owner.widths}; give them to the constructor"
+            )
+        owner.widths = widths
+        owner._check_shapes()
+    for index, output in enumerate(outputs, len(owner.output_ports)):
+        attach_output(owner, output, index, has_own_item=False)
+        owner.output_ports.append(output)
+    distinct(owner, owner.input_ports, "input port")
+    distinct(owner, owner.output_ports, "output port")
+
+
+def _as_port(what: str, spec: Any) -> InputPort | OutputPort:
+    kind = spec.get(kw.PORT_TYPE) if isinstance(spec, dict) else spec
+    if isinstance(spec, InputPort) or _is_default(kind, InputPort):
+        return _as_input_port(what, spec)
+    if type(spec) is OutputPort or _is_default(kind, OutputPort):
+        return _as_output_port(what, spec)
+    raise checks.refuse(what, "input or output ports, or dicts with a PORT_TYPE", spec)
 
 
 def weigh_ports(owner: Owner) -> None:
@@ -90,7 +174,7 @@ def _specs(what: str, specs: Any) -> Sequence[Any]:
     is_dict = isinstance(specs, dict) and specs and kw.PARAMS not in specs
     if is_dict and all(isinstance(spec, dict) for spec in specs.values()):
         return [{kw.NAME: name, **spec} for name, spec in specs.items()]
-    several = [specs] if connections.is_connection(specs) else ports.listed(specs)
+    several = [specs] if connections.is_connection(specs) else listed(specs)
     _check_count(what, len(several))
     return several
 
@@ -99,7 +183,7 @@ def _as_input_ports(what: str, spec: Any) -> list[InputPort]:
     """One port, or for ``{SHADOW_INPUTS: ...}`` one for each that it names."""
     if not (isinstance(spec, dict) and spec.keys() == {kw.SHADOW_INPUTS}):
         return [_as_input_port(what, spec)]
-    shadowed = ports.listed(spec[kw.SHADOW_INPUTS])
+    shadowed = listed(spec[kw.SHADOW_INPUTS])
     several = [port for item in shadowed for port in getattr(item, "input_ports", [item])]
     return [InputPort(shadow_inputs=port) for port in several]
 
@@ -191,10 +275,10 @@ def _arguments(what: str, spec: Mapping[Any, Any], kind: type[Port], ends: str) 
     if not _is_default(given := arguments.pop(kw.PORT_TYPE, kind), kind):
         raise checks.refuse(f"PORT_TYPE in {what}", kind.__name__, given)
     if kw.MECHANISM in arguments:
-        other, names = arguments.pop(kw.MECHANISM), ports.listed(arguments.pop(ends, None))
+        other, names = arguments.pop(kw.MECHANISM), listed(arguments.pop(ends, None))
         named = [(name, other) if isinstance(name, str) else name for name in names]
         given = arguments.get(kw.PROJECTIONS)
-        others = [given] if connections.is_connection(given) else ports.listed(given)
+        others = [given] if connections.is_connection(given) else listed(given)
         arguments[kw.PROJECTIONS] = [*(named or [other]), *others]
     return arguments
 

@@ -16,7 +16,7 @@ from ranvier.component import Component, Handle, Rows, Slot, State
 from ranvier.component.preferences import setting_of
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
-from ranvier.keywords import ALL, MATRIX, VALUE, VARIABLE
+from ranvier.keywords import ALL, VALUE, VARIABLE
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -32,8 +32,6 @@ TIMES = ("Run", "Trial", "Pass", "Time_step")
 """The columns that begin each stored entry."""
 INDEX = "Index"
 """What stands in their place for executions outside any composition."""
-
-_WITH_ROWS = (VALUE, VARIABLE, MATRIX)
 
 
 class LogCondition(Enum):
@@ -69,6 +67,7 @@ class LogEntry(NamedTuple):
 class Loggable(Component):
     """A component whose executions can be recorded."""
 
+    _logged_in_rows: tuple[str, ...] = (VALUE, VARIABLE)
     _log_spans: Mapping[str, LogCondition] = {}
     """The items that have an entry for each trial or run. It is replaced, and never changed."""
     _history_lengths: Mapping[str, int] = {}
@@ -123,8 +122,11 @@ class Loggable(Component):
         """What the log calls one of its handles, or one of a part's."""
         return handle.name
 
-    def _record_alone(self, entries: Mapping[str, Array], before: Mapping[str, Array]) -> None:
-        """Keep the log entries of an execution on its own, and the values that it replaced."""
+    def _record_alone(self, entries: Mapping[str, Array], before: Mapping[str, object]) -> None:
+        """Keep the log entries of an execution on its own, and the values that it replaced.
+
+        None stands for a default, which is only worked out if someone asks for it.
+        """
         histories = self.state_alone().histories
         count = histories[self, INDEX] = histories.get((self, INDEX), -1) + 1
         for item, entry in entries.items():
@@ -173,7 +175,7 @@ class Records:
     def earlier(self, state: State) -> list[Array]:
         """The values before the present one, the latest first."""
         if (kept := state.histories.get((self._member, self._item))) is not None:
-            return list(kept)
+            return [self._member._default_of(self._item) if x is None else x for x in kept]
         if not (rows := state.histories.get(log_slot(self._member, self._item))):
             return []
         latest = rows.last(min(len(rows), self.reach + 1))[:, len(TIMES) :]
@@ -351,7 +353,7 @@ class Log:
 
     def _shaped(self, item: str, values: Array) -> Array:
         """Flat entries, with the rows that a value, a variable or a matrix has."""
-        has_rows = item.removeprefix(MODULATED) in _WITH_ROWS or item == OF_FUNCTION + VALUE
+        has_rows = item.removeprefix(MODULATED) in self._member._logged_in_rows
         return split_ports(values, self._member.log_widths()[item]) if has_rows else values
 
     def _columns(self, entries: object, contexts: object) -> Iterator[dict[str, Array]]:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,6 @@ from ranvier.compatibility import ported
 from ranvier.component import (
     Component,
     Fixed,
-    Handle,
     Scope,
     Setting,
     Slot,
@@ -26,9 +24,9 @@ from ranvier.component.rows import by_port
 from ranvier.errors import DataError, NotFoundError, SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
-from ranvier.functions.stateful import require_plain, row_widths, stateful, write_rows
+from ranvier.functions.stateful import row_widths, stateful, write_rows
 from ranvier.functions.transfer import Linear
-from ranvier.graph import connections, layout, ports
+from ranvier.graph import connections, labels, layout, log_items, plotting
 from ranvier.graph.conditions import Condition, as_condition
 from ranvier.graph.finishing import EXECUTIONS, UNDER_WAY, Finishing
 from ranvier.graph.log import MODULATED
@@ -36,6 +34,7 @@ from ranvier.graph.named import Named
 from ranvier.graph.port_owner import PortOwner
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import TRACE
+from ranvier.graph.reporting import is_reported
 from ranvier.graph.shapes import trials_by_port
 from ranvier.graph.weights import COLUMN
 from ranvier.ir import Array, Node
@@ -59,9 +58,10 @@ class Mechanism(PortOwner, Finishing):
     after each update of the weights, outside the gradient.
 
     A mechanism that takes several executions to finish, as one with a threshold does, takes them
-    all in one turn, or with ``execute_until_finished=False`` one in each turn. A turn that has not
-    finished after ``max_executions_before_finished`` is an error. By default that limit is the
-    ``scheduler.max_passes`` of its composition.
+    all in one turn, or with ``execute_until_finished=False`` one in each turn. A turn ends, as if
+    finished, after ``max_executions_before_finished``. Without that, one that has not finished
+    after ``max_iterations`` is an error; by default that is the ``scheduler.max_passes`` of its
+    composition.
     """
 
     observables = (kw.VALUE, kw.VARIABLE, EXECUTIONS)
@@ -106,25 +106,13 @@ class Mechanism(PortOwner, Finishing):
     # Declaration
 
     def _output_ports(self, specs: object) -> Named[OutputPort]:
-        count, made = len(self.widths), layout.output_ports(self, specs)
-        made = made or [
+        made = layout.output_ports(self, specs) or [
             OutputPort(name=name, variable=(kw.OWNER_VALUE, item))
             for item, name in enumerate(self._result_names())
         ]
-        is_one_each = self.pairs_ports_with_items and len(made) <= count
+        is_one_each = self.pairs_ports_with_items and len(made) <= len(self.widths)
         for index, port in enumerate(made):
-            port.attach(self, f"OutputPort-{index}")
-            if port.item is None:
-                port.item = index if is_one_each and port.summary is None else 0
-            elif port.item == ports.WHOLE and count == 1:
-                port.item = 0
-            if port.item not in range(count):
-                raise SettingError(
-                    f"{port!r} must read one of the {count} items of the value; "
-                    f"give it variable=(OWNER_VALUE, i), with i below {count}"
-                )
-            port.width = port.send(scope := Scope()).size
-            require_plain(port.function, scope)
+            layout.attach_output(self, port, index, has_own_item=is_one_each)
         return layout.distinct(self, made, "output port")
 
     def _result_names(self) -> list[str]:
@@ -179,36 +167,15 @@ class Mechanism(PortOwner, Finishing):
         for port in self.output_ports:
             port.send(Scope())
 
-    @property
-    def parameter_ports(self) -> dict[str, Handle]:
-        """Its own and its function's parameters by name, as a control signal can be given them."""
-        found = [(owner, name) for owner in (self, *self.functions()) for name in owner.specs]
-        names = [name for _, name in found]
-        return {name: owner.handle(name) for owner, name in found if names.count(name) == 1}
-
     def slots(self, name: str) -> list[Slot]:
         """Where the items of the value, or of the variable, are kept."""
         count = {kw.VALUE: len(self.widths), EXECUTIONS: 1}.get(name, len(self.input_ports))
         return [Slot(self, name, item) for item in range(count)]
 
-    def log_widths(self) -> dict[str, tuple[int, ...]]:
-        """The value, the variable, each port, and each parameter as control leaves it."""
-        widths = {port.name: (port.width,) for port in (*self.input_ports, *self.output_ports)}
-        for name, handle in self.parameter_ports.items():
-            start = handle.component.initial(Slot(handle.component, name))
-            widths[MODULATED + name] = (start.size,)
-        return widths | {kw.VALUE: self.widths, kw.VARIABLE: tuple(self.input_shapes)}
-
-    def logged_parts(self, item: str, scope: Scope) -> list[Node]:
-        """What a log records of an item, once the mechanism has run."""
-        if item in self.observables:
-            return [scope.read(slot) for slot in self.slots(item)]
-        if item in self.output_ports.names:
-            return [self.output_ports[item].send(scope)]
-        if item in self.input_ports.names:
-            return [scope.read(Slot(self, kw.VARIABLE, self.input_ports[item].index))]
-        slot = self.find_parameter(item.removeprefix(MODULATED))
-        return [ir.cast(scope.parameter(slot.owner, slot.name), ir.Kind.FLOAT)]
+    log_widths, logged_parts = log_items.log_widths, log_items.logged_parts
+    _item_for = log_items.item_for
+    add_ports = layout.add_ports
+    plot = plotting.plot
 
     # Formulas
 
@@ -295,12 +262,28 @@ class Mechanism(PortOwner, Finishing):
         """The latest variable, as (ports, width), in the context most recently used."""
         return self._items(kw.VARIABLE, self.state_in())
 
-    @property
-    def defaults(self) -> SimpleNamespace:
-        """The variable, the value and the parameters that a new context starts from."""
-        fresh, starts = State(None, self), super().defaults
-        starts.variable, starts.value = (self._items(n, fresh) for n in (kw.VARIABLE, kw.VALUE))
-        return starts
+    def _starts(self) -> dict[str, Any]:
+        fresh = State(None, self)
+        return {name: self._items(name, fresh) for name in (kw.VARIABLE, kw.VALUE)}
+
+    @classmethod
+    def _class_starts(cls) -> dict[str, Any]:
+        return {name: np.zeros((1, 1)) for name in (kw.VARIABLE, kw.VALUE)}
+
+    def _set_default(self, name: str, value: object) -> None:
+        if name != kw.VARIABLE:
+            super()._set_default(name, value)
+            return
+        vectors = self.one_trial(f"the default variable of {self!r}", value, self.input_shapes)
+        for port, vector in zip(self.input_ports, vectors, strict=True):
+            port._set_default(name, vector)
+
+    def _overwrite(self, name: str, value: object, context: object) -> None:
+        if name not in (kw.VALUE, kw.VARIABLE):
+            super()._overwrite(name, value, context)
+        widths = self.widths if name == kw.VALUE else self.input_shapes
+        items = self.one_trial(f"the {name} of {self!r}", value, widths)
+        self.state_in(context, create=True).values.update(zip(self.slots(name), items, strict=True))
 
     if not TYPE_CHECKING:
 
@@ -342,7 +325,9 @@ class Mechanism(PortOwner, Finishing):
         state = self.state_alone() if context is None else self.state_in(context, create=True)
         variable = [port.default for port in self.input_ports]
         if input is not None:
+            input = labels.spelt_out(input, self.input_ports)
             variable = self.one_trial(f"the input of {self!r}", input, self.input_shapes)
+        logged = self.logged if state is self._alone else ()
         given = {} if runtime_params is None else self.runtime_values(runtime_params)
 
         def formula(scope: Scope, variable: list[Node]) -> list[Node]:
@@ -351,11 +336,20 @@ class Mechanism(PortOwner, Finishing):
             scope.max_iterations = self.max_iterations
             pairs = [*zip(self.input_ports, variable, strict=True)]
             self.perform(lambda now: [port.receive([x], now) for port, x in pairs], scope)
-            return []
+            return [ir.concatenate(map(np.ravel, self.logged_parts(i, scope))) for i in logged]
 
-        state.values.update(evaluate(formula, state, variable, owner=self)[1])
+        entries, writes = evaluate(formula, state, variable, owner=self)
+        if state is self._alone:
+            before = {
+                name: self._items(name, state) if state.holds(Slot(self, name)) else None
+                for name in (kw.VARIABLE, kw.VALUE)
+            }
+            self._record_alone(dict(zip(logged, entries, strict=True)), before)
+        state.values.update(writes)
         self._calls_alone += 1
         self.recent = state
+        if is_reported(self):
+            print(f"{self!r}: {self.variable.tolist()} -> {self.value.tolist()}")
         return self.value
 
     @ported
@@ -386,9 +380,7 @@ class Mechanism(PortOwner, Finishing):
     @ported
     def initialize(self, value: object, context: object = None) -> None:
         """Set the value, which a loop or a feedback projection then carries to its receivers."""
-        items = self.one_trial(f"the value of {self!r}", value, self.widths)
-        state = self.state_in(context, create=True)
-        state.values.update(zip(self.slots(kw.VALUE), items, strict=True))
+        self._overwrite(kw.VALUE, value, context)
 
     @staticmethod
     def one_trial(what: str, data: object, widths: Sequence[int]) -> list[Array]:

@@ -8,6 +8,7 @@ from typing import Any
 from ranvier.functions.base import Function
 from ranvier.graph.log import Loggable
 from ranvier.graph.named import checked_name
+from ranvier.graph.parameter_ports import ParameterPorts
 from ranvier.graph.reporting import report_preference
 
 
@@ -44,6 +45,11 @@ class Member(Loggable):
         """The compositions that have it as one of their own members."""
         # A subclass may name itself before it calls the constructor.
         return [host for ref in vars(self).get("_hosts", ()) if (host := ref()) is not None]
+
+    @property
+    def parameter_ports(self) -> ParameterPorts:
+        """Its own and its functions' parameters by name, as a control signal can be given them."""
+        return ParameterPorts(self)
 
     def functions(self) -> Iterator[Function]:
         """Every function that is part of this member."""

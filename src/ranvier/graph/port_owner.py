@@ -78,7 +78,7 @@ class PortOwner(Member):
     @property
     def mod_afferents(self) -> list[ControlProjection]:
         """The control and gating projections to its parameters and ports."""
-        receivers = (*dict.fromkeys(self.parameter_ports.values()), *self.ports)  # type: ignore[attr-defined]
+        receivers: list[Any] = [*dict.fromkeys(self.parameter_ports.values()), *self.ports]
         return [projection for receiver in receivers for projection in receiver.mod_afferents]
 
     @property

@@ -31,9 +31,6 @@ from ranvier.ir import Array, Node
 
 __all__ = ["InputPort", "Link", "OutputPort", "Owner", "Port", "listed", "units", "zeros"]
 
-WHOLE = -1
-"""The item of an output port that asks for the whole value, which must then have one item."""
-
 MOST_UNITS = 1 << 24
 """The widest port."""
 

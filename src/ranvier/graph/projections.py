@@ -21,7 +21,7 @@ from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.weights import COLUMN, COUNT, NUMBER, ROW, Start, as_bias, forget_updates
 from ranvier.ir import Array, Node
-from ranvier.keywords import BIAS, MATRIX, VALUE
+from ranvier.keywords import BIAS, MATRIX, VALUE, VARIABLE
 from ranvier.updates import Rule, as_rule
 from ranvier.updates.local import LOCAL_RULES
 
@@ -142,6 +142,7 @@ class MappingProjection(Member):
     """
 
     inherited = (MATRIX, BIAS)
+    _logged_in_rows = (MATRIX,)
 
     matrix = _Weights(MATRIX)
     feedback = Setting(as_feedback)
@@ -386,6 +387,10 @@ class MappingProjection(Member):
         """That, times the present matrix, plus any bias."""
         product = self.variable @ self.get_mod_matrix()
         return product if self.bias is None else product + self.bias.base
+
+    def _starts(self) -> dict[str, Any]:
+        widths = () if None in self.ends else self.shape
+        return dict(zip((VARIABLE, VALUE), map(np.zeros, widths), strict=False))
 
     def in_use(self, scope: Scope) -> Node:
         """The weights as a forward pass sees them."""

@@ -86,8 +86,8 @@ def as_sources(what: str, variable: Any) -> tuple[Source, ...]:
         if not _is_source(spec):
             raise checks.refuse(what, "(OWNER_VALUE, i), a parameter's name, or a list", spec)
         name, *indices = [spec] if isinstance(spec, str) else spec
-        indices = [checks.whole(f"an index in the {what}", index, 0) for index in indices]
-        sources.append(Source(name, tuple(indices)))
+        checked = (checks.whole(f"an index in the {what}", index, 0) for index in indices)
+        sources.append(Source(name, tuple(checked)))
     return tuple(sources)
 
 

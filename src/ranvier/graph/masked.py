@@ -1,0 +1,81 @@
+"""A projection whose matrix is seen through a mask."""
+
+import operator
+from typing import Any
+
+import numpy as np
+
+from ranvier import checks
+from ranvier.compatibility import ported
+from ranvier.component import Scope, Setting
+from ranvier.errors import ProjectionError
+from ranvier.functions.base import choice
+from ranvier.graph import matrices
+from ranvier.graph.projections import MappingProjection, Rate
+from ranvier.ir import Array, Node
+
+__all__ = [
+    "ADD",
+    "EXPONENTIATE",
+    "MULTIPLY",
+    "MaskedMappingProjection",
+    "MaskedMappingProjectionError",
+]
+
+ADD, MULTIPLY, EXPONENTIATE = "add", "multiply", "exponentiate"
+_OPERATIONS = {MULTIPLY: operator.mul, ADD: operator.add, EXPONENTIATE: operator.pow}
+
+MaskedMappingProjectionError = ProjectionError
+
+
+def _as_mask(what: str, value: object) -> Array | None:
+    if value is None:
+        return None
+    mask = checks.finite_array(what, value)
+    mask.flags.writeable = False  # It is compiled in, so an edit would go unnoticed.
+    return mask
+
+
+class MaskedMappingProjection(MappingProjection):
+    """A ``MappingProjection`` whose matrix is combined with a ``mask``, element by element.
+
+    The mask is one number, or has the shape of the matrix. ``mask_operation`` is MULTIPLY, ADD or
+    EXPONENTIATE. The stored matrix stays as it is, and gradients reach it through the mask, so a
+    weight that is multiplied by zero does not learn.
+    """
+
+    mask = Setting(_as_mask)
+    mask_operation = choice(*_OPERATIONS)
+
+    @ported
+    def __init__(
+        self,
+        sender: object = None,
+        receiver: object = None,
+        matrix: object = None,
+        mask: object = None,
+        mask_operation: str = MULTIPLY,
+        name: str | None = None,
+        *,
+        learnable: bool = True,
+        learning_rate: Rate = None,
+        feedback: Any = None,
+    ) -> None:
+        super().__init__(None, None, matrix, learnable, learning_rate, name, feedback=feedback)
+        self.mask, self.mask_operation = mask, mask_operation
+        if isinstance(self.spec, np.ndarray) and self.spec.size > 1:
+            self._check_mask(self.spec.shape)
+        self.connect(sender, receiver)
+
+    def _check_mask(self, shape: tuple[int, ...]) -> None:
+        if self.mask is not None and self.mask.size > 1:
+            matrices.check_fit(f"mask of {self!r}", np.atleast_2d(self.mask), (shape[0], shape[1]))
+
+    def in_use(self, scope: Scope) -> Node:
+        """The weights under the mask."""
+        weights = super().in_use(scope)
+        if self.mask is None:
+            return weights
+        self._check_mask(self.shape)
+        masked: Node = _OPERATIONS[self.mask_operation](weights, self.mask)
+        return masked
