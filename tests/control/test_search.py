@@ -182,6 +182,32 @@ def test_a_buffer_has_the_latest_inputs_simulated_in_order(mode, twins):
         assert np.ravel(logged).tolist() == [4, 5, 2]
 
 
+def test_the_samples_can_change_between_runs(twins):
+    unit = P()
+    net = before([unit], searching(unit, [1, 2]), retain_old_simulation_data=True)
+    assert net.run([1]) == 2
+    net.controller.control_signals[0].allocation_samples = [1, 5, 3]
+    for twin in twins(net):
+        assert twin.run([1]) == 5
+        assert np.ravel(twin.simulation_results).tolist() == [1, 5, 3]
+
+
+def test_parameters_bring_their_own_samples(twins):
+    slope = rv.ControlProjection(control_signal_params={rv.ALLOCATION_SAMPLES: [1, 4]})
+    intercept = rv.ControlSignal(allocation_samples=[-1, 2])
+    unit = P(function=rv.Linear(slope=slope, intercept=(1, intercept)))
+    for net in twins(before([unit], Controller(monitor_for_control=unit))):
+        assert net.run([-1]) == -1 + 2
+
+
+def test_a_network_learns_under_a_controller_that_searches(mode):
+    a, b = P(), P()
+    settings = {"controller_mode": rv.BEFORE, "learning_rate": 0.01}
+    net = rv.AutodiffComposition([a, b], controller=searching(b, [1, 2]), **settings)
+    net.learn([[1.0]], [[1.0]], execution_mode=mode)
+    assert_allclose(net.projections[0].matrix.base, [[1 - 0.01 * 2 * (2 - 1) * 2]])
+
+
 def test_each_simulation_takes_its_own_number_of_passes(mode):
     unit = rv.TransferMechanism(integrator_mode=True, integration_rate=0.1)
     rates = np.linspace(1, 5, 70)

@@ -47,6 +47,15 @@ def _supply(controller: ControlMechanism, slot: Slot, on_failure: OnFailure) -> 
         on_failure(controller.drop_signal)
 
 
+def withdraw_signals(graph: Graph, node: Mechanism | Graph) -> None:
+    """Let the controllers around a node that leaves stop acting on what it asked them to."""
+    asked = {slot for mechanism in graph.mechanisms_in(node) for slot in asked_for(mechanism)}
+    for host in (graph, *graph.all_hosts()) if asked else ():
+        for link in host.controller.control_projections if host.controller else ():
+            if slot_of(link.receiver) in asked:
+                link.sender.drop(link)
+
+
 def _is_in_line(one: Graph, other: Graph) -> bool:
     """Whether two compositions are the same, or one is in the other."""
     return bool(one is other or one.holds(other) or other.holds(one))

@@ -183,6 +183,12 @@ class ControlSignal(OutputPort, Modulating):
             self.control_projections.append(projection)
         self._edited()
 
+    def drop(self, projection: ControlProjection) -> None:
+        """Stop acting on the receiver of a projection."""
+        self.control_projections.remove(projection)
+        projection.sender = None
+        self._edited()
+
     def _check_receiver(self, receiver: object) -> None:
         if not isinstance(receiver, Handle | Port):
             wanted = "a pair of (name, mechanism), a port or a parameter port"
@@ -250,7 +256,7 @@ class ControlSignal(OutputPort, Modulating):
     @allocation_samples.setter
     def allocation_samples(self, spec: object) -> None:
         self.samples = None if spec is None else sample_table(f"the samples of {self!r}", spec)
-        self._edited()
+        self.root._edited()
 
     def default_name(self, position: int) -> str:
         """A name after what it acts on, if that is all in one mechanism."""

@@ -35,7 +35,8 @@ class LCControlMechanism(ControlMechanism):
     Its function is a ``FitzHughNagumoIntegrator``, whose variable ``v`` stands for the activity of
     the locus coeruleus, and ``w`` for the norepinephrine that it releases. Each parameter of that
     is an argument here, with ``_FitzHughNagumo`` after its name; ``integration_method`` keeps its
-    own. The value is the gain, ``v``, ``w`` and the time.
+    own. The two gains are by default 0.5 and 3. The value is what it sends,
+    ``v``, ``w`` and the time.
 
     Its one signal acts on the multiplicative parameter, such as the gain or the slope, of each of
     the ``modulated_mechanisms``, or of all that have one in a composition. By default an
@@ -56,12 +57,13 @@ class LCControlMechanism(ControlMechanism):
         modulation: str | None = None,
         integration_method: str = "RK4",
         *,
-        base_level_gain: object = 0.5,
-        scaling_factor_gain: object = 3.0,
+        base_level_gain: object = None,
+        scaling_factor_gain: object = None,
         name: str | None = None,
         **oscillator: Any,
     ) -> None:
         known = [parameter + _SUFFIX for parameter in FitzHughNagumoIntegrator.specs]
+        shared = {key: oscillator.pop(key) for key in self._shared_arguments if key in oscillator}
         given = current_arguments(type(self).__name__, oscillator, known)
         parameters = {key.removesuffix(_SUFFIX): value for key, value in given.items()}
         signal = ControlSignal(default_allocation=default_allocation)
@@ -73,8 +75,12 @@ class LCControlMechanism(ControlMechanism):
             name=name,
             modulation=modulation,
             objective_mechanism=objective_mechanism,
+            **shared,
         )
-        self.base_level_gain, self.scaling_factor_gain = base_level_gain, scaling_factor_gain
+        if base_level_gain is not None:
+            self.base_level_gain = base_level_gain
+        if scaling_factor_gain is not None:
+            self.scaling_factor_gain = scaling_factor_gain
         self.add_modulated_mechanisms(modulated_mechanisms)
 
     def _default_objective(self) -> Function:
@@ -113,9 +119,7 @@ class LCControlMechanism(ControlMechanism):
         for signal in self.control_signals:
             for link in list(signal.control_projections):
                 if slot_of(link.receiver).owner.root in listed(mechanisms):
-                    signal.control_projections.remove(link)
-                    link.sender = None
-        self._edited()
+                    signal.drop(link)
 
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
         """The gain, and the state of the oscillator."""

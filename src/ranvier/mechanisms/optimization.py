@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -11,7 +13,7 @@ from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import GUIDE, ported
 from ranvier.component import Fixed, Scope, Setting, Slot, State
-from ranvier.errors import ComponentError, CompositionError, SettingError
+from ranvier.errors import ComponentError, CompositionError, RanvierError, SettingError
 from ranvier.functions.base import Function, choice
 from ranvier.functions.custom import as_function
 from ranvier.functions.optimization import GridSearch, grid_of, over_rows
@@ -164,6 +166,20 @@ class OptimizationControlMechanism(ControlMechanism):
             self.widths = (*self.widths[:kept], *widths[kept:]) if self.output_ports else widths
             self.allocation = [*map(np.resize, starts, self.widths)]
 
+    def _edited(self, *, is_code: bool = True) -> None:
+        super()._edited(is_code=is_code)
+        self._forget_other_searches()
+
+    def _forget_other_searches(self) -> None:
+        """Drop what was kept of searches of another size, which no longer fits."""
+        states = [state for host in self.all_hosts() for state in host.all_states()]
+        for state, name in itertools.product(states, (SAVED_VALUES, SIMULATION_RESULTS)):
+            slot = Slot(self, name)
+            with suppress(RanvierError):  # An edit may leave it without a grid for a while.
+                if state.holds(slot) and state.read(slot).shape != self.type_of(slot).shape:
+                    state.write(slot, None)
+                    state.histories.pop(log_slot(self, name), None)
+
     def functions(self) -> Iterator[Function]:
         """The search, and the functions of the state features."""
         yield from super().functions()
@@ -209,6 +225,7 @@ class OptimizationControlMechanism(ControlMechanism):
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
         """The best allocation."""
         self._check_place()
+        self._forget_other_searches()
         grid, estimates = self.grid(), self.num_estimates or 1
         features = self.features_by_port()
         inputs = {
