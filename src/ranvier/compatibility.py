@@ -34,6 +34,10 @@ OLD_ARGUMENTS = {
     "runtime_optimizer_params": Renamed("learning_rate"),
     "control": Renamed("control_signals"),
     "projections": Renamed("modulates"),
+    "modulatory_signals": Renamed("control_signals"),
+    "monitor_for_modulation": Renamed("monitor_for_control"),
+    "features": Renamed("state_features"),
+    "feature_function": Renamed("state_feature_function"),
 }
 
 
