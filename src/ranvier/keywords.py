@@ -15,6 +15,9 @@ RANDOM_CONNECTIVITY_MATRIX = "RandomConnectivityMatrix"
 XAVIER_MATRIX = "XavierMatrix"
 ZEROS_MATRIX = "ZerosMatrix"
 
+# The name of an argument
+CONTEXT = "context"
+
 # Ports
 COMBINE = "combine"
 DEFAULT_INPUT = "default_input"

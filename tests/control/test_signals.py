@@ -154,6 +154,14 @@ def test_gating_scales_input_and_output_ports(mode, twins):
         assert_allclose(net.results, [[[1, 1.5]], [[21, 39]]])
 
 
+def test_a_reset_reaches_what_a_gated_port_sends_round_a_loop():
+    layer = rv.RecurrentTransferMechanism(matrix=[[1.0]])
+    net = C([layer], controller=rv.GatingMechanism(gate=layer.output_port, default_allocation=1))
+    assert net.run([1, 1]) == 2
+    net.reset()
+    assert net.run([1]) == 1
+
+
 def test_the_gradient_passes_through_a_gate():
     cue, valve, unit = P(), P(), P()
     link = rv.MappingProjection(matrix=[[0.5]])

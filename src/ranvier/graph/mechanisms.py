@@ -205,6 +205,9 @@ class Mechanism(PortOwner, Finishing):
             write_rows(slots, start, scope)
             start = None
         self.write(scope, kw.VALUE, self.resting(scope) if start is None else start)
+        for port in self.output_ports:
+            if port.is_gated:
+                port.update(scope)
 
     def restart_functions(self, scope: Scope) -> None:
         """Send the state of all its functions, and its count of executions, back to the start."""
