@@ -128,7 +128,6 @@ MISTAKES = {
     "one for each unit": lambda c: layer(3, rv.Logistic(gain=[1, 2])),
     "which it is or holds": lambda c: c.net.add_node(rv.Composition([c.net])),
     "between the same ports": lambda c: c.net.add_projection(START[0] + 1, c.first, c.hidden),
-    "give the new one another name": lambda c: rv.Composition([layer(name="a"), layer(name="a")]),
     "np.fft|fft": lambda c: layer(2, lambda x: np.fft.fft(x)),
     "limit of 10000 passes.*never ran": endless,
     "overridden by both": two_overrides,

@@ -128,3 +128,33 @@ def test_matrices_on_their_own():
     assert rv.get_matrix(rv.INVERSE_HOLLOW_MATRIX, 2, 2).tolist() == [[0, -1], [-1, 0]]
     tall = rv.get_matrix(rv.OrthogonalMatrix(gain=2), 5, 3)
     np.testing.assert_allclose(tall.T @ tall, 4 * np.eye(3), atol=1e-12)
+
+
+def test_a_name_that_is_taken_gets_a_number():
+    with pytest.warns(UserWarning, match="now called 'a-1'"):
+        net = rv.Composition([P(name="a"), 2, P(name="a")])
+    assert net.nodes.names == ["a", "a-1"]
+    assert net.run({"a": 3}).item() == 6
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_the_port_prob_keeps_one_unit_by_chance(mode):
+    unit, after = P(size=2, output_ports=[rv.PROB]), P(size=2)
+    net = rv.Composition([unit, after], seed=0)
+    net.run({unit: np.log([2, 6])}, num_trials=400, execution_mode=mode)
+    is_kept = net.results[:, 0] != 0
+    assert (is_kept.sum(1) == 1).all()
+    assert is_kept[:, 1].mean() == pytest.approx(0.75, abs=0.07)
+    assert np.array_equal(unit.output_port.value, after.value[0])
+
+
+def test_a_gate_among_the_projections_of_a_port():
+    source, gate = P(), rv.GatingMechanism()
+    unit = P(input_ports=[[source, gate]])
+    assert rv.Composition(nodes=[source, gate, unit]).run({source: 2, gate: 3}).item() == 6
+
+
+def test_a_function_has_the_defaults_of_its_mechanism():
+    function = P([1, 2], function=rv.Linear(slope=3)).function
+    assert function.defaults.variable.tolist() == [[1, 2]]
+    assert function.defaults.value.tolist() == [[3, 6]]

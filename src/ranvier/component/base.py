@@ -59,8 +59,6 @@ class Component(Guarded):
     """The slots that keep what a composition has learned when it is nested in another."""
 
     name: str
-    _for_controller: tuple[str, ...] = ()
-    """The parameters that were given as CONTROL, which a composition's controller acts on."""
 
     _shared_arguments: ClassVar[tuple[str, ...]] = ("prefs", "function_params")
     """What each ``ported`` constructor takes without naming it, and hands to ``_take_shared``."""
@@ -134,10 +132,15 @@ class Component(Guarded):
     defaults = AlsoOfClass(_defaults, class_defaults)
     class_defaults = AlsoOfClass(lambda self: class_defaults(type(self)), class_defaults)
     parameters = AlsoOfClass(_parameters, class_parameters)
+    class_parameters = AlsoOfClass(lambda self: class_parameters(type(self)), class_parameters)
 
     def _starts(self) -> dict[str, Any]:
         """The defaults of what is not a parameter, such as the variable and the value."""
         return {}
+
+    def _variable_for_functions(self) -> Array | None:
+        """The default variable that its functions get, if it gives them one."""
+        return None
 
     @classmethod
     def _class_starts(cls) -> dict[str, Any]:
@@ -153,6 +156,8 @@ class Component(Guarded):
         if name in self.specs:
             return np.array(self.initial(Slot(self, name)))[()]
         starts = self._starts()
+        if name not in (*starts, *self.observables):
+            raise absent_attribute(self, name)
         return starts[name] if name in starts else self.observe(name, State(None, Component()))
 
     def _set_default(self, name: str, value: object) -> None:

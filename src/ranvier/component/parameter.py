@@ -23,7 +23,6 @@ class Owner(Protocol):
     specs: dict[str, Parameter]
     declared: dict[str, Array]
     recent: State | None
-    _for_controller: tuple[str, ...]
 
     @property
     def observables(self) -> tuple[str, ...]:
@@ -105,7 +104,6 @@ class Parameter:
             component.assign(self.name, base)
         if spec is not None:
             modulation.request(component.handle(self.name), spec)
-            component._for_controller = (*component._for_controller, self.name)
 
     def check(self, component: Owner, value: object) -> Array:
         """A value as an array, if the parameter can have it."""

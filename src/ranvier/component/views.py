@@ -8,6 +8,7 @@ from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
 from ranvier import checks
+from ranvier import keywords as kw
 from ranvier.compatibility import OLD_ATTRIBUTES
 from ranvier.component.assignment import Guarded, ReadOnlyError
 from ranvier.component.parameter import Handle, Once, Owner, Setting
@@ -127,6 +128,8 @@ class Defaults(Guarded, SimpleNamespace):
     if not TYPE_CHECKING:
 
         def __getattr__(self, name: str) -> Any:
+            if name == kw.VALUE:  # A function runs for it, so it is not worked out in advance.
+                return self._component._default_of(name)
             return self._handle(name).default_value
 
     def _assign_attribute(self, name: str, value: object) -> None:

@@ -129,7 +129,18 @@ class Standalone(Component):
         return {**cls.settings, kw.VARIABLE: np.zeros(1)}
 
     def _starts(self) -> dict[str, Any]:
-        return {kw.VARIABLE: _joined(self._read_variable(None))}
+        is_open = self._default_variable is None
+        given = self.parent._variable_for_functions() if self.parent and is_open else None
+        return {kw.VARIABLE: _joined(self._read_variable(given))}
+
+    def _default_of(self, name: str) -> Any:
+        if name != kw.VALUE:
+            return super()._default_of(name)
+
+        def at_rest(function: Standalone, x: Items, scope: Scope) -> Items:
+            return function._apply_alone(x, scope.at_rest())
+
+        return self._evaluate(at_rest, self._starts()[kw.VARIABLE], State(None, Component()), {})[0]
 
     def _set_default(self, name: str, value: object) -> None:
         if name == kw.VARIABLE:

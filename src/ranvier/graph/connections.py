@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -10,7 +10,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Component
+from ranvier.component import Component, modulation
 from ranvier.errors import RanvierError
 from ranvier.graph import matrices
 from ranvier.graph.member import Member
@@ -56,11 +56,19 @@ def is_connection(spec: object) -> bool:
     return False
 
 
+def is_gating(spec: object) -> bool:
+    """Whether it is a gating mechanism, signal or projection."""
+    return isinstance(spec, modulation.Modulating) and spec.gates
+
+
+def _given(port: InputPort | OutputPort) -> Sequence[Any]:
+    return [port.connections] if is_connection(port.connections) else listed(port.connections)
+
+
 def connections(port: InputPort | OutputPort) -> Iterator[Connection]:
-    """The projections that were given with a port."""
-    given = port.connections
-    for spec in [given] if is_connection(given) else listed(given):
-        if spec is None:
+    """The mapping projections that were given with a port."""
+    for spec in _given(port):
+        if spec is None or is_gating(spec):
             continue
         match spec:
             case tuple((ends, projection)) if not names_ports(spec):
@@ -129,6 +137,9 @@ def own_projections(mechanism: Owner) -> list[MappingProjection]:
                 before = link.ends
                 link.connect(*((end, port) if isinstance(port, InputPort) else (port, end)))
                 made.append((link, before))
+        for port in ports:
+            for gate in filter(is_gating, _given(port)):
+                modulation.request(port, gate)
     except RanvierError:
         for link, before in made:
             link.disconnect(before)

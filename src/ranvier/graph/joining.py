@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any, TypeAlias
 
+from ranvier.compatibility import warn
 from ranvier.errors import CompositionError
 from ranvier.graph import wiring
 from ranvier.graph.controllers import supply_signals
@@ -58,8 +59,7 @@ def take_in(graph: Graph, member: Member, on_failure: OnFailure) -> None:
     """Join a member to a composition, under a name that none of its peers has."""
     is_first, index = not member._direct_hosts(), graph._index_for(member)
     rival = index.find(member.name)
-    if rival is not None and rival.has_own_name and member.has_own_name:
-        raise CompositionError(f"{graph!r} already has {rival!r}; give the new one another name")
+    is_namesake = rival is not None and rival.has_own_name and member.has_own_name
     member.join(graph)
     on_failure(partial(member.leave, graph))
     index.enter(member)
@@ -67,12 +67,16 @@ def take_in(graph: Graph, member: Member, on_failure: OnFailure) -> None:
     needs_number = is_first and isinstance(member, Mechanism) and not member.has_own_name
     if rival is None and not needs_number:
         return
-    renamed = rival if rival is not None and member.has_own_name else member
+    renamed = rival if rival is not None and member.has_own_name and not is_namesake else member
     hosts: Iterable[Graph] = renamed.all_hosts()
     indexes = [host._index_for(renamed) for host in hosts]
     on_failure(partial(setattr, renamed, "name", renamed.name))
-    start = 0 if isinstance(renamed, Mechanism) else 1
-    renamed.name = numbered_name(renamed.default_name, start, indexes)
+    if is_namesake:
+        renamed.name = numbered_name(renamed.name, 1, indexes)
+        warn(f"{graph!r} already has {rival!r}, so the new one is now called {renamed.name!r}")
+    else:
+        start = 0 if isinstance(renamed, Mechanism) else 1
+        renamed.name = numbered_name(renamed.default_name, start, indexes)
     index.enter(renamed)  # A subclass may have put an attribute in place of the property.
 
 

@@ -79,11 +79,12 @@ def attach_output(owner: Owner, port: OutputPort, index: int, *, has_own_item: b
     One without a name takes any that was given to the input port for its item.
     """
     count, name = len(owner.widths), f"OutputPort-{index}"
-    if has_own_item and 1 < count == len(owner.input_ports) and type(port) is OutputPort:
-        name = owner.input_ports[index].name.replace(f"InputPort-{index}", name)
-    port.attach(owner, name)
     if port.item is None:
         port.item = index if has_own_item and port.summary is None else 0
+    is_paired = 1 < count == len(owner.input_ports) and port.item == index < count
+    if is_paired and type(port) is OutputPort and not port.sources:
+        name = owner.input_ports[index].name.replace(f"InputPort-{index}", name)
+    port.attach(owner, name)
     if port.item not in range(count):
         raise SettingError(
             f"{port!r} must read one of the {count} items of the value; "
@@ -230,7 +231,7 @@ def _as_output_port(what: str, spec: Any) -> OutputPort:
     match spec:
         case tuple() | type() if request is not None:
             return _gated(OutputPort(), request)
-        case OutputPort():
+        case OutputPort() if spec.parent is None or not connections.is_gating(spec):
             return spec
         case dict():
             return OutputPort(**_arguments(what, spec, OutputPort, kw.INPUT_PORTS))

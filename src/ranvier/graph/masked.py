@@ -11,7 +11,7 @@ from ranvier.component import Scope, Setting
 from ranvier.errors import ProjectionError
 from ranvier.functions.base import choice
 from ranvier.graph import matrices
-from ranvier.graph.projections import MappingProjection, Rate
+from ranvier.graph.projections import MappingProjection, Rate, receiving_port, sending_port
 from ranvier.ir import Array, Node
 
 __all__ = [
@@ -63,13 +63,18 @@ class MaskedMappingProjection(MappingProjection):
     ) -> None:
         super().__init__(None, None, matrix, learnable, learning_rate, name, feedback=feedback)
         self.mask, self.mask_operation = mask, mask_operation
-        if isinstance(self.spec, np.ndarray) and self.spec.size > 1:
-            self._check_mask(self.spec.shape)
         self.connect(sender, receiver)
 
-    def _check_mask(self, shape: tuple[int, ...]) -> None:
+    def connect(self, sender: object, receiver: object) -> None:
+        """Fix the ends that are given, if the mask fits them."""
+        ends = self.ends[0] or sender, self.ends[1] or receiver
+        if "mask" in vars(self) and None not in ends:
+            self._check_mask((sending_port(ends[0]).width, receiving_port(ends[1]).width))
+        super().connect(sender, receiver)
+
+    def _check_mask(self, shape: tuple[int, int]) -> None:
         if self.mask is not None and self.mask.size > 1:
-            matrices.check_fit(f"mask of {self!r}", np.atleast_2d(self.mask), (shape[0], shape[1]))
+            matrices.check_fit(f"mask of {self!r}", np.atleast_2d(self.mask), shape)
 
     def in_use(self, scope: Scope) -> Node:
         """The weights under the mask."""

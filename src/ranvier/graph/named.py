@@ -1,7 +1,7 @@
 """Lists of components that can also be indexed by name."""
 
 from collections.abc import Iterable
-from typing import Any, Protocol, SupportsIndex, TypeVar, overload
+from typing import Any, Protocol, SupportsIndex, TypeVar, cast, overload
 
 import numpy as np
 
@@ -32,6 +32,11 @@ class Named(list[C]):
     def names(self) -> list[str]:
         """The names of the members."""
         return [member.name for member in self]
+
+    @property
+    def values(self) -> list[Any]:
+        """The value of each member."""
+        return [cast(Any, member).value for member in self]
 
     def __contains__(self, key: object) -> bool:
         return key in self.names if isinstance(key, str) else any(key is member for member in self)

@@ -7,6 +7,7 @@ import numpy as np
 from ranvier import keywords as kw
 from ranvier.component import Component, Once
 from ranvier.component.modulation import ControlProjection
+from ranvier.component.rows import by_port
 from ranvier.graph import labels
 from ranvier.graph.member import Member
 from ranvier.graph.named import Named
@@ -47,6 +48,9 @@ class PortOwner(Member):
             if (table := arguments.pop(name, None)) is not None:
                 setattr(self, name.removesuffix("_dict") + "_dict", table)
         super()._take_shared(**arguments)
+
+    def _variable_for_functions(self) -> Array:
+        return by_port([port.default for port in self.input_ports])
 
     @property
     def ports(self) -> Named[Port]:

@@ -24,6 +24,7 @@ from ranvier.errors import SettingError
 from ranvier.functions.base import Function, choice
 from ranvier.functions.combination import LinearCombination, combine
 from ranvier.functions.custom import UserDefinedFunction, as_function
+from ranvier.functions.normalizing import SoftMax
 from ranvier.graph import labels
 from ranvier.graph.port_base import Link, Owner, Port
 from ranvier.graph.sources import MERGERS, SUMMARIES, Source, as_sources
@@ -242,6 +243,8 @@ class OutputPort(Port):
         if variable is not None:
             self._read_from(as_sources(f"variable of {self!r}", variable))
         what = f"function of {self!r}"
+        if function is None and name == kw.PROB:
+            function = SoftMax(output=kw.PROB)
         self.function = None if function is None else as_function(what, function).owned_by(self)
         self.summary = name if name in SUMMARIES | MERGERS and function is None else None
 
@@ -307,7 +310,7 @@ class OutputPort(Port):
     @property
     def has_effects(self) -> bool:
         """Whether what it sends is worked out once for each execution, and kept."""
-        if self.is_gated and self.width:
+        if self.width and (self.is_gated or self.name == kw.PROB):
             return True
         parts = self.function.parts() if self.function is not None and self.width else ()
         return any(isinstance(part, UserDefinedFunction) and part.has_effects for part in parts)
