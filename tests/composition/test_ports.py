@@ -158,3 +158,8 @@ def test_a_function_has_the_defaults_of_its_mechanism():
     function = P([1, 2], function=rv.Linear(slope=3)).function
     assert function.defaults.variable.tolist() == [[1, 2]]
     assert function.defaults.value.tolist() == [[3, 6]]
+
+
+def test_each_port_may_get_its_vector_as_a_row():
+    inner = rv.Composition([[P(size=2)], [P(size=2)]])
+    assert rv.Composition([inner]).run({inner: [[[1, 2]], [[3, 4]]]}).tolist() == [[1, 2], [3, 4]]

@@ -49,6 +49,8 @@ def _require_shape(what: object, array: Array, ports: int, width: int) -> None:
     spellings: list[tuple[int, ...]] = [usual, (ports, width)]
     if width == 1:
         spellings.append(usual[:-1])
+    if ports > 1:  # Each port's vector may come as the variable of a mechanism would.
+        spellings.append((ports, 1, width))
     if array.shape not in spellings and array.shape[1:] not in spellings:
         raise DataError(
             f"{what} must have the shape (trials, {', '.join(map(str, usual))}), or be one such "
