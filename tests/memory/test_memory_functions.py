@@ -238,6 +238,13 @@ def test_mistakes_are_refused(make, words):
         make()
 
 
+def test_a_first_call_that_fails_leaves_the_fields_open():
+    memory = rv.ContentAddressableMemory(distance_field_weights=[1, 2, 3])
+    with pytest.raises(rv.FunctionError):
+        memory(A)
+    assert memory([[1, 2], [3, 4], [5, 6]]).shape == (3, 2)
+
+
 def test_the_noise_of_a_buffer_may_differ_in_kind_by_unit():
     buffer = rv.Buffer(noise=[10, rv.UniformDist(low=2, high=3), lambda: 5])
     buffer([0, 0, 0])

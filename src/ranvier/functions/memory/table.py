@@ -11,6 +11,7 @@ from ranvier.component import Component, Parameter, Scope, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.functions import options
 from ranvier.functions.base import Function
+from ranvier.functions.calling import Formula
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.memory.entries import Entry, read_entries, require_widths, widths_of
 from ranvier.functions.noise import as_source
@@ -228,6 +229,16 @@ class MemoryFunction(StatefulFunction):
     def memory_num_entries(self) -> int:
         """How many entries it holds, in the context most recently used."""
         return len(self._rows(self.state_in()))
+
+    def _evaluate(
+        self, formula: Formula, variable: object, context: object, changes: Mapping[str, object]
+    ) -> tuple[Array, dict[Slot, Array]]:
+        shapes = self.variable_shapes
+        try:
+            return super()._evaluate(formula, variable, context, changes)
+        except BaseException:
+            self.variable_shapes = shapes  # A first call that fails must not fix the fields.
+            raise
 
     def _with_changes(
         self, changes: Mapping[str, object], state: State
