@@ -125,7 +125,7 @@ def test_bad_settings_are_refused():
     for name, value in [
         ("termination_threshold", -1),
         ("termination_threshold", [1, 2]),
-        ("termination_measure", max),
+        ("termination_measure", 3),
         ("on_resume_integrator_mode", "later"),
         ("integrator_mode", 2),
     ]:

@@ -83,8 +83,9 @@ from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
 from ranvier.graph.pathways import BackPropagation, Pathway, PathwayRole
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.recurrent import RecurrentTransferMechanism
 from ranvier.graph.structure import NodeRole
-from ranvier.graph.transfer import RecurrentTransferMechanism, TransferMechanism
+from ranvier.graph.transfer import TransferMechanism
 from ranvier.models import EMComposition, GRUComposition
 from ranvier.models.episodic import AUTO, WEIGHTED_AVG
 from ranvier.models.fields import FIELD_WEIGHT, LEARN_FIELD_WEIGHT, TARGET_FIELD

@@ -9,7 +9,7 @@ from ranvier import keywords as kw
 from ranvier.component import Parameter, Scope, evaluate
 from ranvier.functions import options
 from ranvier.functions.base import is_constant
-from ranvier.functions.integrators import IntegratorFunction, Synonym, Values
+from ranvier.functions.integrating import IntegratorFunction, Synonym, Values
 from ranvier.functions.stateful import StateVariable
 from ranvier.ir import Array, Node, Operand
 
@@ -34,7 +34,7 @@ class _Diffusion(IntegratorFunction):
     noise = Parameter(0.0, low=0)
     offset = Parameter(0.0)
     initializer = Parameter(0.0)
-    starting_value = Synonym("initializer")  # type: ignore[assignment]
+    starting_value = Synonym("initializer")
     non_decision_time = Parameter(0.0)
     time_step_size = Parameter(1.0, low=0)
     seed = options.own_seed()

@@ -1,6 +1,7 @@
 """The forms that ``noise`` can take besides numbers, each as a function that draws."""
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -24,7 +25,7 @@ def as_source(what: str, spec: Any) -> Function | None:
     """
     if isinstance(spec, type) and issubclass(spec, Distribution):
         return spec()
-    if isinstance(spec := unbound(spec), Distribution):
+    if isinstance(spec := unbound(spec), Distribution | Chain | UserDefinedFunction):
         return spec
     if isinstance(spec, Function | type):
         wanted = "numbers, a distribution such as NormalDist(), or a function of no arguments"
@@ -92,8 +93,9 @@ class _OverAllUnits(Distribution):
 
     def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
         """The noise of each port."""
-        ends = np.cumsum([port.size for port in ports])
-        return list(np.split(self.apply(ir.concatenate(ports), scope), ends[:-1]))
+        ends = itertools.accumulate(port.size for port in ports)
+        whole = self.apply(ir.concatenate(ports), scope)
+        return [whole[end - port.size : end] for port, end in zip(ports, ends, strict=True)]
 
 
 class FixedNoise(_OverAllUnits):

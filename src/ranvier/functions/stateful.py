@@ -59,7 +59,7 @@ class StateVariable:
 class _StateHandle(Handle):
     component: StatefulFunction
 
-    def set(self, value: object, context: object = None) -> None:
+    def _assign(self, value: object, context: object, override: bool) -> None:
         """Replace the state in one context: by default, the one most recently used."""
         state = self.component.state_in(context, create=True)
         state.values.update(self.component.arrays_for(self.name, value))
@@ -117,6 +117,11 @@ class StatefulFunction(Function):
     def slots(self, name: str) -> list[Slot]:
         """Where a context keeps one state variable."""
         return [Slot(self, name, port) for port in range(len(self.variable_shapes))]
+
+    @property
+    def stateful_attributes(self) -> list[str]:
+        """The names of its state variables."""
+        return list(self.state_variables)
 
     def start_slots(self) -> list[Slot]:
         """Where the value of a reset goes."""

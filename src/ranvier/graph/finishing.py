@@ -1,7 +1,9 @@
 """How a mechanism takes its turn: one execution, or as many as it needs to finish."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, ClassVar
+
+import numpy as np
 
 from ranvier import checks, ir
 from ranvier.component import Scope, Setting, Slot, evaluate
@@ -28,7 +30,8 @@ class _Limit(Setting[int]):
     def __get__(self, mechanism: Any, owner: type) -> Any:
         if mechanism is None:
             return self
-        return mechanism.limit_in(next(mechanism.all_hosts(), None))
+        own = vars(mechanism).get(self._name)
+        return own or mechanism.limit_in(next(mechanism.all_hosts(), None))
 
 
 class Finishing(Member):
@@ -39,20 +42,26 @@ class Finishing(Member):
 
     execute_until_finished = Setting(checks.flag)
     max_iterations = _Limit()
+    """The limit of each of its loops. To reach it is an error."""
+    max_executions_before_finished = _Limit()
+    """A deadline, if it is given: after so many executions the turn ends as if it had finished."""
+    default_iterations: ClassVar[int] = MAX_ITERATIONS
+    """The limit where neither the mechanism nor its scheduler has been given one."""
+
+    def __init__(self, name: str | None) -> None:
+        super().__init__(name)
+        self.max_iterations = None
 
     @property
-    def max_executions_before_finished(self) -> int:
-        """The most executions in one turn. It is ``max_iterations``, the limit of all its loops."""
-        return int(self.max_iterations)
-
-    @max_executions_before_finished.setter
-    def max_executions_before_finished(self, limit: int | None) -> None:
-        self.max_iterations = limit
+    def _deadline(self) -> int | None:
+        deadline: int | None = vars(self).get("max_executions_before_finished")
+        return deadline
 
     def limit_in(self, composition: Any) -> int:
         """The most iterations of one of its loops, in a composition or in None."""
         shared = MAX_ITERATIONS if composition is None else composition.scheduler.max_passes
-        limit: int = vars(self)["max_iterations"] or shared
+        shared = self.default_iterations if shared == MAX_ITERATIONS else shared
+        limit: int = vars(self)["max_iterations"] or max(shared, self._deadline or 0)
         return limit
 
     @property
@@ -68,6 +77,20 @@ class Finishing(Member):
         """Whether it has finished, in a context: by default, the one most recently used."""
         state = self.state_in(context)
         return bool(evaluate(lambda scope, _: [ir.as_node(self.has_finished(scope))], state)[0][0])
+
+    @property
+    def is_finished_flag(self) -> bool:
+        """Whether its latest turn ended with it finished, in the context most recently used."""
+        return not self.state_in().read(Slot(self, UNDER_WAY))
+
+    @is_finished_flag.setter
+    def is_finished_flag(self, flag: bool) -> None:
+        # It only decides whether the count goes on. Conditions ask the criterion.
+        goes_on = not checks.flag(f"is_finished_flag of {self!r}", flag)
+        self.state_in().write(Slot(self, UNDER_WAY), np.asarray(float(goes_on)))
+
+    def begin_span(self, scale: str, scope: Scope, flag: Flag = True) -> None:
+        """Note that a span of time begins where a flag holds. It is named as in ``TimeScale``."""
 
     @property
     def num_executions_before_finished(self) -> int:
@@ -89,8 +112,10 @@ class Finishing(Member):
         def step(scope: Scope, *_: Node) -> list[Operand]:
             scope.write(count, scope.read(count) + 1)
             self.fire(receive(scope), scope)
-            return [self.has_finished(scope)]
+            is_late = self._deadline is not None and scope.read(count) >= self._deadline
+            return [ir.as_node(self.has_finished(scope)) | is_late]
 
+        self.begin_span("TIME_STEP", scope)
         scope.write(count, scope.read(count) * scope.read(under_way))
         if self.execute_until_finished:
             scope.loop(step, [False], until=lambda _, is_done: is_done)

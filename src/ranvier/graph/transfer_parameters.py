@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Parameter, Setting, Slot, State
+from ranvier.component import Handle, Parameter, Setting, Slot, State
+from ranvier.component.rows import by_port
 from ranvier.errors import SettingError
-from ranvier.functions.custom import unbound
-from ranvier.functions.distributions import Distribution
+from ranvier.functions.noise import as_source
 from ranvier.ir import Array
 
 # The mechanism is built from these, so its class cannot be named here.
@@ -38,7 +38,7 @@ class PerUnit(Parameter):
 
     def check(self, component: Owner, value: Any) -> Array:
         """The value as one number, or as one vector over all ports."""
-        what, widths = f"{self.name} of {component!r}", [p.width for p in component.input_ports]
+        what, widths = f"{self.name} of {component!r}", component.drive_widths
         if len(set(widths)) > 1 and np.iterable(value) and len(list(value)) == len(widths):
             value = np.concatenate(component.one_trial(what, value, widths))
         array = super().check(component, value)
@@ -65,21 +65,23 @@ class Noise(PerUnit):
 
     def assign(self, component: Owner, value: Any, context: object) -> None:
         """Set the numbers, or the distribution."""
-        is_class = isinstance(value, type) and issubclass(value, Distribution)
-        source = value() if is_class else unbound(value)
-        if callable(source) and not isinstance(source, Distribution):
-            wanted = "numbers, NormalDist() or UniformDist(), which draw alike in every mode"
-            raise checks.refuse(f"noise of {component!r}", wanted, value)
-        is_random = isinstance(source, Distribution)
-        if is_random and context is not None:
+        source = as_source(f"noise of {component!r}", value)
+        if source is not None and context is not None:
             raise SettingError(f"the noise of {component!r} has one distribution in all contexts")
-        super().assign(component, 0.0 if is_random else source, context)
-        if is_random or (component.noise_source is not None and context is None):
-            component.noise_source = source if is_random else None
+        super().assign(component, value if source is None else 0.0, context)
+        if source is not None or (component.noise_source is not None and context is None):
+            component.noise_source = source
 
 
 class IntegrationRate(PerUnit):
     """Tells its mechanism when the units come to differ, which shapes eligibility traces."""
+
+    def check(self, component: Owner, value: Any) -> Array:
+        """The value, within the range of the integrator's own rate."""
+        array, rate = super().check(component, value), type(component.integrator_function).rate
+        for extreme in (array.min(), array.max()):
+            checks.number(f"{self.name} of {component!r}", extreme, rate.low, rate.high)
+        return array
 
     def assign(self, component: Owner, value: object, context: object) -> None:
         """Set the rate."""
@@ -92,7 +94,7 @@ class TerminationThreshold(Parameter):
     """A number, or None for no threshold, which is kept as one that every change is below."""
 
     def __init__(self) -> None:
-        super().__init__(np.inf, low=0)
+        super().__init__(np.inf)
 
     def check(self, component: Owner, value: object) -> Array:
         """The value as one number."""
@@ -100,6 +102,8 @@ class TerminationThreshold(Parameter):
             return np.asarray(np.inf)
         if (array := super().check(component, value)).size != 1:
             raise checks.refuse(f"{self.name} of {component!r}", "one number, or None", array)
+        if component.measures_change:
+            checks.number(f"{self.name} of {component!r}", array.item(), low=0)
         return array.reshape(())
 
     def assign(self, component: Owner, value: object, context: object) -> None:
@@ -152,6 +156,31 @@ class IntegratorMode(Parameter, Setting[bool]):  # type: ignore[misc]
         for state in were_off:
             if self._is_on(component, state):
                 component.resume_integration(state)
+
+
+class Integral(Handle):
+    """The state of a transfer mechanism's integrator, as (ports, width)."""
+
+    component: Owner
+
+    def _slots(self) -> list[Slot]:
+        return [Slot(self.component, self.name, i) for i in range(len(self.component.drive_widths))]
+
+    def get(self, context: object = None) -> Array:
+        """The state in a context: by default, the one most recently used."""
+        state = self.component.state_in(context)
+        return by_port([state.unsynched.get(slot, state.read(slot)) for slot in self._slots()])
+
+    def _assign(self, value: object, context: object, override: bool) -> None:
+        """Replace the state in a context. None sends it back to the ``initial_value``."""
+        owner, widths = self.component, self.component.drive_widths
+        state = owner.state_in(context, create=True)
+        start = owner.specs["initial_value"].check(owner, value) if value is not None else None
+        for slot, end, width in zip(self._slots(), np.cumsum(widths), widths, strict=True):
+            whole = None if start is None else np.resize(start, sum(widths))
+            part = owner.initial_in(slot, state) if whole is None else whole[end - width : end]
+            state.write(slot, np.array(part))
+        owner.forget_traces(state)
 
 
 def _states(component: Owner) -> list[State]:

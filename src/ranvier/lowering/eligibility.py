@@ -1,17 +1,18 @@
 """Eligibility traces: the exact gradient through an integrator's whole past, at constant cost.
 
-The integral is ``s = (1 - rate) * s + rate * (x @ W + ...)``. So ``ds[j] / dW[i, j]`` obeys the
+The integral is ``s = kept * s + gain * (x @ W + ...)``. So ``ds[j] / dW[i, j]`` obeys the
 same recurrence with ``x[i]`` for its input, and no other element of ``s`` depends on that weight.
 """
 
 from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.functions.combination import combine
+from ranvier.functions.integrating import INTEGRAL
 from ranvier.graph.projections import IN_USE, TRACE, MappingProjection
-from ranvier.graph.transfer import INTEGRAL, TransferMechanism
+from ranvier.graph.transfer import TransferMechanism
 from ranvier.graph.weights import COLUMN
 from ranvier.ir import Node
-from ranvier.keywords import INTEGRATION_RATE, SUM
+from ranvier.keywords import SUM
 from ranvier.lowering.network import Network
 
 
@@ -32,13 +33,11 @@ def extend(projection: MappingProjection, x: Node, scope: Scope) -> None:
     """Add one execution, in which the sender sent ``x``."""
     port, old = projection.receiver, _read(projection, scope)
     assert isinstance(port.owner, TransferMechanism)
-    rate, flag = (
-        port.owner.per_port(INTEGRATION_RATE, scope)[port.index],
-        port.owner.integrates(scope),
-    )
+    values, flag = port.owner.integrator_values(port.index, scope), port.owner.integrates(scope)
+    kept, gain = port.owner.integrator_function.weights(values)
     if projection.bias is not None:
         x = ir.concatenate([x, ir.constant([1.0])])
-    new = old * (1 - rate) + x[:, None] * rate
+    new = old * kept + x[:, None] * gain
     clear(projection, scope)
     scope.write(
         _slots(projection)[0], ir.stop_gradient(new if flag is True else ir.where(flag, new, old))

@@ -10,13 +10,15 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Handle, Parameter, Scope, Slot, evaluate
+from ranvier.component import Parameter, Scope, evaluate
 from ranvier.errors import ComponentError, SettingError
 from ranvier.functions.custom import as_function
-from ranvier.functions.integrators import AdaptiveIntegrator, IntegratorFunction
+from ranvier.functions.integrating import IntegratorFunction
+from ranvier.functions.integrators import AdaptiveIntegrator
 from ranvier.functions.stateful import stateful
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import ProcessingMechanism
+from ranvier.graph.resetting import Stateful
 from ranvier.ir import Node
 
 __all__ = ["IntegratorMechanism", "IntegratorMechanismError"]
@@ -24,25 +26,10 @@ __all__ = ["IntegratorMechanism", "IntegratorMechanismError"]
 IntegratorMechanismError = ComponentError
 
 
-class Integrating(ProcessingMechanism):
-    """A mechanism that is reset as its integrator is, and knows all names of its parameters."""
+class Integrating(Stateful, ProcessingMechanism):
+    """A mechanism that is reset as the integrator is that it has as its function."""
 
-    synonyms: ClassVar[dict[str, str]] = {}
-
-    def find_parameter(self, name: str) -> Slot:
-        """The slot of a parameter of this mechanism or of its function, by any of its names."""
-        return super().find_parameter(self._synonyms().get(name, name))
-
-    def _synonyms(self) -> dict[str, str]:
-        return getattr(self.function, "synonyms", {}) | self.synonyms
-
-    @property
-    def parameter_ports(self) -> dict[str, Handle]:
-        """Its own and its function's parameters, by all their names."""
-        ports = super().parameter_ports
-        return ports | {other: ports[name] for other, name in self._synonyms().items()}
-
-    def reset(  # type: ignore[override]
+    def reset(
         self, *starts: object, context: object = None, force: bool = False, **named: object
     ) -> None:
         """Go back to the starting state, or to values for the state variables of its function.
@@ -114,6 +101,7 @@ class IntegratorMechanism(Integrating):
             execute_until_finished=execute_until_finished,
             max_executions_before_finished=max_executions_before_finished,
         )  # fmt: skip
+        self.has_initializers = None
         if reset_default is not None:
             is_flag = isinstance(reset_default, bool)
             self.reset_default = float(reset_default) if is_flag else reset_default  # type: ignore[arg-type]
@@ -123,6 +111,6 @@ class IntegratorMechanism(Integrating):
         super().fire(variable, scope)
         if (flag := scope.parameter(self, "reset_default") != 0) is False:
             return
-        self.restart(restarted := scope.branch())
+        self.start_again(restarted := scope.branch(), None)
         for slot, value in scope.changes(restarted).items():
             scope.write_if(ir.as_node(flag).any(), slot, value)

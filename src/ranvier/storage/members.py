@@ -14,7 +14,8 @@ from ranvier.graph.member import Member
 from ranvier.graph.named import checked_name
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection
-from ranvier.graph.transfer import RecurrentTransferMechanism, TransferMechanism
+from ranvier.graph.recurrent import RecurrentTransferMechanism
+from ranvier.graph.transfer import TransferMechanism
 from ranvier.storage import control, kinds
 from ranvier.storage.formulas import read_function, write_function
 from ranvier.storage.recorded import APPLY, APPLY_TO_PORTS
@@ -87,6 +88,10 @@ def write_mechanism(writer: Writer, mechanism: Mechanism) -> Record:
     record["labels"] = writer.values(mechanism, _LABELS)
     if isinstance(mechanism, TransferMechanism):
         record["noise"] = write_function(writer, mechanism.noise_source, APPLY_TO_PORTS, shapes)
+        record["functions"] = {
+            name: write_function(writer, *entry)
+            for name, entry in mechanism.stored_functions().items()
+        }
     if isinstance(mechanism, ControlMechanism):
         record |= control.write_control(writer, mechanism)
     return record
@@ -107,6 +112,8 @@ def read_mechanism(reader: Reader, record: Record) -> Mechanism:
     if isinstance(mechanism, ControlMechanism):
         control.set_up_control(reader, mechanism, record, control_signals=outputs, **shared)
     elif isinstance(mechanism, TransferMechanism):
+        others = {name: read_function(reader, f) for name, f in record.get("functions", {}).items()}
+        shared |= mechanism.restored_arguments(others)
         TransferMechanism.__init__(mechanism, input_ports=inputs, output_ports=outputs, **shared)
     else:
         Mechanism.__init__(mechanism, input_ports=inputs, output_ports=outputs, **shared)
