@@ -1,5 +1,6 @@
 """Checkpoints hold the graph and all state."""
 
+import inspect
 import json
 import pickle
 import sys
@@ -117,7 +118,7 @@ _NOT_STORED = {
         "default_projection_matrix",
         "what",
     ),
-    *("_version", "_names", "calls"),
+    *("_version", "_names", "calls", "_edits"),
     *("last_saved_weights", "last_loaded_weights"),
 }
 
@@ -138,7 +139,7 @@ def held(value, path=()):
     if isinstance(value, list | tuple):
         parts = dict(enumerate(value))
     elif isinstance(value, dict):
-        parts = value
+        parts = {key: item for key, item in value.items() if not isinstance(key, rv.Scheduler)}
     elif is_ours and not (path and isinstance(value, Component)):
         parts = {name: item for name, item in vars(value).items() if name not in _NOT_STORED}
     else:
@@ -268,9 +269,14 @@ def test_every_function_of_ranvier_is_stored_by_name(restored):
 def test_every_condition_comes_back(restored):
     a, b = layer("a", 2), layer("b", 2)
     net = rv.Composition([a, b])
-    counting = [
-        cls(2) for cls in conditions._COMPARISONS if not issubclass(cls, conditions._OnCalls)
-    ]
+    kinds = [getattr(rv, name) for name in conditions.counts.__all__]
+    on_time = [cls for cls in kinds if [*inspect.signature(cls).parameters] == ["n", "time_scale"]]
+    counting = [cls(2, scale) for cls in on_time for scale in (None, rv.TimeScale.LIFE)]
+    counting += [rv.AtRunStart(), rv.JustRan(a), rv.NWhen(rv.Not(rv.WhenFinished(a)), 2)]
+    counting += [rv.AfterNCallsCombined(a, b, n=3, time_scale=rv.TimeScale.RUN)]
+    counting += [rv.Threshold(a, "num_executions", 2, ">", rv.TimeScale.RUN), rv.WhenFinishedAny()]
+    net.scheduler.add_condition(b, rv.BeforeNode(a, subject_senders={a: "discard"}))
+    net.termination_processing = {rv.TimeScale.RUN: rv.AfterNTrials(3)}
     net.scheduler.add_condition(
         b,
         rv.Any(
@@ -282,6 +288,8 @@ def test_every_condition_comes_back(restored):
     )
     twin = restored(net)
     assert repr(twin.scheduler.conditions) == repr(net.scheduler.conditions)
+    assert repr(twin.scheduler.consideration_queue) == repr([{b}, {a}])
+    assert twin.termination_processing == net.termination_processing
 
 
 def test_a_numpy_loss_works_at_other_minibatch_sizes(restored):

@@ -33,6 +33,7 @@ from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.scales import Scale
+from ranvier.graph.scheduler import Scheduler
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
@@ -78,6 +79,7 @@ class Composition(Learner):
     ``pathways`` is one list of nodes or a list of such lists. ``seed`` fixes random starting
     weights, shuffling and noise. ``dtype`` is "float64" or "float32". ``learn`` is an error with
     ``enable_learning=False``; with ``disable_learning=True`` it runs, and leaves the weights alone.
+    ``reset_stateful_functions_when`` resets each mechanism that has no such condition of its own.
     """
 
     runs_when_disabled = Setting(checks.flag, is_code=False)
@@ -185,6 +187,7 @@ class Composition(Learner):
         controller_time_scale: TimeScale | None = None,
         retain_old_simulation_data: bool = False,
         termination_processing: Ending = None,
+        reset_stateful_functions_when: Condition | None = None,
         disable_learning: bool | None = None,
         dtype: object = "float64",
         seed: int | None = None,
@@ -209,6 +212,7 @@ class Composition(Learner):
         )
         self.enable_controller = True if enable_controller is None else enable_controller
         self.controller_mode, self.termination_processing = controller_mode, termination_processing
+        self.reset_stateful_functions_when = reset_stateful_functions_when
         self.dtype, self.seed = dtype, seed
         self._build(nodes, projections, pathways, controller)
 
@@ -246,7 +250,7 @@ class Composition(Learner):
 
     @property
     def termination_processing(self) -> Ending:
-        """What ends a trial, as ``{TimeScale.TRIAL: condition}``, unless a call says otherwise."""
+        """What ends a trial and a run, by ``TimeScale``, unless a call says otherwise."""
         return self.scheduler.termination_conds
 
     @termination_processing.setter
@@ -272,6 +276,7 @@ class Composition(Learner):
         retain_torch_sample_values: Scale = AS_CONSTRUCTED,
         retain_torch_targets: Scale = AS_CONSTRUCTED,
         retain_torch_losses: Scale = AS_CONSTRUCTED,
+        scheduler: Scheduler | None = None,
         termination_processing: Ending = None,
         runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
         reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
@@ -296,6 +301,7 @@ class Composition(Learner):
         may be ``(value, condition)``. With no ``execution_mode``, the fastest that can is used.
         All state is reset every ``sequence_length`` trials, or where ``sequence_starts`` is True.
         ``initialize_cycle_values`` gives nodes in loops the values that they start the call with.
+        ``scheduler`` takes the place of the composition's own for this call.
         ``log=True`` starts logging the value and the variable of every mechanism.
         ``clamp_input`` says how INPUT nodes take their input, for all or by node: ``SOFT_CLAMP``
         adds it to what projections bring, ``HARD_CLAMP`` puts it in their place, ``PULSE_CLAMP``
@@ -314,6 +320,7 @@ class Composition(Learner):
         inputs: object = None,
         *,
         clamp_input: Clamp = kw.SOFT_CLAMP,
+        scheduler: Scheduler | None = None,
         termination_processing: Ending = None,
         runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
         reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,

@@ -63,7 +63,8 @@ def execute(arguments: dict[str, Any]) -> Array:
     data.require_fixed(inputs, "execute() takes the data of one trial")
     with restoring_parameters(runtime.network, arguments):
         settings = read_settings(runtime, arguments)
-        settings = settings._replace(scales=Scales(synch_results_with_torch=None), progress=False)
+        scales = Scales(synch_results_with_torch=None)
+        settings = settings._replace(scales=scales, progress=False, is_run=False)
         checked = checked_call(runtime, inputs, None, settings)
         if (trials := checked.first.trials) != 1:
             raise DataError(f"execute() takes one trial, but the inputs have {trials}; use run()")

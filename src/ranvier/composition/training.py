@@ -14,6 +14,7 @@ from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.scales import Scale
+from ranvier.graph.scheduler import Scheduler
 from ranvier.ir import Array
 from ranvier.schedules import Schedule
 from ranvier.training.adjustments import Node, When
@@ -60,6 +61,7 @@ def learn(
     retain_torch_sample_values: Scale = AS_CONSTRUCTED,
     retain_torch_targets: Scale = AS_CONSTRUCTED,
     retain_torch_losses: Scale = AS_CONSTRUCTED,
+    scheduler: Scheduler | None = None,
     termination_processing: Ending = None,
     runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
     reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
@@ -82,8 +84,8 @@ def learn(
 
     If a call stops within an epoch, the next one on the same data goes on from there. The
     ``clamp_input``, ``runtime_params``, ``reset_*``, ``termination_processing``, ``report_*``,
-    ``execution_mode`` and ``context`` are those of ``run``. Each ``call_*`` is called at that
-    point, each ``synch_*`` says how often those callbacks see new values, and each
+    ``scheduler``, ``execution_mode`` and ``context`` are those of ``run``. Each ``call_*`` is
+    called at that point, each ``synch_*`` says how often those callbacks see new values, and each
     ``retain_*`` how often a record is kept.
 
     Args:

@@ -28,10 +28,11 @@ from ranvier.graph.named import Named, checked_name
 from ranvier.graph.ports import InputPort, OutputPort, listed
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.roles import NodeRole
-from ranvier.graph.scheduler import Scheduler
+from ranvier.graph.scheduler import Scheduler, SchedulerAttribute
 from ranvier.graph.structure import Structure
 
-_CONTROLLER_SETTINGS = {
+_LATER_SETTINGS = {
+    "reset_stateful_functions_when": None,
     "controller_condition": None,
     "controller_time_scale": None,
     "retain_old_simulation_data": False,
@@ -48,6 +49,9 @@ class Graph(Member):
     enable_controller = Setting(checks.flag)
     excluded_roles = Setting(node_roles.excluded_names)
     controller_mode = choice(kw.AFTER, kw.BEFORE)
+    scheduler = SchedulerAttribute()
+    reset_stateful_functions_when = Setting(_condition)
+    """When to reset those of its mechanisms that have no such condition of their own."""
     controller_condition = Setting(_condition)
     controller_time_scale = choice(None, *TimeScale)
     retain_old_simulation_data = Setting(checks.flag)
@@ -65,7 +69,7 @@ class Graph(Member):
         """The projections that are feedback only if they close a loop."""
         self._controller: ControlMechanism | None = None
         self.enable_controller, self.controller_mode = True, kw.AFTER
-        vars(self).update(_CONTROLLER_SETTINGS)
+        vars(self).update(_LATER_SETTINGS)
         self.scheduler = Scheduler(self)
         self.waiting = wiring.Waiting()
         self._companions: deque[object] | None = None
@@ -82,7 +86,7 @@ class Graph(Member):
         return first | super().__getstate__() | {"_structure": None, "_indexes": {}}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(_CONTROLLER_SETTINGS)  # The first release pickled none of these.
+        vars(self).update(_LATER_SETTINGS)  # The first release pickled none of these.
         vars(self).update({name: value for name, value in state.items() if name != "_first"})
         for member in (*self.own_nodes(), *self.links):
             member.join(cast(Host, self))

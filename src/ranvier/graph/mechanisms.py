@@ -26,7 +26,7 @@ from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
 from ranvier.functions.stateful import row_widths, stateful, write_rows
 from ranvier.functions.transfer import Linear
-from ranvier.graph import connections, labels, layout, log_items, plotting
+from ranvier.graph import connections, executions, labels, layout, log_items, plotting
 from ranvier.graph.conditions import Condition, as_condition
 from ranvier.graph.finishing import EXECUTIONS, UNDER_WAY, Finishing
 from ranvier.graph.log import MODULATED
@@ -70,6 +70,8 @@ class Mechanism(PortOwner, Finishing):
     default_variable = Fixed()
     exclude_from_gradient_calc = Setting(_timing)
     reset_stateful_function_when = Setting(_when)
+    execution_count = property(executions.execution_count)
+    num_executions = property(executions.num_executions)
     _calls_alone = 0
     """How often ``execute`` has run, so that a function with its own seed draws anew each time."""
 

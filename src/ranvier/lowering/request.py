@@ -8,6 +8,7 @@ from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.timing import Timing
 from ranvier.graph.weights import NUMBER
 from ranvier.ir import Program
 
@@ -24,6 +25,8 @@ SIMULATION_SEED = "seed of the simulation"
 
 # Names of what each step records.
 RESULTS, SAMPLES, TARGETS, LOSS, OVERRUN = "results", "samples", "targets", "loss", "overrun"
+TALLY = "tally"
+"""For each trial, what a journal needs of it, unless every trial is alike."""
 TERMS = "loss terms"
 """For each objective: its loss times the number of trials that it averages, and that number."""
 
@@ -82,7 +85,7 @@ class Request(NamedTuple):
     frozen: frozenset[MappingProjection] = frozenset()
     untrained: frozenset[Component] = frozenset()
     """Ports that have no targets, and so no loss."""
-    ending: Condition | None = None
+    ending: Timing | None = None
     resets: tuple[Reset, ...] = ()
     overrides: tuple[tuple[Slot, Condition], ...] = ()
     """Parameters that have another value while a condition holds."""

@@ -1,9 +1,8 @@
 """Trace one trial: passes over the nodes of each composition, as its scheduler says."""
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
-from typing import Any
 
 import numpy as np
 
@@ -14,16 +13,17 @@ from ranvier.component.python import CALL_COUNT
 from ranvier.component.scope import UNFINISHED
 from ranvier.errors import CompositionError
 from ranvier.functions.combination import combine
-from ranvier.functions.stateful import StatefulFunction
-from ranvier.graph.clock import TIME_STEPS, Clock, Flag, every
+from ranvier.graph.clock import LIFE, PASS, RUN, TIME_STEPS, TRIAL, Clock, Flag, TimeScale, every
+from ranvier.graph.finishing import EXECUTIONS
 from ranvier.graph.learning import TRIAL_NUMBER, Learner
 from ranvier.graph.log import log_slot
 from ranvier.graph.mechanisms import Mechanism
-from ranvier.graph.ports import InputPort, OutputPort
+from ranvier.graph.ports import InputPort
 from ranvier.graph.projections import IN_USE, MappingProjection
-from ranvier.graph.scheduler import Schedule
+from ranvier.graph.timing import Schedule, Step
 from ranvier.ir import Kind, Node, Operand
 from ranvier.lowering import eligibility
+from ranvier.lowering.clocks import Schedules, repeats
 from ranvier.lowering.lowered import merge
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import (
@@ -32,6 +32,7 @@ from ranvier.lowering.request import (
     OVERRUN,
     RESET_TO,
     STARTS,
+    TALLY,
     Edge,
     Request,
     Reset,
@@ -59,30 +60,53 @@ class Trial:
         """For each log, rows of: whether it counts, the pass, the time step, and the numbers."""
         self._inputs, self._traced = set(network.input_ports), set(network.eligible)
         self._untraced = set(network.integrated) - self._traced
-        self._schedules = {
-            graph: Schedule(graph, request.ending if graph is self.root else None)
-            for graph in network.graphs
-        }
+        self._schedules = Schedules(network, request)
         self._live: Flag = True
         self._overrun = Slot(self.root, OVERRUN)
+        self._simulated: tuple[Learner, ...] = ()
+        """The compositions that their controllers are simulating."""
+        is_run = TALLY in request.records and not request.trains
+        if self._schedules.root.run_ending is not None and not is_run:
+            raise CompositionError(
+                f"only run() of {self.root!r} can follow a condition that ends TimeScale.RUN; drop "
+                "it here, and use num_trials, epochs or patience"
+            )
 
     def run(self, scope: Scope) -> dict[Slot, Node]:
         """Trace the trial, or the part of it that was asked for, and give what it records."""
-        part, schedule = self.request.part, self._schedules[self.root]
+        part, root, schedules = self.request.part, self.root, self._schedules
         scope.write(self._overrun, ir.constant(0))
-        clock = self._start(schedule, scope)
+        is_tallied = TALLY in self.request.records and not (part is None and schedules.are_fixed)
+        executions = [Slot(m, TALLY) for m in self.network.mechanisms if is_tallied]
+        scope.written.update(dict.fromkeys(executions, ir.constant(0)))
         if part in (None, Edge.OPENING):
             self._reset(scope)
+        clock = schedules.start(root, scope)
         if part is None:
-            self._composition(self.root, scope, {})
-        elif isinstance(part, Edge):
-            mode = kw.BEFORE if part is Edge.OPENING else kw.AFTER
-            self._controller(self.root, mode, scope, clock, {})
+            self._composition(root, scope, clock, {})
         else:
-            counts = scope.read(Slot(self.root, CLOCK), ir.Type((len(clock.counts),), Kind.INT))
-            clock.counts = dict(zip(clock.counts, counts, strict=True))
-            self._time_step(self.root, dict.fromkeys(part, True), scope, clock, {})
-        return self._records(scope)
+            self._part(part, scope, clock)
+        records = self._records(scope)
+        if is_tallied:
+            counts = [
+                *map(clock.__getitem__, schedules.tallied),
+                *map(scope.written.pop, executions),
+            ]
+            records[Slot(root, TALLY)] = ir.stack([ir.cast(count, Kind.INT) for count in counts])
+        return records
+
+    def _part(self, part: Edge | tuple[Component, ...], scope: Scope, clock: Clock) -> None:
+        """Some of a trial whose passes Python goes through, on the clock that it gives."""
+        root, schedule = self.root, self._schedules.root
+        if part is Edge.OPENING:
+            self._begin(root, TRIAL, scope)
+        elif part is not Edge.CLOSING:
+            counts = scope.read(Slot(root, CLOCK), ir.Type((len(schedule.keys),), Kind.INT))
+            for key, count in zip(schedule.keys, counts, strict=True):
+                clock[key] = count
+            self._begin(root, PASS, scope, clock[TIME_STEPS] == 0)
+            self._steps(root, [dict.fromkeys(part, True)], scope, clock, {})
+        self._schedules.keep(root, clock, scope)
 
     def _records(self, scope: Scope) -> dict[Slot, Node]:
         overrun = scope.written.pop(self._overrun)
@@ -95,7 +119,7 @@ class Trial:
             if mechanism.exclude_from_gradient_calc:
                 lineage = self.network.lineage[mechanism]
                 links = [p for p in self.network.projections if p.receiver.owner is mechanism]
-                clock = self._start(self._schedules[lineage[-1]], scope)
+                clock = self._schedules.start(lineage[-1], scope)
                 self._fire(mechanism, scope, clock, self._sent(links, scope, {}))
         return self._records(scope)
 
@@ -103,55 +127,32 @@ class Trial:
         """The entries of each log, as one matrix."""
         return {slot: ir.concatenate(rows) for slot, rows in self.entries.items()}
 
-    def _start(self, schedule: Schedule, scope: Scope) -> Clock:
-        clock = schedule.start(scope.read(Slot(self.root, TRIAL_NUMBER)))
-        clock.look = partial(self._look, scope)
-        return clock
-
-    def _look(self, scope: Scope, component: Component, name: str) -> Any:
-        if component.root not in self.network.lineage or isinstance(component, Learner):
-            raise CompositionError(
-                f"a Threshold watches {component!r}; it must be part of a mechanism in "
-                f"{self.root!r}"
-            )
-        if isinstance(component, OutputPort):
-            return component.send(scope)
-        if isinstance(component, InputPort):
-            return scope.read(Slot(component.owner, kw.VARIABLE, component.index))
-        if isinstance(component, Mechanism) and name in component.observables:
-            return [scope.read(slot) for slot in component.slots(name)]
-        if isinstance(component, StatefulFunction) and name in component.observables:
-            state = [scope.read(slot) for slot in component.slots(name)]
-            return state[0] if len(state) == 1 else state
-        return (
-            scope.read(Slot(component, name))
-            if name in component.inherited
-            else scope.parameter(component, name)
-        )
-
     def _reset(self, scope: Scope) -> None:
+        is_first = scope.read(Slot(self.root, TRIAL_NUMBER)) == 0
+        self._schedules.begin_run(scope, is_first)
+        for graph in self.network.graphs:
+            self._begin(graph, RUN, scope, is_first)
         if (starts := Slot(self.root, STARTS)) in self.request.columns:
             is_start = scope.read(starts, ir.Type()) != 0
             for mechanism in self.network.mechanisms:
                 self._restart(mechanism, scope, is_start, None)
-        asked = {reset.mechanism for reset in self.request.resets}
-        own = [
-            Reset(mechanism, mechanism.reset_stateful_function_when)
-            for mechanism in self.network.mechanisms
-            if mechanism.reset_stateful_function_when is not None and mechanism not in asked
-        ]
-        for reset in (*self.request.resets, *own):
+        for reset in self._schedules.resets:
             self._reset_if(reset, scope)
+
+    def _begin(self, graph: Learner, scale: TimeScale, scope: Scope, flag: Flag = True) -> None:
+        for node in graph.own_nodes():
+            if hasattr(node, "begin_span"):
+                node.begin_span(scale.name, scope, flag)
 
     def _reset_if(self, reset: Reset, scope: Scope) -> None:
         mechanism, condition, has_start = reset
-        schedule = self._schedules[self.network.lineage[mechanism][-1]]
-        schedule.counted(condition)
+        graph = self.network.lineage[mechanism][-1]
         start = [
             scope.read(Slot(mechanism, RESET_TO, item), ir.Type((width,)))
             for item, width in enumerate(mechanism.start_widths() if has_start else ())
         ]
-        flag = condition.holds(self._start(schedule, scope), None)
+        flag = condition.ask(clock := self._schedules.start(graph, scope))
+        self._schedules.keep(graph, clock, scope)
         self._restart(mechanism, scope, flag, start or None)
 
     def _restart(
@@ -165,14 +166,14 @@ class Trial:
                 eligibility.clear(projection, branch)
         merge(scope, branch, flag)
 
-    def _composition(self, graph: Learner, scope: Scope, arrivals: Arrivals) -> None:
-        clock = self._start(self._schedules[graph], scope)
-        self._controller(graph, kw.BEFORE, scope, clock, arrivals)
-        self._passes(graph, scope, clock, arrivals)
-        self._controller(graph, kw.AFTER, scope, clock, arrivals)
-
-    def _passes(self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
+    def _schedule(self, graph: Learner) -> Schedule:
         schedule = self._schedules[graph]
+        return schedule.ended_by(schedule.ending) if graph in self._simulated else schedule
+
+    def _composition(self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
+        schedule = self._schedule(graph)
+        self._begin(graph, TRIAL, scope)
+        self._steps(graph, schedule.opening(clock), scope, clock, arrivals)
         passes = schedule.count_passes() if schedule.is_fixed else None
         if passes is not None and (
             passes <= 1 or passes * len(schedule.nodes) <= _LONGEST_UNROLLED
@@ -181,19 +182,22 @@ class Trial:
                 self._pass(graph, scope, clock, arrivals)
         else:
             self._loop(graph, scope, clock, arrivals, passes)
+        self._steps(graph, schedule.control(clock, kw.AFTER, TRIAL), scope, clock, arrivals)
+        if (TRIAL, LIFE) in schedule.lasting:
+            clock[TRIAL, LIFE] = clock[TRIAL, LIFE] + 1
+        self._schedules.keep(graph, clock, scope)
 
-    def _controller(
-        self, graph: Learner, mode: str, scope: Scope, clock: Clock, arrivals: Arrivals
+    def _steps(
+        self, graph: Learner, steps: Iterable[Step], scope: Scope, clock: Clock, arrivals: Arrivals
     ) -> None:
-        if (
-            graph.controller is not None
-            and graph.enable_controller
-            and graph.controller_mode == mode
-        ):
-            scope = scope.at()
-            scope.simulator = partial(self._simulate, graph, arrivals, scope.place)
-            scope.feeder = self._fed_to
-            self._time_step(graph, {graph.controller: True}, scope, clock, {})
+        for step in steps:
+            if graph.controller in step:
+                controlling = scope.at()
+                controlling.simulator = partial(self._simulate, graph, arrivals, scope.place)
+                controlling.feeder = self._fed_to
+                self._time_step(graph, step, controlling, clock, {})
+            else:
+                self._time_step(graph, step, scope, clock, arrivals)
 
     def _simulate(
         self,
@@ -214,15 +218,12 @@ class Trial:
                     f"of its input ports, not {x.size} numbers for {port!r}"
                 )
             branch.write(Slot(port, _SIMULATED), x.ravel())
-        for mechanism in self.network.mechanisms:
-            condition = mechanism.reset_stateful_function_when
-            if (
-                condition is not None
-                and graph.holds(mechanism)
-                and mechanism is not graph.controller
-            ):
-                self._reset_if(Reset(mechanism, condition), branch)
-        self._passes(graph, branch, self._start(self._schedules[graph], branch), arrivals)
+        for reset in self._schedules.own_resets:
+            if graph.holds(reset.mechanism) and reset.mechanism is not graph.controller:
+                self._reset_if(reset, branch)
+        outside, self._simulated = self._simulated, (*self._simulated, graph)
+        self._composition(graph, branch, self._schedules.start(graph, branch), arrivals)
+        self._simulated = outside
         self.entries = entries
         for slot in (self._overrun, CALL_COUNT):
             if slot in branch.written:
@@ -230,27 +231,29 @@ class Trial:
         return branch
 
     def _pass(self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
-        for flags in self._schedules[graph].one_pass(clock):
-            self._time_step(graph, flags, scope, clock, arrivals)
+        self._begin(graph, PASS, scope)
+        self._steps(graph, self._schedule(graph).one_pass(clock), scope, clock, arrivals)
 
     def _loop(
         self, graph: Learner, scope: Scope, clock: Clock, arrivals: Arrivals, passes: int | None
     ) -> None:
         """Passes in a loop: of a known length, which a gradient can cross, or of an open one."""
-        schedule, outer_entries = self._schedules[graph], self.entries
-        limit, counts = (
-            passes or graph.scheduler.max_passes,
-            [*map(ir.as_node, clock.counts.values())],
-        )
+        schedule, outer_entries = self._schedule(graph), self.entries
+        limit = passes or schedule.max_passes
+        begins = passes is not None or schedule.goes_on(clock, self._live)
+        counts = [ir.cast(clock[key], Kind.INT) for key in schedule.keys]
 
-        def one_pass(counts: Sequence[Node], values: Mapping[Slot, Node]) -> tuple[Scope, Clock]:
+        def one_pass(
+            counts: Sequence[Node], values: Mapping[Slot, Node]
+        ) -> tuple[Scope, Clock, Flag]:
             inner = scope.branch()
             inner.written.update(values)
-            ticking = self._start(schedule, inner)
-            ticking.counts = dict(zip(clock.counts, counts, strict=True))
+            ticking = self._schedules.start(graph, inner)
+            for key, count in zip(schedule.keys, counts, strict=True):
+                ticking[key] = count
             self.entries = defaultdict(list)
             self._pass(graph, inner, ticking, arrivals)
-            return inner, ticking
+            return inner, ticking, schedule.goes_on(ticking, inner.read(self._overrun) == 0)
 
         # A rehearsal shows which slots a pass writes, and how many entries it logs.
         slots = [*scope.changes(one_pass([ir.placeholder(c.type) for c in counts], {})[0])]
@@ -262,27 +265,25 @@ class Trial:
             )
 
         def trip(carries: list[Node]) -> tuple[Node, list[Node]]:
-            inner, ticking = one_pass(
+            inner, ticking, goes_on = one_pass(
                 carries[: len(counts)], dict(zip(slots, carries[len(counts) :], strict=False))
             )
             entries, kept = self.logs(), carries[len(counts) + len(slots) :]
-            following = [*ticking.counts.values(), *map(inner.read, slots)]
+            following = [ir.cast(ticking[key], Kind.INT) for key in schedule.keys]
+            following += map(inner.read, slots)
             following += [
                 ir.scatter(log, carries[0], entries[slot])
                 for slot, log in zip(logs, kept, strict=True)
             ]
-            is_sound = inner.read(self._overrun) == 0
-            return ir.as_node(every((schedule.goes_on(ticking), is_sound))), [
-                *map(ir.as_node, following)
-            ]
+            return ir.as_node(goes_on), following
 
         carries = [*counts, *map(scope.read, slots), *logs.values()]
         if passes is None:
-            begins = ir.as_node(every((self._live, schedule.goes_on(clock))))
-            unfinished, last = ir.while_loop(trip, begins, carries, limit=limit)
+            unfinished, last = ir.while_loop(trip, ir.as_node(begins), carries, limit=limit)
         else:
             last, _ = ir.scan(lambda carries, _: (trip(carries)[1], []), carries, length=passes)
-        clock.counts = dict(zip(clock.counts, last, strict=False))
+        for key, count in zip(schedule.keys, last, strict=False):
+            clock[key] = count
         scope.written.update(zip(slots, last[len(counts) :], strict=False))
         if passes is None:
             self._note_overrun(graph, unfinished, scope)
@@ -313,9 +314,8 @@ class Trial:
             self._live, branch = every((outside, flag)), scope if flag is True else scope.branch()
             branch.executes = self._live
             if isinstance(node, Learner):
-                self._composition(
-                    node, branch.at(self.network.paths[node][-1], clock.passes), sent[node]
-                )
+                inner = branch.at(self.network.paths[node][-1], clock.passes)
+                self._composition(node, inner, self._schedules.start(node, inner), sent[node])
             elif isinstance(node, Mechanism) and not (
                 self.request.is_learning and self.request.defers and node.exclude_from_gradient_calc
             ):
@@ -337,8 +337,7 @@ class Trial:
         scope = scope.at(self.network.paths[mechanism][-1], clock.passes)
         for slot, condition in self.request.overrides:
             if slot.owner.root is mechanism:
-                self._schedules[self.network.lineage[mechanism][-1]].counted(condition)
-                override = partial(_overridden, slot, condition.holds(clock, None))
+                override = partial(_overridden, slot, condition.ask(clock, None, self._live))
                 scope.modulators = {
                     **scope.modulators,
                     slot: [override, *scope.modulators.get(slot, ())],
@@ -350,6 +349,9 @@ class Trial:
                     slot = projection.slot if item == kw.MATRIX else Slot(projection, IN_USE)
                     self._log(log_slot(projection, item), [scope.read(slot)], clock)
         mechanism.perform(partial(self._receive, mechanism, arrivals), scope)
+        if (tally := Slot(mechanism, TALLY)) in scope.written:
+            taken = scope.read(Slot(mechanism, EXECUTIONS)) if repeats(mechanism) else 1
+            scope.write(tally, scope.read(tally) + ir.cast(taken, Kind.INT))
         if UNFINISHED in scope.written:
             self._note_overrun(mechanism, scope.written.pop(UNFINISHED), scope)
         for item in mechanism.logged:
@@ -395,9 +397,7 @@ class Trial:
         return combine(port.combine, terms) if terms else ir.constant(port.default)
 
     def _log(self, slot: Slot, parts: Sequence[Node], clock: Clock) -> None:
-        stamp = [
-            ir.cast(x, Kind.FLOAT) for x in (self._live, clock.passes, clock.counts[TIME_STEPS])
-        ]
+        stamp = [ir.cast(x, Kind.FLOAT) for x in (self._live, clock.passes, clock[TIME_STEPS])]
         entry = ir.concatenate(np.ravel(part) for part in (*stamp, *parts))
         self.entries[slot].append(ir.stop_gradient(entry)[None])
 

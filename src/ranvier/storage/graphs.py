@@ -5,7 +5,8 @@ from typing import Any, cast
 from ranvier import checks
 from ranvier.backends import ExecutionMode
 from ranvier.component import Component, Host, Slot
-from ranvier.graph.conditions import TimeScale
+from ranvier.errors import FileError
+from ranvier.graph.conditions import Never, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner, Objective, as_rates
 from ranvier.graph.mechanisms import Mechanism
@@ -104,16 +105,31 @@ def _adopt(graph: Learner, member: Member, *allowed: type) -> Any:
 
 
 def _write_schedule(writer: Writer, graph: Learner) -> Record:
-    scheduler = graph.scheduler
-    conditions = writer.value(f"conditions of {scheduler!r}", dict(scheduler.conditions))
-    return {"conditions": conditions, **writer.values(scheduler, ("ending", "max_passes"))}
+    scheduler, endings = graph.scheduler, graph.scheduler.termination_conds
+    if scheduler.composition is None:
+        raise FileError(
+            f"{graph!r} has a scheduler with a graph of its own, which cannot be stored; make one "
+            "with Scheduler(composition=...), and change its order with conditions"
+        )
+    basic = scheduler.conditions.conditions_basic
+    parts = {
+        "conditions": basic,
+        "order": scheduler.conditions.pairs()[len(basic) :],
+        "ending": endings[TimeScale.TRIAL],
+        "run_ending": endings[TimeScale.RUN],
+        "max_passes": scheduler.max_passes,
+    }
+    return {name: writer.value(f"{name} of {scheduler!r}", part) for name, part in parts.items()}
 
 
 def _read_schedule(reader: Reader, graph: Learner, record: Record) -> None:
-    scheduler = graph.scheduler
-    scheduler.add_condition_set(reader.value(record["conditions"]))
-    scheduler.termination_conds = {TimeScale.TRIAL: reader.value(record["ending"])}
-    scheduler.max_passes = record["max_passes"]
+    scheduler, parts = graph.scheduler, reader.values(record)
+    scheduler.add_condition_set(parts["conditions"])
+    for owner, condition in parts.get("order", ()):
+        scheduler.add_condition(owner, condition)
+    run_ending = parts.get("run_ending", Never())
+    scheduler.termination_conds = {TimeScale.TRIAL: parts["ending"], TimeScale.RUN: run_ending}
+    scheduler.max_passes = parts["max_passes"]
 
 
 def _write_learning(writer: Writer, graph: Any) -> Record:

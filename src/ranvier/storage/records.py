@@ -11,7 +11,8 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Component, Setting, Slot
 from ranvier.errors import FileError
-from ranvier.graph.conditions import AtTrialStart, Condition
+from ranvier.graph.conditions import AtRunStart, AtTrialStart, Condition, TimeScale
+from ranvier.graph.conditions.order import CustomGraphStructureCondition, GraphStructureCondition
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.storage.kinds import Kinds, name_of, nearest_named
@@ -125,7 +126,9 @@ class Writer:
                 return {"component": self.id(value)}
             case Rule():
                 return {"rule": value.to_dict()}
-            case Condition():
+            case TimeScale():
+                return {"time_scale": value.name}
+            case Condition() | GraphStructureCondition():
                 return {"condition": self._condition(value)}
         raise FileError(
             f"{what} is {checks.shown(value)}, but only numbers, text, arrays, rules, conditions, "
@@ -135,14 +138,24 @@ class Writer:
     def _condition(self, condition: Any) -> Record:
         """A condition is made again as ``kind(*arguments, **settings)``."""
         kind = name_of(type(condition))
-        if kind is None:
+        is_structural = isinstance(condition, GraphStructureCondition)
+        is_data = dataclasses.is_dataclass(condition) or is_structural
+        if kind is None or not is_data or isinstance(condition, CustomGraphStructureCondition):
             raise FileError(f"the condition {condition!r} is code; build it from those of ranvier")
-        # A condition can have only one time scale, and AtTrialStart only one pass.
-        implied = ("time_scale", "n") if type(condition) is AtTrialStart else ("time_scale",)
-        names = [f.name for f in dataclasses.fields(condition) if f.name not in implied]
-        if names in (["conditions"], ["dependencies"]):
-            return {"kind": kind, "arguments": self.value(kind, [*getattr(condition, names[0])])}
-        return {"kind": kind, "settings": self.values(condition, names)}
+        if is_structural:
+            nodes, options = [*condition.nodes], condition.options
+            settings = {name: self.value(kind, value) for name, value in options.items()}
+            record = {"arguments": self.value(kind, nodes), "settings": settings}
+            return {"kind": kind, "is_structural": True, **record}
+        if isinstance(condition, AtTrialStart | AtRunStart):
+            return {"kind": kind, "settings": {}}
+        names = [field.name for field in dataclasses.fields(condition)]
+        if getattr(condition, "time_scale", ...) is None:
+            names.remove("time_scale")
+        if names[:1] not in (["conditions"], ["dependencies"]):
+            return {"kind": kind, "settings": self.values(condition, names)}
+        record = {"kind": kind, "arguments": self.value(kind, [*getattr(condition, names[0])])}
+        return record | ({"settings": self.values(condition, names[1:])} if names[1:] else {})
 
 
 class Reader:
@@ -236,7 +249,10 @@ class Reader:
             case {"condition": record}:
                 arguments = self.value(record.get("arguments", []))
                 settings = self.values(record.get("settings", {}))
-                return self.kind(Condition, record)(*arguments, **settings)
+                base = GraphStructureCondition if "is_structural" in record else Condition
+                return self.kind(base, record)(*arguments, **settings)
+            case {"time_scale": name}:
+                return TimeScale[name]
             case dict():
                 raise ValueError(f"it has a value of an unknown kind, {checks.shown(data)}")
         return data

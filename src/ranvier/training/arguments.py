@@ -9,14 +9,13 @@ from ranvier.errors import AutodiffCompositionError, DataError, SettingError
 from ranvier.graph.learning import as_batch_size
 from ranvier.graph.projections import sending_port
 from ranvier.graph.scales import Scales, as_scale
-from ranvier.graph.scheduler import trial_ending
 from ranvier.lowering.network import Network
 from ranvier.schedules import as_schedule
 from ranvier.training.adjustments import ADDITIONAL, read_clamps, read_occasional
 from ranvier.training.callbacks import read_callbacks
 from ranvier.training.checking import with_checks
 from ranvier.training.listed import BY_SEQUENCE
-from ranvier.training.overrides import by_mechanism, with_parameters, with_resets
+from ranvier.training.overrides import by_mechanism, read_timing, with_parameters, with_resets
 from ranvier.training.progress import is_wanted
 from ranvier.training.rates import call_rates, check_rates
 from ranvier.training.reports import with_report
@@ -51,7 +50,7 @@ def read_settings(runtime: Runtime, arguments: Arguments, *, learns: bool = Fals
         progress=is_wanted(get("report_progress")),
         callbacks=with_report(read_callbacks(arguments), runtime, arguments),
         num_trials=_count(arguments, "num_trials"),
-        ending=trial_ending("termination_processing", get("termination_processing")),
+        ending=read_timing(network, arguments),
         cycle_values={
             node: node.one_trial(f"the value of {node!r}", value, node.widths)
             for node, value in by_mechanism(network, arguments, "initialize_cycle_values").items()

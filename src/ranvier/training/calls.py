@@ -1,6 +1,6 @@
 """One call of a composition in one context. Running is learning with no loss."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from itertools import chain
 from typing import NamedTuple
@@ -12,6 +12,7 @@ from ranvier.errors import DataError
 from ranvier.graph.learning import SEED
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, MINIBATCH, VALUE, VARIABLE
+from ranvier.lowering.request import TALLY
 from ranvier.training.arguments import check_trainable
 from ranvier.training.callbacks import NO_CALLBACKS
 from ranvier.training.curves import CurveLog
@@ -38,6 +39,7 @@ from ranvier.training.schedule import factors_for
 from ranvier.training.scorer import Checker
 from ranvier.training.settings import Settings
 from ranvier.training.sources import Source, read_sources
+from ranvier.training.timekeeper import Timekeeper
 from ranvier.training.tracker import Patience, Tracker
 from ranvier.training.watching import Watcher
 
@@ -94,7 +96,9 @@ def _loop(
     is_uneven: bool = False,
 ) -> Loop:
     request, given = request_for(runtime.network, settings, dataset, sampler)
-    request = request._replace(is_uneven=True) if is_uneven else request
+    request = request._replace(
+        records=request.records | {TALLY}, is_uneven=request.is_uneven or is_uneven
+    )
     plan = runtime.plan(request, settings.mode)
     if settings.checks is None:  # Otherwise, how it is compiled depends on how many there are.
         plan.compiled()
@@ -111,11 +115,14 @@ class _Steps:
         self.tracker = Tracker(call.settings)
         self.recorder = Recorder(self.state, self.history, self.tracker)
         self.progress = Progress(call.runtime.graph.name, None, call.settings.progress)
-        self.has_begun = False
+        self.has_begun = self._is_over = False
         self._first_trial = 0
         """The items of a stream are numbered as if they were one data set."""
         self._checker: Checker | None = None
+        self._timekeeper: Timekeeper | None = None
         self._prepared: tuple[object, Loop] | None = None
+        self._afterwards: Callable[[], None] | None = None
+        """Runs a controller that waits for the end of the run."""
 
     def take_all(self) -> Array:
         """Go through the sources. Whatever happens, the last whole step is what users see."""
@@ -124,11 +131,15 @@ class _Steps:
             for source in chain([call.first], call.rest):
                 self._take(source, call.loop if source is call.first else None)
                 self._first_trial += 0 if isinstance(source.data, Batches) else source.trials
-                if not tracker.live or tracker.steps == self.settings.steps:
+                if not tracker.live or tracker.steps == self.settings.steps or self._is_over:
                     break
             if tracker.best is not None:
                 self.state.values.update(tracker.best.weights(0))
+            if self._afterwards is not None:
+                self._afterwards()
         finally:
+            if self._timekeeper is not None and self.settings.is_run:
+                self._timekeeper.end_run(self.state)
             self.progress.close()
             self.recorder.finish()
             self.state.publish()
@@ -146,6 +157,8 @@ class _Steps:
         self.has_begun, self.runtime.last_mode = True, plan.mode
         self.history.calls += 1
         plan.network.mark_used(self.state)
+        self._timekeeper = plan.timekeeper
+        plan.timekeeper.agree(self.state)
         self.runtime.keep_starts(self.state, plan.matrices)
         for mechanism, start in self.settings.starts.items():
             mechanism.reset(start, self.state)
@@ -200,10 +213,10 @@ class _Steps:
         """Take steps in native code for as long as no Python has to run between them."""
         dataset = source.data
         if self.settings.callbacks is NO_CALLBACKS and isinstance(dataset, Dataset):
-            self._execute(
-                loop or self._prepare(dataset, sampler), dataset, sampler, self._first_trial
-            )
-            return
+            loop = loop or self._prepare(dataset, sampler)
+            if self.settings.learns or not loop.plan.timekeeper.needs_python:
+                self._execute(loop, dataset, sampler, self._first_trial)
+                return
         watcher = Watcher(self.runtime, self.state, self.settings)
         while self.tracker.is_running:
             self._minibatch(source, sampler, watcher)
@@ -235,19 +248,27 @@ class _Steps:
             )
             tracker.resize(length * settings.repeats)
         first_trial = number - sampler.trials_before(tracker.position)
+        plan = self._prepare(dataset, sampler, is_uneven).plan
         if not self.has_begun:
-            self._begin(self._prepare(dataset, sampler, is_uneven).plan)
+            self._begin(plan)
+        if watcher.is_run_over(plan, number):
+            tracker.stop, self._is_over = tracker.position, True
+            return
+        is_stepwise = not settings.learns and (
+            callbacks.enter_trials or plan.timekeeper.needs_python
+        )
         watcher.notify(callbacks.before_minibatch)
         stop = min(tracker.stop, (tracker.position // settings.repeats + 1) * settings.repeats)
         while tracker.live and (steps := stop - tracker.position):
-            if callbacks.watch_trials:
+            if callbacks.watch_trials or is_stepwise:
                 steps, patterns = 1, self._patterns(sampler)
                 if settings.learns:
                     watcher.rehearse(dataset, patterns, number)
                 else:
                     watcher.notify(callbacks.before_trial)
-            if callbacks.enter_trials and not settings.learns:
-                watcher.run_trial(dataset, patterns[0], number, self.recorder.commit)
+            if is_stepwise:
+                watcher.run_trial(dataset, patterns[0], number, self.recorder.commit, plan.mode)
+                self._await_end(plan, dataset, patterns[0], number)
                 tracker.advance(1)
                 self.progress.update(tracker.steps)
             else:
@@ -259,6 +280,13 @@ class _Steps:
             watcher.notify(callbacks.after_minibatch)
             if tracker.position % tracker.epoch_steps == 0:
                 watcher.synchronise(EPOCH)
+
+    def _await_end(self, plan: Plan, dataset: Dataset, pattern: int, number: int) -> None:
+        """Note the latest trial, for a controller that runs after the last."""
+        if plan.timekeeper.controls_afterwards:
+            watcher = Watcher(self.runtime, self.state, self.settings)
+            trial = dataset, pattern, number, self.recorder.commit, plan.mode
+            self._afterwards = partial(watcher.control_after_run, *trial)
 
     def _patterns(self, sampler: Sampler) -> list[int]:
         """Those of the next step."""
@@ -300,6 +328,10 @@ class _Steps:
         is_long = steps is None and tracker.stop - tracker.position > tracker.epoch_steps
         replays = Replays(self.history, dataset, executor) if is_long else None
         for taken in executor.slices(steps):
+            order = taken.given[plan.order]
+            plan.timekeeper.record(state, taken.outcome.records, order, plan.request.is_padded)
+            if plan.timekeeper.controls_afterwards:
+                self._await_end(plan, dataset, int(order[order >= 0][-1]), tracker.steps - 1)
             self.recorder.commit(taken, replays.of(taken, state) if replays else None)
             self.progress.update(
                 tracker.steps, tracker.recent_loss if plan.request.trains else None

@@ -9,7 +9,10 @@ from ranvier.component import Slot
 from ranvier.errors import CompositionError
 from ranvier.graph.conditions import Condition, Never, as_condition
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.scheduler import as_scheduler, trial_ending
+from ranvier.graph.timing import Timing
 from ranvier.ir import Array
+from ranvier.lowering.clocks import own_resets
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import RESET_TO, Reset, override_slot
 from ranvier.training.settings import Arguments, Settings
@@ -31,6 +34,16 @@ def restoring_parameters(
             if any(array is not declared.get(name) for name, array in part.declared.items()):
                 part.declared = declared
                 part._edited()
+
+
+def read_timing(network: Network, arguments: Arguments) -> Timing | None:
+    """The scheduler and the termination conditions that a call is given, if any."""
+    timing = trial_ending("termination_processing", arguments.get("termination_processing"))
+    scheduler = arguments.get("scheduler")
+    if scheduler is None or scheduler is network.root.scheduler:
+        return timing
+    trial, run, *_ = timing or Timing()
+    return as_scheduler(scheduler).serve(network.root)._replace(trial=trial, run=run)
 
 
 def with_parameters(settings: Settings, network: Network, arguments: Arguments) -> Settings:
@@ -63,11 +76,7 @@ def with_resets(settings: Settings, network: Network, arguments: Arguments) -> S
     if arguments.get(to) is None and arguments.get(when) is None:
         return settings
     starts = reset_values(network, arguments.get(to))
-    own: dict[Mechanism, Any] = {
-        node: node.reset_stateful_function_when
-        for node in network.mechanisms
-        if _can_hold(node.reset_stateful_function_when)
-    }
+    own: dict[Mechanism, Any] = own_resets(network)
     if isinstance(arguments.get(when), Condition):
         conditions = dict.fromkeys(network.mechanisms, arguments[when]) | own
     else:

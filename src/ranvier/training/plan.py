@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Collection, Mapping
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -15,6 +16,7 @@ from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights
 from ranvier.graph.weights import is_optimizer_state
 from ranvier.ir import ANY, Array, Shape, callbacks
+from ranvier.lowering.clocks import Schedules
 from ranvier.lowering.intervals import in_intervals
 from ranvier.lowering.lanes import Lanes
 from ranvier.lowering.loop import PER_STEP, lower
@@ -32,6 +34,7 @@ from ranvier.lowering.request import (
 )
 from ranvier.lowering.scoring import lower_score
 from ranvier.lowering.updating import may_flush
+from ranvier.training.timekeeper import Timekeeper
 
 SLICE_SECONDS = 0.1
 """How long a back end runs before Python gets to see Ctrl-C and draw progress."""
@@ -122,6 +125,11 @@ class Plan:
             self._most_steps = 1  # A longer slice may be taken again, and Python would see that.
         self.slice_steps = 1
         self.most_snapshots = max(1, _RECORDED_BYTES // max(1, self.state_bytes))
+
+    @cached_property
+    def timekeeper(self) -> Timekeeper:
+        """What tells a context's journal of the trials that this runs."""
+        return Timekeeper(Schedules(self.network, self.request))
 
     def compiled(self, interval: int = 0) -> tuple[Executable, Executable]:
         """The loop, perhaps over intervals: as it mostly runs, and with exact subnormals."""

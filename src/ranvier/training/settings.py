@@ -12,6 +12,7 @@ from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import Rate
 from ranvier.graph.scales import Scales
+from ranvier.graph.timing import Timing
 from ranvier.ir import Array
 from ranvier.lowering.request import Request, Reset
 from ranvier.schedules import Schedule
@@ -58,7 +59,7 @@ class Settings(NamedTuple):
     progress: bool | None = None
     callbacks: Callbacks = NO_CALLBACKS
     num_trials: int | None = None
-    ending: Condition | None = None
+    ending: Timing | None = None
     resets: tuple[Reset, ...] = ()
     overrides: tuple[tuple[Slot, Condition], ...] = ()
     """Parameters that have another value while a condition holds."""
@@ -68,6 +69,8 @@ class Settings(NamedTuple):
     """The mechanisms to reset before the first trial, each with where it starts."""
     cycle_values: Mapping[Mechanism, list[Array]] = _EMPTY
     """The values that some mechanisms have before the first trial."""
+    is_run: bool = True
+    """Whether the end of the call ends a run. The trial of ``execute`` is only part of one."""
     starts_logs: bool = False
     """Whether every mechanism logs its value and variable from this call on."""
     scales: Scales = Scales()
