@@ -38,6 +38,7 @@ OLD_ARGUMENTS = {
     "monitor_for_modulation": Renamed("monitor_for_control"),
     "features": Renamed("state_features"),
     "feature_function": Renamed("state_feature_function"),
+    "reinitialize_mechanisms_when": Renamed("reset_stateful_functions_when"),
 }
 
 

@@ -146,6 +146,23 @@ def test_a_parameter_or_a_projection_can_name_a_control_mechanism():
     assert net.run({unit: 1, control: 3}) == 2 * 3 + 1 * 3
 
 
+def test_a_node_that_leaves_takes_its_request_along():
+    cue, unit = P(), P(function=rv.Linear(slope=rv.CONTROL))
+    net = C([cue, unit], controller=rv.ControlMechanism(monitor_for_control=cue))
+    net.remove_node(unit)
+    assert net.run([3]) == 3
+    assert not net.controller.control_projections
+
+
+def test_a_controller_may_come_before_the_nodes_that_it_acts_on():
+    unit = P(function=rv.Linear(slope=rv.CONTROL))
+    with pytest.warns(UserWarning, match="does not hold yet"):
+        net = C(controller=rv.ControlMechanism(control=(rv.SLOPE, unit), default_allocation=3))
+    net.add_node(unit)
+    assert len(net.controller.control_signals) == 1
+    assert net.run([1]) == 3
+
+
 def test_gating_scales_input_and_output_ports(mode, twins):
     a, b = P(input_shapes=2), P(input_shapes=2, function=rv.Linear(intercept=1))
     gate = rv.GatingMechanism(gate=[a, b.output_port], default_variable=[3])

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from functools import partial
 from typing import Any, TypeAlias
 
 from ranvier import checks
@@ -31,14 +30,9 @@ def supply_signals(graph: Graph, node: Mechanism | Graph, on_failure: OnFailure)
 
 def _supply(controller: ControlMechanism, slot: Slot, on_failure: OnFailure) -> None:
     request = requests_of(slot.owner)[slot.name]
-    wanted = as_signal(controller.signal_type, request.control_signal_params)
-    for signal in controller.control_signals:
-        if slot in signal.targets:
-            if signal.samples is None and wanted.samples is not None:
-                signal.samples = wanted.samples
-                on_failure(partial(setattr, signal, "samples", None))
-            return
-    signal = request.sender or wanted
+    if any(slot in signal.targets for signal in controller.control_signals):
+        return  # What the controller itself says of a parameter holds.
+    signal = request.sender or as_signal(controller.signal_type, request.control_signal_params)
     if slot not in signal.targets:  # It has no sender, or else this is a copy of its function.
         is_port = isinstance(slot.owner, Port)
         signal.carry(request.copy_to(slot.owner if is_port else slot.owner.handle(slot.name)))
@@ -92,6 +86,12 @@ def warn_of_doubts(graph: Graph, controller: ControlMechanism) -> None:
                 f"{controller!r} is also the controller of {host!r}, and sends the same signals in "
                 f"both; make another for {graph!r}"
             )
+    owners = (slot.owner.root for signal in controller.control_signals for slot in signal.targets)
+    if absent := [owner for owner in dict.fromkeys(owners) if not graph.holds(owner)]:
+        checks.warn(
+            f"{controller!r} acts on {checks.shown(absent)}, which {graph!r} does not hold yet; "
+            "add that before running"
+        )
     if not (controller.control_signals or controller.path_afferents):
         checks.warn(
             f"{controller!r} monitors nothing and has no signal yet; give it monitor_for_control= "

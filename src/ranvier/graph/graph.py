@@ -402,6 +402,7 @@ class Graph(Member):
                 if link in graph.links:
                     graph.remove_projection(link)
         self.waiting.forget(self.mechanisms_in(member))
+        controllers.withdraw_signals(self, member)
         self._index_for(member).remove(member)
         self.scheduler.remove_condition(member)
         del self.members[member], self.required_roles[member]
