@@ -186,7 +186,8 @@ def test_a_callback_may_edit_the_graph(mode):
     net = rv.Composition([a])
 
     def extend():
-        net.add_linear_processing_pathway([a, b])
+        if b not in net.nodes:
+            net.add_linear_processing_pathway([a, b])
 
     net.run({a: [2, 2]}, call_after_trial=extend, execution_mode=mode)
     close(net.results.ravel(), [1, 15])

@@ -249,7 +249,8 @@ def test_a_parameter_given_as_control_gets_a_signal_of_the_controller(
     a, b = P(), P(function=rv.Linear(slope=(2, rv.CONTROL), intercept=rv.CONTROL))
     net = C([a]) if is_controller_first else C([a, b])
     net.add_controller(rv.ControlMechanism(monitor_for_control=a))
-    net.add_pathway([a, b])
+    if is_controller_first:
+        net.add_pathway([a, b])
     assert len(net.controller.control_signals) == 2
     for twin in twins(net, tmp_path):
         twin.run([3, 4, 5], execution_mode=PYTHON)

@@ -15,9 +15,11 @@ from ranvier.errors import AutodiffCompositionError
 from ranvier.functions.losses import Loss
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
-from ranvier.graph.learning import Objective, TargetNode
+from ranvier.graph.learning import Objective
 from ranvier.graph.projections import sending_port
 from ranvier.graph.scales import Scale, Scales, as_scale
+from ranvier.graph.targets import TargetNode
+from ranvier.graph.wiring import age
 from ranvier.training.adjustments import Node, When, as_additional
 from ranvier.training.arguments import as_mode
 from ranvier.updates import Rule
@@ -31,7 +33,8 @@ class AutodiffComposition(Composition):
     ``optimizer_type`` is a ``Rule``, or the name of a built-in one such as "sgd" or "adam".
     ``loss_spec`` is a member of ``Loss``, a NumPy function of (output, target), or torch code. The
     loss is computed for each output port over the minibatch, and added up;
-    ``targets=[(node, TARGET), (node, teacher), ...]`` trains other nodes in their place.
+    ``targets=[(node, TARGET), (node, teacher), ...]`` trains other nodes in their place; it may
+    also hold dicts of such pairs, and ``LossMechanism``s, which have a loss of their own.
     ``synch_*`` says how often callbacks get to see the state, and ``retain_*`` how often something
     is kept. No graph is ever retained, whatever ``force_no_retain_graph`` says.
     ``execute_in_additional_optimizations`` is the default for ``learn``'s argument of that name.
@@ -140,10 +143,16 @@ class AutodiffComposition(Composition):
         super().__setstate__(unset | state)
 
     def _name_targets(self, targets: Any) -> None:
-        pairs = list(targets.items()) if isinstance(targets, Mapping) else targets
-        for pair in pairs if isinstance(pairs, list) else [pairs]:
+        from ranvier.composition.learning_nodes import add_loss
+        from ranvier.mechanisms.learning import LossMechanism
+
+        for pair in _flattened(targets):
+            self.trains_outputs = False
+            if isinstance(pair, LossMechanism):
+                add_loss(self, pair)
+                continue
             if not isinstance(pair, tuple) or len(pair) != 2:
-                wanted = "pairs of (node, TARGET) or (node, teacher)"
+                wanted = "pairs of (node, TARGET) or (node, teacher), or LossMechanisms"
                 raise checks.refuse(f"targets of {self!r}", wanted, pair)
             port, is_data = sending_port(pair[0]), isinstance(pair[1], str) and pair[1] == kw.TARGET
             teacher = None if is_data else sending_port(pair[1])
@@ -156,8 +165,9 @@ class AutodiffComposition(Composition):
                     f"the teacher {teacher!r} must be in {self!r}, with the {port.width} units of "
                     f"{port!r}"
                 )
+            if any(o.port is port and o.teacher is not teacher for o in self.objectives):
+                checks.warn(f"targets of {self!r} has two for {port!r}; only the first counts")
             self.add_objective(Objective(port, self.criterion, teacher))
-            self.trains_outputs = False
 
     @property
     def optimizer(self) -> Rule:
@@ -213,3 +223,13 @@ class AutodiffComposition(Composition):
     @property
     def _refreshes_losses(self) -> bool:
         return self.refresh_losses
+
+
+def _flattened(targets: object) -> list[Any]:
+    """The pairs and loss mechanisms in lists, sets and dicts of them."""
+    if isinstance(targets, Mapping):
+        return list(targets.items())
+    if not isinstance(targets, list | set):
+        return [targets]
+    entries = sorted(targets, key=age) if isinstance(targets, set) else targets
+    return [pair for entry in entries for pair in _flattened(entry)]

@@ -27,10 +27,10 @@ from ranvier.composition import (
 )
 from ranvier.composition.arguments import Clamp, Ending
 from ranvier.composition.inspection import Observable
+from ranvier.composition.teaching import Teaching
 from ranvier.errors import ArgumentError
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
-from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.scales import Scale
 from ranvier.graph.scheduler import Scheduler
@@ -44,6 +44,7 @@ from ranvier.training.overrides import reset_values
 from ranvier.training.plan import Plan
 from ranvier.training.reports import ReportOutput, ReportParams
 from ranvier.training.runtime import Runtime
+from ranvier.updates import Rule
 
 if TYPE_CHECKING:
     from ranvier.composition.bridge.members import PytorchMechanismWrapper
@@ -73,12 +74,13 @@ class _OfRuntime(Generic[T]):
         setattr(composition._runtime, self._name, value)
 
 
-class Composition(Learner):
+class Composition(Teaching):
     """Mechanisms, projections and other compositions that run together.
 
     ``pathways`` is one list of nodes or a list of such lists. ``seed`` fixes random starting
     weights, shuffling and noise. ``dtype`` is "float64" or "float32". ``learn`` is an error with
     ``enable_learning=False``; with ``disable_learning=True`` it runs, and leaves the weights alone.
+    ``optimizer_type`` is the rule of its backpropagation pathways.
     ``reset_stateful_functions_when`` resets each mechanism that has no such condition of its own.
     """
 
@@ -189,6 +191,7 @@ class Composition(Learner):
         termination_processing: Ending = None,
         reset_stateful_functions_when: Condition | None = None,
         disable_learning: bool | None = None,
+        optimizer_type: str | Rule = "sgd",
         dtype: object = "float64",
         seed: int | None = None,
         name: str | None = None,
@@ -199,6 +202,7 @@ class Composition(Learner):
         self.controller_condition = controller_condition
         self.controller_time_scale = controller_time_scale
         self.retain_old_simulation_data = retain_old_simulation_data
+        self.use_rule(optimizer_type)
         self.runs_when_disabled = False
         if disable_learning is not None:
             if not (self.enable_learning or disable_learning):

@@ -19,11 +19,12 @@ from ranvier.graph.edges import EdgeType
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
-from ranvier.graph.pathways import BackPropagation, Pathway, as_pathways
+from ranvier.graph.pathways import Pathway, as_pathways
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import MappingProjection, Rate, as_rate, sending_port
 from ranvier.graph.scales import Scales
 from ranvier.graph.structure import NodeRole
+from ranvier.graph.targets import TargetNode
 from ranvier.ir import Array
 from ranvier.updates import Rule, as_rule
 
@@ -83,16 +84,6 @@ class Objective(NamedTuple):
     port: OutputPort
     criterion: Criterion
     teacher: OutputPort | None = None
-
-
-class TargetNode(Component):
-    """A handle for the targets of one output port. It is a key for data, and never runs."""
-
-    def __init__(self, port: OutputPort) -> None:
-        super().__init__()
-        self.port = port
-        is_only = len(port.owner.output_ports) == 1
-        self.name = f"TARGET for {port.owner.name if is_only else port.full_name}"
 
 
 class Learner(Graph):
@@ -201,11 +192,6 @@ class Learner(Graph):
                 self.add_controller(controller)
 
     @property
-    def nodes(self) -> Named[Any]:
-        """The nodes in the order that they were added, by position or name."""
-        return Named([*self.members, *(self.target_nodes if self.lists_targets else ())], "node")
-
-    @property
     def pathways(self) -> Named[Pathway]:
         """The pathways that were added, by position or name."""
         return Named(self._pathways, "pathway")
@@ -214,41 +200,29 @@ class Learner(Graph):
     def pathways(self, pathways: Iterable[Pathway]) -> None:
         self._pathways = list(pathways)
 
-    @property
-    def target_nodes(self) -> list[TargetNode]:
-        """A handle for the targets of each trained output port."""
-        return [self.target_node(o.port) for o in self._trained() if o.teacher is None]
-
-    target_mechanisms = target_nodes
-
-    def get_roles_by_node(self, node: object, scope: str | None = None) -> list[NodeRole]:
-        """The roles that a node has here, or with ``scope=ALL`` in the nested one that has it."""
-        is_target = isinstance(node, TargetNode)
-        return [NodeRole.TARGET] if is_target else super().get_roles_by_node(node, scope)
-
-    def get_nodes_by_role(self, role: NodeRole, scope: str | None = None) -> list[Any]:
-        """The nodes that have a role, in the order added. ``scope=ALL`` takes in nested nodes."""
-        is_target = role is NodeRole.TARGET
-        return self.target_nodes if is_target else super().get_nodes_by_role(role, scope)
-
     def add_pathways(self, pathways: object) -> list[Pathway]:
         """Add one pathway, or a list of them."""
         with self.editing():
             return [self._add(pathway) for pathway in as_pathways(pathways)]
 
     def add_pathway(self, pathway: object) -> Pathway:
-        """Add one pathway: a list of nodes, or such a list paired with ``BackPropagation``."""
+        """Add one pathway: a list of nodes, or such a list paired with a learning function."""
         if len(several := as_pathways(pathway)) != 1:
             raise checks.refuse("pathway", "one pathway; add_pathways() takes several", pathway)
         return self.add_pathways(several)[0]
 
     def _add(self, pathway: Pathway) -> Pathway:
-        if pathway.learns:
-            return self.add_backpropagation_learning_pathway(pathway)
         with self.editing():
-            return self._keep(pathway.added_to(self))
+            numbers_used = self.numbers_used
+            return self._keep(pathway.added_to(self), numbers_used)
 
-    def _keep(self, added: Pathway) -> Pathway:
+    def _keep(self, added: Pathway, numbers_used: int | None = None) -> Pathway:
+        """List a pathway. One that brought nothing since ``numbers_used`` may be listed already."""
+        for earlier in self._pathways if numbers_used == self.numbers_used else ():
+            is_alike = earlier.pathway == added.pathway and added.name is None
+            if is_alike and earlier.learning_function is added.learning_function:
+                checks.warn(f"{self!r} already has the pathway {checks.shown(added.pathway)}")
+                return earlier
         with self.editing() as on_failure:
             self._pathways.append(added)
             on_failure(self._pathways.pop)
@@ -261,27 +235,13 @@ class Learner(Graph):
         """Add nodes in a row. Between each two goes a projection, a matrix, or nothing."""
         return self._add(Pathway(pathway, name, default_projection_matrix))
 
-    @ported
-    def add_backpropagation_learning_pathway(
-        self,
-        pathway: object,
-        learning_rate: float | bool | None = None,
-        loss_spec: object = None,
-        default_projection_matrix: object = None,
-        name: str | None = None,
-    ) -> Pathway:
-        """Add a pathway whose projections learn, towards targets for its last node.
-
-        Give those by that node, or by the result's ``target``. The loss is by default the
-        composition's own.
-        """
-        rate = as_rate("learning_rate of a learning pathway", learning_rate)
-        criterion = self.criterion
+    def _add_by_gradient(self, template: Pathway, rate: Rate, loss_spec: object) -> Pathway:
+        """Add a pathway whose projections learn by the gradient of a loss at its last node."""
+        criterion, numbers_used = self.criterion, self.numbers_used
         if loss_spec is not None:
             criterion = Criterion("loss_spec of a learning pathway", loss_spec)
         with self.editing() as on_failure:
-            added = Pathway(pathway, name, default_projection_matrix).added_to(self)
-            added.learning_function = BackPropagation
+            added = template.added_to(self)
             if not added.projections:
                 raise CompositionError(f"a learning pathway of {self!r} needs at least two nodes")
             port, objectives = sending_port(added.output), list(self.objectives)
@@ -298,11 +258,7 @@ class Learner(Graph):
                 )
                 rates[link] = rate
             self.objectives = [o for o in self.objectives if not self._goes_on(o.port.owner)]
-            added.learning_components = {
-                kw.TARGET_MECHANISM: self.target_node(port),
-                kw.LEARNED_PROJECTIONS: added.projections,
-            }
-            return self._keep(added)
+            return self._keep(added, numbers_used)
 
     def _goes_on(self, node: Mechanism) -> bool:
         """Whether a learning pathway leaves a node, which is then trained through that pathway."""

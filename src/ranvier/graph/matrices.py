@@ -135,6 +135,12 @@ _DRAWN: dict[str, Callable[[], Initializer]] = {
 
 def as_spec(what: str, matrix: Any) -> MatrixSpec:
     """A checked matrix, keyword or initializer."""
+    match matrix:
+        # Such a pair only says that the projection can learn, as every one can unless told not to.
+        case tuple(
+            (first, str(kw.LEARNING | kw.LEARNING_PROJECTION | kw.LEARNING_SIGNAL | kw.ENABLED))
+        ):
+            matrix = first
     if matrix is None:
         return kw.AUTO_ASSIGN_MATRIX
     if isinstance(matrix, type) and issubclass(matrix, Initializer):

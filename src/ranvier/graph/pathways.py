@@ -10,6 +10,8 @@ from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.errors import CompositionError
+from ranvier.functions.learning import BackPropagation as BackPropagation
+from ranvier.functions.learning import LearningFunction
 from ranvier.graph import connections, roles
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.edges import EdgeType
@@ -18,14 +20,6 @@ from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.wiring import age
-
-
-class LearningFunction:
-    """The base of the classes that mark a pathway for learning."""
-
-
-class BackPropagation(LearningFunction):
-    """Marks a pathway for learning by its gradient, as in ``([a, b], BackPropagation)``."""
 
 
 class PathwayRole(Enum):
@@ -59,7 +53,7 @@ class Pathway:
         self, pathway: object, name: str | None = None, default_projection_matrix: object = None
     ) -> None:
         self.name, self.default_projection_matrix = name, default_projection_matrix
-        self.learning_function: type[LearningFunction] | None = None
+        self.learning_function: Any = None
         if isinstance(pathway, tuple) and _has_options(pathway):
             self._take_options(pathway[1:])
             pathway = pathway[0]
@@ -72,14 +66,13 @@ class Pathway:
         self.composition: Graph | None = None
         """The composition that it is part of, or None for a template."""
         self.projections: list[MappingProjection] = []
-        self.learning_components: dict[str, Any] = {}
         self.layers: list[list[Any]] = []
         """The nodes at each place along it."""
 
     def _take_options(self, options: tuple[object, ...]) -> None:
         for option in options:
             if _is_learning_function(option) and self.learning_function is None:
-                self.learning_function = option  # type: ignore[assignment]
+                self.learning_function = option
             elif not _is_learning_function(option) and self.default_projection_matrix is None:
                 self.default_projection_matrix = option
             else:
@@ -111,8 +104,24 @@ class Pathway:
         return self.layers[-1][0] if self.layers else None
 
     @property
+    def learning_components(self) -> dict[str, Any]:
+        """For a learning pathway, its sample, target, objective, learning mechanisms and so on."""
+        graph: Any = self.composition
+        return dict(graph._components_of(self)) if graph is not None and self.learns else {}
+
+    @property
+    def learning_objective(self) -> Any:
+        """For a learning pathway, what compares its last node with the target."""
+        return self.learning_components.get(kw.OBJECTIVE_MECHANISM)
+
+    @property
+    def learned_projections(self) -> list[MappingProjection]:
+        """Its projections, if it is a learning pathway."""
+        return list(self.projections) if self.learns else []
+
+    @property
     def target(self) -> Any:
-        """For a learning pathway, the handle by which its targets can be given."""
+        """For a learning pathway, the key under which its targets can be given."""
         return self.learning_components.get(kw.TARGET_MECHANISM)
 
     @property
@@ -239,7 +248,7 @@ def _is_control(node: object) -> bool:
 
 
 def _is_learning_function(item: object) -> bool:
-    return isinstance(item, type) and issubclass(item, LearningFunction)
+    return issubclass(item if isinstance(item, type) else type(item), LearningFunction)
 
 
 def _is_node(item: object) -> bool:

@@ -27,6 +27,10 @@ class NodeRole(Enum):
     CONTROL_OBJECTIVE = auto()
     CONTROLLER_OBJECTIVE = auto()
     TARGET = TARGET_INPUT = auto()
+    TARGET_INTERNAL = auto()
+    SAMPLE = auto()
+    LEARNING = auto()
+    LEARNING_OBJECTIVE = auto()
     OUTPUT = auto()
     TERMINAL = auto()
 

@@ -4,6 +4,7 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import cached_property, partial
+from typing import Any
 
 from ranvier.component import Component, Scope, Slot, State
 from ranvier.component.scope import Modulator, endless_loop
@@ -16,7 +17,7 @@ from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.scheduler import endless_trial
-from ranvier.graph.structure import loops
+from ranvier.graph.structure import NodeRole, loops
 from ranvier.graph.transfer import TransferMechanism
 from ranvier.keywords import SUM, VALUE
 from ranvier.updates import Rule
@@ -189,6 +190,12 @@ class Network:
     def taught(self) -> dict[Port, Objective]:
         """The trained ports whose targets are data."""
         return {o.port: o for o in self.objectives if o.teacher is None}
+
+    @cached_property
+    def rewarded(self) -> list[Any]:
+        """The nodes whose inputs are the targets of reinforcement and TD pathways."""
+        fed = dict.fromkeys(port.owner for port in self.input_ports)
+        return [n for n in fed if NodeRole.TARGET in self.lineage[n][-1].required_roles.get(n, ())]
 
     @cached_property
     def inputs_by_key(self) -> dict[Component, list[Port]]:

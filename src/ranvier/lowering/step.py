@@ -99,7 +99,7 @@ class Steps:
 
     def _trace(self, run: Callable[[Trial, Scope], Values], ports: list[OutputPort]) -> Lowered:
         scope = self._scope()
-        if run is Trial.run_late and self.request.repeats > 1:
+        if self.request.repeats > 1:
             scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
         records = run(AdjustedTrial(self.network, self.request), scope)
         sent = {Slot(port, SENT): port.send(scope) for port in ports}

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from ranvier.component import Scope, Slot
 from ranvier.errors import GradientError, SettingError
 from ranvier.graph.learning import PREVIOUS_LOSS
 from ranvier.graph.projections import MappingProjection
+from ranvier.graph.targets import learned_by
 from ranvier.graph.weights import STEP, optimizer_slots
 from ranvier.ir import Kind, Node
 from ranvier.keywords import BIAS, VALUE
@@ -18,6 +20,7 @@ from ranvier.lowering.network import Network
 from ranvier.lowering.request import MAX_GRAD_NORM, RATE_FACTOR, Request, rate_slot
 from ranvier.lowering.sequences import IS_TRIAL, skipping_gaps
 from ranvier.updates import Rule
+from ranvier.updates.local import BY_SIGNAL
 from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS
 from ranvier.updates.underflow import ignores_underflow
 
@@ -104,6 +107,9 @@ def adapt(
     rows = {slot: value for slot, value in shared.items() if value.shape}
     known = {slot.name: trial.read(slot, ir.Type()) for slot in shared if slot.name != IS_TRIAL}
     for projection in learners:
+        if network.rule_of(projection).name == BY_SIGNAL:
+            rows |= _follow_signal(network, request, trial, projection, activity)
+            continue
         slots = (projection.sender.slot, _receiving_slot(projection))
         rows |= {slot: activity(slot) for slot in slots}
         ends = {"pre": projection.sender.send(trial)[:, None], "post": trial.read(slots[1])[None]}
@@ -120,6 +126,34 @@ def adapt(
         outer.read(slot, trial.inputs[slot].type)
     over_trials(lowered, outer, rows, size)
     scope.written.update({slot: outer.written[slot] for slot in lowered.writes})
+
+
+def _follow_signal(
+    network: Network,
+    request: Request,
+    trial: Scope,
+    projection: MappingProjection,
+    activity: Callable[[Slot], Node],
+) -> dict[Slot, Node]:
+    """Add what a ``LearningMechanism`` gave to a matrix. Gives that signal for each trial."""
+    teachers: list[Any] = [m for m in network.mechanisms if projection in learned_by(m)]
+    if len(teachers) != 1:
+        raise SettingError(
+            f"{projection!r} learns from a LearningMechanism, but {network.root!r} has "
+            f"{len(teachers)} for it; add one, or set its learning_rule to None"
+        )
+    slot = Slot(teachers[0], VALUE)
+    signals = {"post": teachers[0].change(trial.read(slot))}
+    if teachers[0].rate_slot is not None:  # The signal has been through the rate already.
+        signals["learning_rate"] = _rate_factor(network, request, trial)
+    _apply(network, request, trial, projection.slot, signals)
+    return {slot: activity(slot)}
+
+
+def _rate_factor(network: Network, request: Request, scope: Scope) -> Node:
+    """What a schedule multiplies every rate by."""
+    slot = Slot(network.root, RATE_FACTOR)
+    return scope.read(slot, ir.Type()) if request.is_scheduled else ir.constant(1.0)
 
 
 def _receiving_slot(projection: MappingProjection) -> Slot:
@@ -145,7 +179,7 @@ def _apply(
     step = ir.constant(1) if updates is None else scope.read(updates) + 1
     param, rate = stored, scope.read(rate_slot(projection))
     if request.is_scheduled:
-        rate = rate * scope.read(Slot(network.root, RATE_FACTOR), ir.Type())
+        rate = rate * _rate_factor(network, request, scope)
     if weights.name == BIAS:
         param = stored[None]
         signals = {name: x[None] if name == "grad" else x for name, x in signals.items()}

@@ -6,16 +6,17 @@ from ranvier import checks
 from ranvier.backends import ExecutionMode
 from ranvier.component import Component, Host, Slot
 from ranvier.errors import FileError
+from ranvier.functions.learning import BackPropagation
 from ranvier.graph.conditions import Never, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Learner, Objective, as_rates
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
-from ranvier.graph.pathways import BackPropagation, Pathway
+from ranvier.graph.pathways import Pathway
 from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import MappingProjection, as_rate
 from ranvier.graph.structure import NodeRole
-from ranvier.keywords import LEARNED_PROJECTIONS, TARGET_MECHANISM
+from ranvier.graph.targets import learned_by
 from ranvier.storage import kinds
 from ranvier.storage.formulas import read_loss, write_loss
 from ranvier.storage.members import write_member
@@ -199,7 +200,7 @@ def _write_pathway(writer: Writer, pathway: Pathway) -> Record:
         "items": writer.ids(pathway.pathway),
         "layers": [writer.ids(layer) for layer in pathway.layers],
         "projections": writer.ids(pathway.projections),
-        "target": pathway.target and writer.id(pathway.target.port),
+        "learns": pathway.learns,
     }
 
 
@@ -212,10 +213,9 @@ def _read_pathway(reader: Reader, graph: Learner, record: Record) -> Pathway:
     pathway.layers, pathway.composition = layers, graph
     pathway.pathway = reader.components(record["items"], Component)
     pathway.projections = reader.components(record["projections"], MappingProjection)
-    if record["target"] is not None:
-        pathway.learning_function = BackPropagation
-        pathway.learning_components = {
-            TARGET_MECHANISM: graph.target_node(reader.component(record["target"], OutputPort)),
-            LEARNED_PROJECTIONS: pathway.projections,
-        }
+    # The first release wrote a "target" for a learning pathway.
+    if checks.flag("learns", record.get("learns", record.get("target") is not None)):
+        links = set(pathway.projections)
+        found = (type(node.function) for node in graph.members if links & {*learned_by(node)})
+        pathway.learning_function = next(found, BackPropagation)
     return pathway

@@ -14,9 +14,9 @@ from ranvier.component import Component, Slot
 from ranvier.errors import DataError
 from ranvier.graph.graph import Graph
 from ranvier.graph.labels import spelt_out
-from ranvier.graph.learning import TargetNode
 from ranvier.graph.ports import Port
 from ranvier.graph.shapes import trials_by_port
+from ranvier.graph.targets import Outlet, TargetNode
 from ranvier.ir import Array
 from ranvier.lowering.losses import LABELLED
 from ranvier.lowering.network import Network
@@ -223,8 +223,10 @@ class _Reader:
         """Find the ports for each key of a dict, and of the dicts of nested compositions in it."""
         if isinstance(data, (dict, Mapping)):
             for key, value in data.items():
-                if isinstance(key, TargetNode):
-                    port = self.network.own(key.port)
+                if isinstance(
+                    stand_in := key.owner if isinstance(key, Outlet) else key, TargetNode
+                ):
+                    port = self.network.own(stand_in.port)
                     # Data made for learning may also be run, and its targets change nothing then.
                     if self.taught or port not in self.network.taught:
                         entries[TARGET].append((key, self._ports(port, TARGET), value))
@@ -233,17 +235,29 @@ class _Reader:
                 member = key if is_own else member_for(self.network, key, kind)
                 if isinstance(member, Graph):
                     self.collect(value, kind, entries, member)
+                elif kind == TARGET and INPUT in entries and (node := self._rewarded(member)):
+                    entries[INPUT].append((node, self._ports(node, INPUT), value))
                 else:
                     entries[kind].append((member, self._ports(member, kind), value))
         elif data is not None:
             key = holder or self.root
             entries[kind].append((key, self._ports(key, kind), data))
 
+    def _rewarded(self, key: Component) -> Any:
+        """The node that takes the target of a reinforcement or TD pathway, if a key names it."""
+        for node in self.network.rewarded:
+            if key.root is node or key in (node.port, node.port.owner):
+                return node
+        return None
+
     def _ports(self, key: Component, kind: str) -> Sequence[Port]:
         network = self.network
         by_key = network.inputs_by_key if kind == INPUT else network.targets_by_key
         ports = by_key.get(key) if kind == INPUT or self.taught else None
-        if ports and (key is not self.root or len({port.owner for port in ports}) == 1):
+        # Inputs need no dict if they all go to one node, which may be a nested composition.
+        depth = 1 if kind == INPUT else -1
+        nodes = {(*network.lineage[port.owner], port.owner)[depth] for port in ports or ()}
+        if ports and (key is not self.root or len(nodes) == 1):
             return ports
         takers = checks.shown(list({port.owner: None for port in by_key.get(self.root, ())}))
         if ports:
@@ -314,6 +328,12 @@ class _Reader:
 
     def require_targets(self, has_some: bool) -> None:
         """Only a port that no gradient could train may go without."""
+        for node in self.network.rewarded:
+            if Slot(node.input_port, INPUT) not in self.tables:
+                raise DataError(
+                    f"{self.root!r} needs targets for {node.port!r}; give them as "
+                    "targets={node: ...}"
+                )
         is_optional = has_some or self.network.learns_locally
         for port in self.taught:
             is_needed = port.owner in self.network.downstream or not is_optional

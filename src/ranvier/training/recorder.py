@@ -12,6 +12,7 @@ import numpy as np
 from ranvier.component import Later, Rows, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.graph.log import TIMES
+from ranvier.graph.targets import LATEST_TARGET
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, RUN, LearningScale
 from ranvier.lowering.request import TARGET, Edge
@@ -81,6 +82,7 @@ class Recorder:
                 changed["batches"] = (*history.batches, *pairwise(edges))
         if plan.request.trains:
             changed |= self._progress(plan, shown, count)
+            changes.append(partial(self.state.values.update, _latest_targets(taken)))
             changes += self._retained(taken, replay) if plan.trained_widths else ()
         changes.append(partial(vars(history).update, changed))
         # No Python code runs between these, so Ctrl-C cannot come between them either.
@@ -152,6 +154,18 @@ class Recorder:
                     ends = _kept(taken, slot, slice(first, None, length))
                     changes.append(partial(retained.blocks.append, ends))
         return changes
+
+
+def _latest_targets(taken: Slice) -> dict[Slot, Array]:
+    """The targets of a slice's last trial, which target nodes show."""
+    plan, given = taken.plan, taken.given
+    order = given[plan.order][-1]
+    last = order[order >= 0][-1] if plan.request.is_padded else order[-1]
+    return {
+        Slot(port, LATEST_TARGET): table.take(last, 0, mode="clip")
+        for port in plan.network.taught
+        if (table := given.get(Slot(port, TARGET))) is not None
+    }
 
 
 def _kept(taken: Slice, slot: Slot, steps: slice | None, replay: Replay | None = None) -> Kept:

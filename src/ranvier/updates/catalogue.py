@@ -15,6 +15,8 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.errors import SettingError
+from ranvier.functions.learning import LearningFunction
+from ranvier.updates.local import rule_like
 from ranvier.updates.operations import SIGNALS
 from ranvier.updates.rule import Rule
 
@@ -384,9 +386,12 @@ def _named(name: str) -> Rule:
 
 
 def as_rule(what: str, spec: object) -> Rule:
-    """A rule, or the built-in one of some name."""
+    """A rule, or the built-in one of some name or learning function."""
     if isinstance(spec, Rule):
         return spec
+    function = spec() if isinstance(spec, type) and issubclass(spec, LearningFunction) else spec
+    if isinstance(function, LearningFunction):
+        return rule_like(what, function)
     if callable(spec):
         wanted = "a Rule or a name, such as rules.adam(), rules.Rule(function) or 'adam'"
         raise checks.refuse(what, wanted, spec)

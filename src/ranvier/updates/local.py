@@ -7,6 +7,7 @@ has the shape of the matrix. Give one as a projection's ``learning_rule``.
 import numpy as np
 
 from ranvier import checks
+from ranvier.functions.learning import Hebbian, LearningFunction
 from ranvier.ir import Array
 from ranvier.updates.rule import Rule
 
@@ -105,6 +106,29 @@ def reward_hebbian(learning_rate: float | None = None, trace_decay: float = 0.0)
         return {"param": param + learning_rate * reward * trace, "trace": trace}
 
     return Rule(update, ["trace"], name="reward_hebbian", learning_rate=learning_rate)
+
+
+BY_SIGNAL = "learning signal"
+
+
+def by_signal() -> Rule:
+    """The rule of a projection that a ``LearningMechanism`` changes, whose signal is ``post``."""
+
+    def update(param: Array, post: Array, learning_rate: Array) -> Update:
+        return {"param": param + learning_rate * post}
+
+    return Rule(update, name=BY_SIGNAL)
+
+
+def rule_like(what: str, function: LearningFunction) -> Rule:
+    """The rule that does to a recurrent projection what a learning function gives."""
+    if not isinstance(function, Hebbian):
+        wanted = f"Hebbian or a rule; {function!r} is for add_linear_learning_pathway()"
+        raise checks.refuse(what, wanted, function)
+    rate = function.declared.get("learning_rate")
+    return hebbian(
+        None if rate is None else checks.number(f"the rate of {what}", rate), hollow=True
+    )
 
 
 LOCAL_RULES = {rule.__name__: rule for rule in (hebbian, oja, bcm, kohonen, reward_hebbian)}
