@@ -3,10 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
+from ranvier.component.rows import by_port
 from ranvier.errors import DataError
 from ranvier.graph.learning import Learner
 from ranvier.graph.scales import Scales
 from ranvier.ir import Array
+from ranvier.keywords import VALUE
 from ranvier.training import cache, data, listed, loaders
 from ranvier.training.arguments import AS_CONSTRUCTED, read_settings, with_training
 from ranvier.training.callbacks import NO_CALLBACKS
@@ -23,6 +27,9 @@ def call(arguments: dict[str, Any], *, learns: bool) -> Array:
     """Run or learn, given all the arguments of that method by name."""
     runtime, context = runtime_of(arguments.pop("self")), arguments.pop("context")
     inputs, targets = arguments.pop("inputs"), arguments.pop("targets", None)
+    count = arguments["num_trials"]
+    if not learns and isinstance(count, int | np.integer) and count is not False and count == 0:
+        return _no_trials(runtime, inputs, context, arguments)
     key = cache.key_of(runtime, arguments)
     if (checked := cache.recall(runtime, key, inputs, targets, learns=learns)) is None:
         if learns and isinstance(inputs, dict) and any(map(data.is_packed, inputs.values())):
@@ -55,6 +62,19 @@ def call(arguments: dict[str, Any], *, learns: bool) -> Array:
         history = runtime.history(runtime.select(context))
         output = history.results()[slice(*history.batches[-1])].copy()
     return output
+
+
+def _no_trials(
+    runtime: Runtime, inputs: object, context: object, arguments: dict[str, Any]
+) -> Array:
+    """Check a call that is to run nothing, and give the outputs as they are."""
+    arguments = {**arguments, "num_trials": 1}
+    with restoring_parameters(runtime.network, arguments):
+        settings = read_settings(runtime, arguments)
+        if isinstance(inputs, dict):
+            checked_call(runtime, data.packed(inputs, arguments), None, settings)
+    state = runtime.select(context)
+    return by_port([port.observe(VALUE, state) for port in runtime.network.output_ports])
 
 
 def execute(arguments: dict[str, Any]) -> Array:

@@ -267,14 +267,20 @@ class Log:
     def nparray(
         self, entries: object = None, header: bool = True, contexts: object = None
     ) -> Array:
-        """PsyNeuLink's layout: a row of contexts over a row of their named columns."""
+        """PsyNeuLink's layout: a row of contexts over a row of their named columns.
+
+        All contexts have the same items. One with entries only in other contexts holds a None.
+        """
         header = checks.flag("header", header)
         logs = self.nparray_dictionary(entries, contexts)
         table = np.empty((2, 1 + len(logs)), object)
+        items = [name for log in logs.values() for name in log if name not in (*TIMES, INDEX)]
+        items = [*dict.fromkeys(items if isinstance(entries, list | tuple) else sorted(items))]
         table[:, 0] = self.context_header, self.data_header
         for position, (context, log) in enumerate(logs.items(), 1):
             table[0, position] = context
-            columns = {name: column.tolist() for name, column in log.items()}
+            columns = {name: log[name].tolist() for name in (*TIMES, INDEX) if name in log}
+            columns |= {item: log[item].tolist() if item in log else [None] for item in items}
             for name, column in columns.items() if header else ():
                 column.insert(0, [name] if name in (*TIMES, INDEX) else name)
             table[1, position] = list(columns.values())

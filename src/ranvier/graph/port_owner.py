@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Component, Once
+from ranvier.component import Component, Once, Setting
 from ranvier.component.modulation import ControlProjection
 from ranvier.component.rows import by_port
 from ranvier.graph import labels
@@ -33,6 +34,14 @@ class _LabelTable:
         owner._edited(is_code=False)
 
 
+def _by_item(what: str, vectors: object) -> dict[int, Array]:
+    if not isinstance(vectors, dict):
+        raise checks.refuse(what, "a dict of vectors by item", vectors)
+    return {
+        checks.whole(what, item, 0): checks.finite_array(what, x) for item, x in vectors.items()
+    }
+
+
 class PortOwner(Member):
     """The part of a mechanism that holds its ports."""
 
@@ -42,6 +51,13 @@ class PortOwner(Member):
     output_labels_dict = _LabelTable(kw.OUTPUT_PORTS)
     """The same for targets, and for ``labeled_output_values``."""
     _shared_arguments = (*Member._shared_arguments, *_LABELS)
+
+    starting_outputs = Setting(_by_item, is_code=False)
+    """The items of the value that were set through their ports before any composition ran it."""
+
+    def __init__(self, name: str | None) -> None:
+        super().__init__(name)
+        self.starting_outputs = {}
 
     def _take_shared(self, **arguments: Any) -> None:  # type: ignore[override]
         for name in _LABELS:

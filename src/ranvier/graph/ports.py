@@ -286,6 +286,10 @@ class OutputPort(Port):
         if not self.is_plain:
             return super()._overwrite(name, value, context)
         (vector,) = self.owner.one_trial(f"the value of {self!r}", value, [self.width])
+        owner = self.owner
+        if context is None and owner.recent in (None, owner._alone):
+            owner.starting_outputs = {**owner.starting_outputs, self.slot.item: vector}
+            owner._record_alone({self.name: vector}, {})
         return self.state_in(context, create=True).write(self.slot, vector)
 
     @property

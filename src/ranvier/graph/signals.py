@@ -312,14 +312,6 @@ class ControlSignal(OutputPort, Modulating):
         """What one of its slots starts as."""
         return self.initial(slot) if slot.name == HAS_RUN else super().initial_in(slot, state)
 
-    def _overwrite(self, name: str, value: object, context: object) -> None:
-        """Before its mechanism has run, this sets what every context starts from."""
-        if context is not None or self.owner.recent is not None or not self.is_plain:
-            return super()._overwrite(name, value, context)
-        what = f"the value of {self!r}"
-        (self.owner.allocation[self.item],) = self.owner.one_trial(what, value, [self.width])
-        return self._edited()
-
     def total_cost(self, scope: Scope) -> Node:
         """Its combined costs as one number, which is never below zero."""
         if not self.cost_options:

@@ -47,6 +47,9 @@ class LCControlMechanism(ControlMechanism):
     base_level_gain = Parameter(0.5)
     scaling_factor_gain = Parameter(3.0)
 
+    checkpointed = ("_has_default",)
+    _has_default = False
+
     def __init__(
         self,
         default_variable: object = None,
@@ -77,6 +80,7 @@ class LCControlMechanism(ControlMechanism):
             objective_mechanism=objective_mechanism,
             **shared,
         )
+        self._has_default = default_allocation is not None
         if base_level_gain is not None:
             self.base_level_gain = base_level_gain
         if scaling_factor_gain is not None:
@@ -128,8 +132,9 @@ class LCControlMechanism(ControlMechanism):
         return [gain + scope.parameter(self, "base_level_gain"), v, w, time]
 
     def resting(self, scope: Scope) -> list[Node]:
-        """The default allocation, and the oscillator at its start."""
-        return [super().resting(scope)[0], *Mechanism.resting(self, scope)[1:]]
+        """The oscillator at its start, with the gain that follows or the default allocation."""
+        gain, *oscillator = Mechanism.resting(self, scope)
+        return [super().resting(scope)[0] if self._has_default else gain, *oscillator]
 
 
 def _gain(mechanism: object) -> str | None:
