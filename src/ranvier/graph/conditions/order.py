@@ -282,13 +282,6 @@ class WithNode(_MoveToNode):
     def _required(self, graph: Senders, owner: Hashable) -> set[Edge]:
         return {(s, n) for s in graph[owner] | graph[self.node] for n in (owner, self.node)}
 
-    def _prune(self, graph: Senders, before: Senders, owner: Hashable, kept: set[Edge]) -> None:
-        """What ran between the two can come before neither, so it follows."""
-        pair = {owner, self.node}
-        between = {s for s in graph[owner] if not pair.isdisjoint(_ancestors(before, s))}
-        for node in pair:
-            graph[node] -= between
-
 
 def _name(what: str, operation: object) -> str:
     """Operations are kept by name, which a checkpoint can hold."""
