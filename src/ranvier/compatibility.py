@@ -39,6 +39,9 @@ OLD_ARGUMENTS = {
     "features": Renamed("state_features"),
     "feature_function": Renamed("state_feature_function"),
     "reinitialize_mechanisms_when": Renamed("reset_stateful_functions_when"),
+    "reinitialize_nodes_when": Renamed("reset_stateful_functions_when"),
+    "reinitialize_values": Renamed("reset_stateful_functions_to"),
+    "reinitialize_when": Renamed("reset_stateful_function_when"),
 }
 
 
@@ -58,6 +61,7 @@ class Alias:
 
 
 OLD_ATTRIBUTES = {
+    "reinitialize_when": "reset_stateful_function_when",
     "losses": "torch_losses",
     "torch_trained_outputs": "torch_sample_values",
     "retain_torch_trained_outputs": "retain_torch_sample_values",
@@ -81,7 +85,7 @@ ABSENT_ARGUMENTS: dict[str, object] = {
     "allow_probes": True,
     "learning_update": "after",
     # Running and learning
-    **dict.fromkeys(("scheduler", "scheduling_mode", "default_absolute_time_unit", "base_context")),
+    **dict.fromkeys(("scheduling_mode", "default_absolute_time_unit", "base_context")),
     **dict.fromkeys(("execute_in_additional_optimizations", "report_to_devices")),
     **dict.fromkeys(("skip_initialization", "skip_analyze_graph", "batched_results"), False),
     **dict.fromkeys(("animate", "report_simulations"), False),

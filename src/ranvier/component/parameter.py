@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any, Generic, Protocol, Self, TypeVar, overload
 
 import numpy as np
@@ -287,6 +288,15 @@ class Handle:
         raise ReadOnlyError(f"{self.name} of {self.component!r} is modulated by control; set base")
 
     value = modulated
+
+    @property
+    def parameters(self) -> SimpleNamespace:
+        """As those of a parameter's port: ``value.get(context)`` is its value under control."""
+
+        def get(context: object = None) -> Any:
+            return self.component.modulated(self.name, self.component.state_in(context))
+
+        return SimpleNamespace(value=SimpleNamespace(get=get))
 
     @property
     def default_value(self) -> Any:

@@ -4,14 +4,14 @@ from typing import Any
 
 from ranvier.component import State
 from ranvier.graph.clock import LIFE, RUN, TRIAL, Time, TimeScale
+from ranvier.graph.finishing import EXECUTIONS
 from ranvier.graph.journal import Journal, executions
-
-NUM_EXECUTIONS = "num_executions"
 
 
 def _count(mechanism: Any, state: State, scale: TimeScale) -> int:
-    journals = (record for record in state.histories.values() if isinstance(record, Journal))
-    return sum(journal.clock[executions(mechanism), scale] for journal in journals)
+    journals = [record for record in state.histories.values() if isinstance(record, Journal)]
+    counting = journals if scale is LIFE else journals[-1:]  # The last is that of the latest run.
+    return sum(journal.clock[executions(mechanism), scale] for journal in counting)
 
 
 def execution_count(mechanism: Any) -> int:
@@ -20,10 +20,10 @@ def execution_count(mechanism: Any) -> int:
     return int(mechanism._calls_alone + sum(_count(mechanism, state, LIFE) for state in states))
 
 
-def num_executions(mechanism: Any, state: State | None = None) -> Time:
+def num_executions(mechanism: Any) -> Time:
     """Its executions in its latest time step, pass, trial and run, and in all of a context."""
-    state = state or mechanism.state_in()
+    state = mechanism.state_in()
     trial, run, life = (_count(mechanism, state, scale) for scale in (TRIAL, RUN, LIFE))
-    in_turn = mechanism.observe("num_executions_before_finished", state)
+    in_turn = mechanism.observe(EXECUTIONS, state)
     latest = min(trial, in_turn if mechanism.execute_until_finished else 1)
     return Time(latest, latest, trial, run, life)

@@ -35,6 +35,7 @@ from ranvier.graph.port_owner import PortOwner
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import TRACE
 from ranvier.graph.reporting import is_reported
+from ranvier.graph.runtime_params import read_overrides
 from ranvier.graph.shapes import trials_by_port
 from ranvier.graph.weights import COLUMN
 from ranvier.ir import Array, Node
@@ -314,10 +315,15 @@ class Mechanism(PortOwner, Finishing):
 
     def runtime_values(self, values: Mapping[str, object]) -> dict[Slot, Array]:
         """Values for some of its parameters, checked, that are to hold for one call."""
-        if not isinstance(values, Mapping):
-            raise checks.refuse(f"runtime_params of {self!r}", "a dict by parameter name", values)
-        slots = {self.find_parameter(name): value for name, value in values.items()}
-        return {s: s.owner.specs[s.name].fitted(s.owner, value) for s, value in slots.items()}
+        overrides = read_overrides(self, values)
+        for slot, _, condition in overrides:
+            is_own = slot.owner.root is self and slot.name != kw.VARIABLE
+            if condition is not None or not is_own:
+                raise SettingError(
+                    f"{self!r} executes alone, so runtime_params can have no conditions, "
+                    "projections or variables; give input=, or run it in a composition"
+                )
+        return {slot: value for slot, value, _ in overrides}
 
     @ported
     def execute(

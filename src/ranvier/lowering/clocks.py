@@ -31,6 +31,7 @@ from ranvier.graph.finishing import EXECUTIONS, UNDER_WAY
 from ranvier.graph.learning import COUNT_OF, TRIAL_NUMBER, Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort, OutputPort
+from ranvier.graph.runtime_params import mechanism_of
 from ranvier.graph.scheduler import Scheduler
 from ranvier.graph.timing import Schedule
 from ranvier.ir import Array, Kind
@@ -64,7 +65,7 @@ class Schedules:
         others: dict[Learner, list[Condition]] = {graph: [] for graph in network.graphs}
         for part, condition in (
             *(reset[:2] for reset in (*request.resets, *self.own_resets)),
-            *((slot.owner.root, condition) for slot, condition in request.overrides),
+            *((mechanism_of(slot), condition) for slot, condition in request.overrides),
         ):
             others[network.lineage[part][-1]].append(condition)
         self.scheduler: Scheduler = (timing and timing.scheduler) or root.scheduler

@@ -112,6 +112,6 @@ def metric_slot(root: Component, name: str) -> Slot:
     return Slot(root, f"metric {name}")
 
 
-def override_slot(parameter: Slot) -> Slot:
-    """Where a call puts the value that a parameter has under a condition."""
-    return Slot(parameter.owner, f"{parameter.name} for this call")
+def override_slot(parameter: Slot, position: int) -> Slot:
+    """Where a call puts the value of the override at some position in its request."""
+    return Slot(parameter.owner, f"{parameter.name} for this call", position)

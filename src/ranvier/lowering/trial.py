@@ -10,9 +10,10 @@ from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.component import Component, Scope, Slot
 from ranvier.component.python import CALL_COUNT
-from ranvier.component.scope import UNFINISHED
+from ranvier.component.scope import UNFINISHED, Modulator
 from ranvier.errors import CompositionError
 from ranvier.functions.combination import combine
+from ranvier.graph import runtime_params
 from ranvier.graph.clock import LIFE, PASS, RUN, TIME_STEPS, TRIAL, Clock, Flag, TimeScale, every
 from ranvier.graph.finishing import EXECUTIONS
 from ranvier.graph.learning import TRIAL_NUMBER, Learner
@@ -141,7 +142,7 @@ class Trial:
 
     def _begin(self, graph: Learner, scale: TimeScale, scope: Scope, flag: Flag = True) -> None:
         for node in graph.own_nodes():
-            if hasattr(node, "begin_span"):
+            if isinstance(node, Mechanism):
                 node.begin_span(scale.name, scope, flag)
 
     def _reset_if(self, reset: Reset, scope: Scope) -> None:
@@ -335,13 +336,7 @@ class Trial:
 
     def _fire(self, mechanism: Mechanism, scope: Scope, clock: Clock, arrivals: Arrivals) -> None:
         scope = scope.at(self.network.paths[mechanism][-1], clock.passes)
-        for slot, condition in self.request.overrides:
-            if slot.owner.root is mechanism:
-                override = partial(_overridden, slot, condition.ask(clock, None, self._live))
-                scope.modulators = {
-                    **scope.modulators,
-                    slot: [override, *scope.modulators.get(slot, ())],
-                }
+        scope.modulators = self._with_overrides(mechanism, scope, clock)
         scope.executes, scope.max_iterations = self._live, mechanism.max_iterations
         for port in mechanism.input_ports:
             for projection, _ in arrivals.get(port, ()):
@@ -357,6 +352,21 @@ class Trial:
         for item in mechanism.logged:
             self._log(log_slot(mechanism, item), mechanism.logged_parts(item, scope), clock)
 
+    def _with_overrides(
+        self, mechanism: Mechanism, scope: Scope, clock: Clock
+    ) -> Mapping[Slot, Sequence[Modulator]]:
+        """The modulators for one turn. Control acts on an override as on the value it replaces."""
+        own: dict[Slot, list[Modulator]] = defaultdict(list)
+        for position, (slot, condition) in enumerate(self.request.overrides):
+            if runtime_params.mechanism_of(slot) is mechanism:
+                value = scope.read(override_slot(slot, position), runtime_params.type_of(slot))
+                own[slot].append(
+                    partial(_overridden, condition.ask(clock, None, self._live), value)
+                )
+        if not own:
+            return scope.modulators
+        return {**scope.modulators, **{s: [*own[s], *scope.modulators.get(s, ())] for s in own}}
+
     def _receive(self, mechanism: Mechanism, arrivals: Arrivals, scope: Scope) -> list[Node]:
         """The variable for one execution. What a mechanism sends itself is read anew each time."""
         variable = []
@@ -370,11 +380,15 @@ class Trial:
                 if is_simulated and self._feeds(projection):
                     continue
                 x = projection.sender.send(scope) if projection.sender.owner is mechanism else sent
-                terms.append(projection.transmit(x, scope))
+                x = _replaced(projection, kw.VARIABLE, x, scope)
+                terms.append(_replaced(projection, kw.VALUE, projection.transmit(x, scope), scope))
                 if projection in self._traced:
                     eligibility.extend(projection, x, scope)
                 elif projection in self._untraced:  # A trace from before an edit would go stale.
                     eligibility.clear(projection, scope)
+            if Slot(port, kw.VARIABLE) in scope.modulators:
+                x = combine(port.combine, terms or [ir.constant(port.default)])
+                terms = [_replaced(port, kw.VARIABLE, x, scope)]
             variable.append(port.receive(terms, scope))
         return variable
 
@@ -402,5 +416,9 @@ class Trial:
         self.entries[slot].append(ir.stop_gradient(entry)[None])
 
 
-def _overridden(slot: Slot, flag: Flag, base: Operand, scope: Scope) -> Operand:
-    return ir.where(flag, scope.read(override_slot(slot), slot.owner.type_of(slot)), base)
+def _overridden(flag: Flag, value: Node, base: Operand, scope: Scope) -> Operand:
+    return ir.where(flag, value, base)
+
+
+def _replaced(owner: Component, name: str, x: Node, scope: Scope) -> Node:
+    return ir.as_node(scope.modulated(Slot(owner, name), x))

@@ -158,7 +158,7 @@ class _Steps:
         self.history.calls += 1
         plan.network.mark_used(self.state)
         self._timekeeper = plan.timekeeper
-        plan.timekeeper.agree(self.state)
+        plan.timekeeper.begin_run(self.state)
         self.runtime.keep_starts(self.state, plan.matrices)
         for mechanism, start in self.settings.starts.items():
             mechanism.reset(start, self.state)

@@ -5,10 +5,11 @@ from contextlib import contextmanager
 from typing import Any, cast
 
 from ranvier import checks
-from ranvier.component import Slot
+from ranvier.component import Component, Slot
 from ranvier.errors import CompositionError
-from ranvier.graph.conditions import Condition, Never, as_condition
+from ranvier.graph.conditions import Always, Condition, Never, as_condition
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.runtime_params import is_signal, read_overrides
 from ranvier.graph.scheduler import as_scheduler, trial_ending
 from ranvier.graph.timing import Timing
 from ranvier.ir import Array
@@ -24,7 +25,7 @@ def restoring_parameters(
 ) -> Iterator[None]:
     """After a failure, or always, undo what ``runtime_params`` made inputs of the program."""
     mechanisms = by_mechanism(network, arguments, "runtime_params")
-    before = {part: dict(part.declared) for m in mechanisms for part in (m, *m.functions())}
+    before = {part: dict(part.declared) for m in mechanisms for part in _parts(m)}
     restores = True
     try:
         yield
@@ -34,6 +35,12 @@ def restoring_parameters(
             if any(array is not declared.get(name) for name, array in part.declared.items()):
                 part.declared = declared
                 part._edited()
+
+
+def _parts(mechanism: Mechanism) -> Iterator[Component]:
+    yield from (mechanism, *mechanism.functions())
+    for port in (*mechanism.input_ports, *mechanism.output_ports):
+        yield from () if port.function is None else port.function.parts()
 
 
 def read_timing(network: Network, arguments: Arguments) -> Timing | None:
@@ -52,17 +59,14 @@ def with_parameters(settings: Settings, network: Network, arguments: Arguments) 
         return settings
     given, overrides = dict(settings.given), []
     for mechanism, values in by_node.items():
-        if not isinstance(values, Mapping):
-            what = f"runtime_params of {mechanism!r}"
-            raise checks.refuse(what, "a dict by parameter name", values)
-        for name, spec in values.items():
-            match spec:
-                case tuple((value, Condition() as condition)):
-                    ((slot, array),) = mechanism.runtime_values({name: value}).items()
-                    overrides.append((slot, condition))
-                    given[override_slot(slot)] = array
-                case _:
-                    given |= mechanism.runtime_values({name: spec})
+        for slot, value, condition in read_overrides(mechanism, values):
+            if slot.owner.root not in network.lineage:
+                continue  # A projection of another composition.
+            if condition is None and not is_signal(slot) and slot not in dict(overrides):
+                given[slot] = value
+            else:
+                given[override_slot(slot, len(overrides))] = value
+                overrides.append((slot, condition or Always()))
     return settings._replace(given=given, overrides=tuple(overrides))
 
 

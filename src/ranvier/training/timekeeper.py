@@ -41,7 +41,13 @@ class Timekeeper:
         """That of the scheduler in use."""
         return self.schedules.scheduler.journal(state)
 
-    def agree(self, state: State) -> None:
+    def begin_run(self, state: State) -> None:
+        """Record the start of a call, which makes this journal the latest of a state."""
+        scheduler = self.schedules.scheduler
+        state.histories[scheduler] = state.histories.pop(scheduler, None) or Journal()
+        self._agree(state)
+
+    def _agree(self, state: State) -> None:
         """Bring the counts over a context's life together, each of which may have missed some.
 
         A program keeps only those that it reads, and a checkpoint keeps only a program's.
@@ -54,7 +60,7 @@ class Timekeeper:
     def end_run(self, state: State) -> None:
         """Record the end of a call."""
         self.journal(state).end_run()
-        self.agree(state)
+        self._agree(state)
 
     def record(
         self, state: State, records: Mapping[Slot, Array], order: Array, is_padded: bool
