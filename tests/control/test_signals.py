@@ -209,6 +209,21 @@ def test_the_locus_coeruleus_sets_gains_by_its_oscillator(mode, twins):
     assert_allclose(net.run({unit: 1})[1], 1 / (1 + np.exp(-2)))
 
 
+def test_ports_that_are_set_before_a_first_run_start_every_context(twins):
+    layer = rv.RecurrentTransferMechanism(matrix=[[1.0]], name="layer")
+    nucleus = rv.LCControlMechanism(
+        monitor_for_control=layer, modulated_mechanisms=layer, initial_w_FitzHughNagumo=0.5
+    )
+    assert nucleus.output_port.value == 0.5 + 3 * 0.5
+    layer.set_log_conditions(rv.VALUE)
+    layer.output_port.parameters.value.set([3], override=True)
+    for net in twins(C(nodes=[layer, nucleus])):
+        assert net.run([1], num_trials=0) == 3
+        assert not len(net.results)
+        assert net.run([1]) == 2 * (1 + 3)
+    assert layer.log.nparray()[1][1][4:] == [[rv.RESULT, None], [rv.VALUE, [[8]]]]
+
+
 def test_a_new_controller_replaces_the_old_with_its_objective():
     unit = P()
     old = rv.ControlMechanism(objective_mechanism=[unit], control=(rv.SLOPE, unit))

@@ -244,6 +244,8 @@ class Mechanism(PortOwner, Finishing):
         """The value starts at rest."""
         if slot.name != kw.VALUE:
             return self.initial(slot)
+        if slot.item in self.starting_outputs:
+            return self.starting_outputs[slot.item]
         return evaluate(lambda scope, _: self.resting(scope), state, seed=0)[0][slot.item]
 
     def type_of(self, slot: Slot) -> ir.Type:
