@@ -234,6 +234,14 @@ def test_each_form_of_termination_measure(measure, comparison, threshold, last, 
     assert results_of(unit, [1], mode) == last
 
 
+def test_executions_are_counted_afresh_in_each_trial(mode):
+    counter = rv.TransferMechanism(
+        integrator_mode=True, integrator_function=rv.SimpleIntegrator(rate=1),
+        termination_measure=rv.TimeScale.TRIAL, termination_threshold=3,
+    )  # fmt: skip
+    assert results_of(counter, [1, 1], mode).ravel().tolist() == [3, 6]
+
+
 def test_an_integrator_function_shares_its_mechanisms_parameters_and_state():
     function = rv.SimpleIntegrator(rate=3, initializer=1)
     first, second = (
@@ -255,7 +263,37 @@ def test_the_gradient_reaches_through_the_whole_past_of_a_leaky_integrator():
     assert_allclose(link.matrix.base, 2 * 0.1 * 0.8**2)
 
 
+@pytest.mark.parametrize(
+    ("trajectory", "halfway"),
+    [
+        (rv.LinearTimer, 2),
+        (rv.AcceleratingTimer, 1 + np.exp(-0.5)),
+        (rv.DeceleratingTimer, 4 - 3**0.5),
+        (rv.AsymptoticTimer, 2.8),
+    ],
+)
+def test_a_timer_follows_its_trajectory_and_stays_at_the_end(trajectory, halfway, mode):
+    timer = rv.TimerMechanism(trajectory=trajectory, start=1, end=3, increment=0.1, duration=0.2)
+    end = 2.98 if trajectory is rv.AsymptoticTimer else 3
+    assert_allclose(results_of(timer, [1, 1, 1], mode).ravel(), [halfway, end, end])
+    assert timer.finished
+
+
+def test_a_point_on_a_sphere_moves_along_great_circles(mode):
+    def path(inputs, **options):
+        function = rv.DriftOnASphereIntegrator(initializer=[0, 2, 0], **options)
+        unit = rv.ProcessingMechanism(input_shapes=len(inputs[0]), function=function)
+        return results_of(unit, inputs, mode)[:, 0]
+
+    assert_allclose(path([[0.5]] * 4)[:, 1], np.cos([0.5, 1, 1.5, 2]))
+    assert_allclose(path([[0, 0, 5]], rate=1 / 3), [[0, 3**0.5 / 2, 0.5]], atol=1e-12)
+    assert_allclose(path([[0.3, 0.4]])[0, 1], np.cos(0.5))
+    assert_allclose(np.linalg.norm(path([[0, 0]] * 9, noise=1), axis=1), 1)
+
+
 STORED = {
+    "timer": lambda: rv.TimerMechanism(trajectory=rv.AcceleratingTimer, end=5),
+    "sphere": lambda: rv.IntegratorMechanism(function=rv.DriftOnASphereIntegrator(noise=[1, 2, 3])),
     "ddm": lambda: ddm(output_ports=[rv.DECISION_OUTCOME, rv.RESPONSE_TIME]),
     "analytic": lambda: rv.DDM(input_format=rv.ARRAY, output_ports=[rv.SELECTED_INPUT_ARRAY]),
     "lca": lambda: rv.LCAMechanism(
