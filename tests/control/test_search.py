@@ -208,6 +208,15 @@ def test_a_network_learns_under_a_controller_that_searches(mode):
     assert_allclose(net.projections[0].matrix.base, [[1 - 0.01 * 2 * (2 - 1) * 2]])
 
 
+def test_a_search_waits_for_the_condition_of_its_controller(mode, twins):
+    unit = P()
+    settings = {"controller_condition": rv.AtTrial(1), "retain_old_simulation_data": True}
+    for net in twins(before([unit], searching(unit, [2, 3]), **settings)):
+        net.run([1, 1, -1], execution_mode=mode)
+        assert np.ravel(net.results).tolist() == [1, 3, -3]
+        assert np.ravel(net.simulation_results).tolist() == [2, 3]
+
+
 def test_each_simulation_takes_its_own_number_of_passes(mode):
     unit = rv.TransferMechanism(integrator_mode=True, integration_rate=0.1)
     rates = np.linspace(1, 5, 70)

@@ -107,7 +107,7 @@ class SampleIterator(Iterator[Any]):
             self.step, self.num = specification.step, specification.num
             return
         is_sequence = isinstance(specification, list | tuple | range | np.ndarray)
-        if not (is_sequence and getattr(specification, "ndim", 1) and len(specification)):
+        if not (is_sequence and getattr(specification, "ndim", 1) > 0 and len(specification)):
             raise SampleIteratorError(
                 "samples must be a SampleSpec, a function, or a sequence that is not empty, not "
                 f"{checks.shown(specification)}"
