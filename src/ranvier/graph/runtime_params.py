@@ -12,7 +12,7 @@ from ranvier import keywords as kw
 from ranvier.component import Slot
 from ranvier.errors import NotFoundError, SettingError
 from ranvier.graph.conditions import All, Condition
-from ranvier.graph.ports import InputPort, Port
+from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.ir import Array
 
 _SIGNALS = (kw.VARIABLE, kw.VALUE)
@@ -126,13 +126,12 @@ def _of_several(
 
 
 def _of_part(part: Any, name: str, value: object, when: Condition | None) -> Override:
-    is_output = isinstance(part, Port) and not isinstance(part, InputPort)
-    if is_output and (name in _SIGNALS or when is not None):
+    if isinstance(part, OutputPort) and (name in _SIGNALS or when is not None):
         raise SettingError(
             f"runtime_params can give {part!r} only parameters of its function, with no condition; "
             "for the rest, give the projections out of it a value, under INPUT_PORT_PARAMS"
         )
-    function = part.function if isinstance(part, Port) else None
+    function = part.function if isinstance(part, InputPort | OutputPort) else None
     if name in _SIGNALS:
         slot, what = Slot(part, name), f"the {name} of {part!r} in runtime_params"
         if name == kw.VARIABLE and function is not None and len(part.links) > 1:

@@ -39,7 +39,8 @@ def restoring_parameters(
 
 def _parts(mechanism: Mechanism) -> Iterator[Component]:
     yield from (mechanism, *mechanism.functions())
-    for port in (*mechanism.input_ports, *mechanism.output_ports):
+    ports: list[Any] = [*mechanism.input_ports, *mechanism.output_ports]
+    for port in ports:
         yield from () if port.function is None else port.function.parts()
 
 
@@ -57,7 +58,7 @@ def with_parameters(settings: Settings, network: Network, arguments: Arguments) 
     """Settings with the values of ``runtime_params``."""
     if not (by_node := by_mechanism(network, arguments, "runtime_params")):
         return settings
-    given, overrides = dict(settings.given), []
+    given, overrides = dict(settings.given), list[tuple[Slot, Condition]]()
     for mechanism, values in by_node.items():
         for slot, value, condition in read_overrides(mechanism, values):
             if slot.owner.root not in network.lineage:
