@@ -156,3 +156,11 @@ def test_runtime_params_that_would_do_nothing_are_refused(changes, message):
     net, _, b = chain()
     with pytest.raises(rv.RanvierError, match=message):
         net.run(runtime_params={b: changes})
+
+
+def test_a_starting_value_outside_any_loop_is_warned_of():
+    net, a, b = chain()
+    with pytest.warns(UserWarning, match="in no loop"):
+        assert net.run([1.0], initialize_cycle_values={b: 5}) == 1
+    net.add_projection(sender=b, receiver=a, feedback=True)
+    assert net.run([1.0], initialize_cycle_values={b: 5}) == 6

@@ -27,7 +27,7 @@ from ranvier.functions.custom import as_function
 from ranvier.functions.stateful import row_widths, stateful, write_rows
 from ranvier.functions.transfer import Linear
 from ranvier.graph import connections, executions, labels, layout, log_items, plotting
-from ranvier.graph.conditions import Condition, as_condition
+from ranvier.graph.conditions import Condition, Never, as_condition
 from ranvier.graph.finishing import EXECUTIONS, UNDER_WAY, Finishing
 from ranvier.graph.log import MODULATED
 from ranvier.graph.named import Named
@@ -47,8 +47,8 @@ def _timing(what: str, value: object) -> str | bool:
     return checks.one_of(what, False if value is None else value, (False, kw.AFTER, kw.LAST))
 
 
-def _when(what: str, value: object) -> Condition | None:
-    return None if value is None else as_condition(what, value)
+def _when(what: str, value: object) -> Condition:
+    return Never() if value is None else as_condition(what, value)
 
 
 class Mechanism(PortOwner, Finishing):

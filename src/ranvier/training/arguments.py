@@ -15,7 +15,7 @@ from ranvier.training.adjustments import ADDITIONAL, read_clamps, read_occasiona
 from ranvier.training.callbacks import read_callbacks
 from ranvier.training.checking import with_checks
 from ranvier.training.listed import BY_SEQUENCE
-from ranvier.training.overrides import by_mechanism, read_timing, with_parameters, with_resets
+from ranvier.training.overrides import read_cycle_values, read_timing, with_parameters, with_resets
 from ranvier.training.progress import is_wanted
 from ranvier.training.rates import call_rates, check_rates
 from ranvier.training.reports import with_report
@@ -51,10 +51,7 @@ def read_settings(runtime: Runtime, arguments: Arguments, *, learns: bool = Fals
         callbacks=with_report(read_callbacks(arguments), runtime, arguments),
         num_trials=_count(arguments, "num_trials"),
         ending=read_timing(network, arguments),
-        cycle_values={
-            node: node.one_trial(f"the value of {node!r}", value, node.widths)
-            for node, value in by_mechanism(network, arguments, "initialize_cycle_values").items()
-        },
+        cycle_values=read_cycle_values(network, arguments),
         starts_logs=checks.flag("log", get("log", False)),
         clamps=read_clamps(network, get("clamp_input")),
         batches_results=checks.flag("batched_results", get("batched_results", False)),

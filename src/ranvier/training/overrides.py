@@ -9,6 +9,7 @@ from ranvier.component import Component, Slot
 from ranvier.errors import CompositionError
 from ranvier.graph.conditions import Always, Condition, Never, as_condition
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.roles import NodeRole
 from ranvier.graph.runtime_params import is_signal, read_overrides
 from ranvier.graph.scheduler import as_scheduler, trial_ending
 from ranvier.graph.timing import Timing
@@ -52,6 +53,21 @@ def read_timing(network: Network, arguments: Arguments) -> Timing | None:
         return timing
     trial, run, *_ = timing or Timing()
     return as_scheduler(scheduler).serve(network.root)._replace(trial=trial, run=run)
+
+
+def read_cycle_values(network: Network, arguments: Arguments) -> dict[Mechanism, list[Array]]:
+    """The values that some mechanisms have before the first trial."""
+    given = by_mechanism(network, arguments, "initialize_cycle_values")
+    for node in given:
+        graphs = network.lineage[node]
+        held = zip(graphs, (*graphs[1:], node), strict=True)
+        roles = {role for graph, member in held for role in graph.structure.roles.get(member, ())}
+        if roles.isdisjoint((NodeRole.CYCLE, NodeRole.FEEDBACK_SENDER)):
+            checks.warn(
+                f"{node!r} is in no loop of {network.root!r}, so by default it runs before its "
+                "value in initialize_cycle_values is read"
+            )
+    return {n: n.one_trial(f"the value of {n!r}", value, n.widths) for n, value in given.items()}
 
 
 def with_parameters(settings: Settings, network: Network, arguments: Arguments) -> Settings:
