@@ -1,8 +1,7 @@
 """The public names of schedulers, conditions and time."""
 
 # ruff: noqa: F403
-from ranvier.graph.clock import Clock as Clock
-from ranvier.graph.clock import Time as Time
+from ranvier.graph.clock import *
 from ranvier.graph.conditions.base import *
 from ranvier.graph.conditions.counts import *
 from ranvier.graph.conditions.logic import *

@@ -13,6 +13,8 @@ from ranvier import ir
 from ranvier.errors import SettingError
 from ranvier.ir import Node
 
+__all__ = ["Clock", "Time"]
+
 Count: TypeAlias = Any
 Flag: TypeAlias = bool | Node
 
