@@ -3,6 +3,8 @@
 import gzip
 import re
 
+import analog_convolution
+import convolution
 import fashion_mnist
 import numpy as np
 import pytest
@@ -40,3 +42,11 @@ def test_idx_files_are_read_or_refused(tmp_path):
     for name in ("short", "absent"):
         with pytest.raises(SystemExit, match=name):
             fashion_mnist.read_idx(tmp_path, name)
+
+
+@pytest.mark.skipif(not fashion_mnist.DEFAULT_FOLDER.is_dir(), reason="needs dataset-fashion-mnist")
+def test_convolution(tmp_path):
+    assert convolution.main(epochs=1, images=8000) >= 0.8
+    options = {"images": 3000, "bits": [6], "noises": [0, 1]}
+    ((clean, noisy),) = analog_convolution.main(tmp_path / "plot.png", **options)
+    assert clean > 0.65 > noisy

@@ -4,34 +4,16 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.guards import Guarded
 from support.programs import random_program
 
 from ranvier import ExecutionMode, ir
 from ranvier.backends import Passes, compile_program, optimize
-from ranvier.backends.llvm import NativeExecutable, host
+from ranvier.backends.llvm import host
 from ranvier.backends.numpy import NumPyExecutable
 from ranvier.ir import Type
 
 SEEDS = st.integers(0, 10**6)
-GUARD = 4096
-
-
-class Guarded(NativeExecutable):
-    """Surrounds all that native code may write with guard bytes, and fills it with NaN."""
-
-    def allocate(self, shape, dtype):
-        size = int(np.prod(shape)) * dtype.itemsize
-        block = np.full(size + 2 * GUARD, 0xFF, np.uint8)
-        block[:GUARD] = block[-GUARD:] = 0xA5
-        self.__dict__.setdefault("blocks", []).append(block)
-        return block[GUARD:-GUARD].view(dtype).reshape(shape)
-
-    def _run(self, args):
-        outputs = super()._run(args)
-        for block in self.blocks:
-            assert (block[:GUARD] == 0xA5).all()
-            assert (block[-GUARD:] == 0xA5).all()
-        return outputs
 
 
 def assert_agrees(run, program, args):

@@ -42,3 +42,4 @@ class Conv2d(_Weighted, nn.Conv2d):
     """A convolution, with the arguments of ``torch.nn.Conv2d``."""
 
     forward = nn.Conv2d.forward
+    transformation_of = transformation_of

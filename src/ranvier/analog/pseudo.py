@@ -18,6 +18,9 @@ from ranvier.functions.effects.base import straight_through
 
 Transformation = Callable[[Tensor], Tensor]
 
+_PROJECTING = (nn.Linear, nn.Conv1d, nn.Conv2d)
+"""The layers that a projection can stand for."""
+
 _SUFFIX = "_pseudo"
 _RESETS = ("reset_parameters", "_reset_parameters")
 _straight_through = TorchFunction(ir.trace(straight_through, ir.Type(), ir.Type()))
@@ -191,9 +194,10 @@ def pinned(readings: Mapping[PseudoParameter, Tensor]) -> Iterator[None]:
             pseudo._pinned = earlier
 
 
-def transformation_of(module: nn.Linear, name: str) -> Function | None:
-    """What a linear layer does to its "weight" or "bias", for a projection's (in, out) matrix."""
-    if getattr(module, "plain_class", type(module)).forward is not nn.Linear.forward:
+def transformation_of(module: nn.Module, name: str) -> Function | None:
+    """What a layer does to its "weight" or "bias", for a projection's (in, out) matrix."""
+    forward = getattr(module, "plain_class", type(module)).forward
+    if forward not in [kind.forward for kind in _PROJECTING]:
         raise SettingError(
             f"{type(module).__name__} has a forward pass of its own, which a projection lacks"
         )
@@ -233,7 +237,7 @@ def intercept(module: nn.Module, *names: str) -> None:
 @functools.cache
 def _subclass(plain: type, names: tuple[str, ...]) -> type[nn.Module]:
     members: dict[str, Any] = {name: _reader(name + _SUFFIX) for name in names}
-    if issubclass(plain, nn.Linear):
+    if issubclass(plain, _PROJECTING):
         members["transformation_of"] = transformation_of
     members |= {
         name: _on_originals(getattr(plain, name)) for name in _RESETS if hasattr(plain, name)

@@ -17,6 +17,8 @@ from ranvier.functions.diffusion import *
 from ranvier.functions.distributions import *
 from ranvier.functions.errors import *
 from ranvier.functions.objective import *
+from ranvier.functions.pooling import *
 from ranvier.functions.selection import *
 from ranvier.functions.transfer import *
 from ranvier.functions.transform import *
+from ranvier.graph.convolution import *

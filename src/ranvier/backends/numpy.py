@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from ranvier.backends import numpy_convolution
 from ranvier.backends.base import Executable, common_length
 from ranvier.errors import ProgramError
 from ranvier.ir import ANY, Array, Node, Op, Program
@@ -75,6 +76,8 @@ def _function(program: Program, precision: str) -> Function:
 def _translate(node: Node, precision: str) -> Function:
     if node.op in _WITHOUT_ATTRIBUTE:
         return _WITHOUT_ATTRIBUTE[node.op]
+    if node.op in numpy_convolution.FUNCTIONS:
+        return functools.partial(numpy_convolution.FUNCTIONS[node.op], node.attr)
     attr, bodies = node.attr, [_function(body, precision) for body in node.bodies]
     match node.op:
         case Op.ERF | Op.RANDOM | Op.UNIFORM:

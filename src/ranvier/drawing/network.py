@@ -118,7 +118,7 @@ class _Drawing:
     def _lines(self, mechanism: Mechanism) -> Iterator[str]:
         formula = self._formula(mechanism.function)
         cls, usual = type(mechanism), (Mechanism.respond, TransferMechanism.respond)
-        if cls.respond not in usual or cls.fire is not Mechanism.fire:
+        if cls.respond not in usual or cls.fire not in (Mechanism.fire, TransferMechanism.fire):
             formula = cls.__name__  # Its function is not what it computes.
         elif getattr(mechanism, "integrator_mode", False):
             formula = f"integrator → {formula}"
@@ -177,7 +177,8 @@ class _Drawing:
         if names or (names is None and projection.has_own_name):
             lines.append(projection.name)
         if self.detail.dimensions:
-            lines.append("{} \N{MULTIPLICATION SIGN} {}".format(*projection.shape))
+            shape = getattr(projection, "weight_shape", projection.shape)
+            lines.append(" \N{MULTIPLICATION SIGN} ".join(map(str, shape)))
         if ports := _ports(projection.sender, projection.receiver):
             lines.append(ports)
         if projection.transformation is not None:

@@ -85,7 +85,7 @@ class _OwnRule(Setting[Rule | None]):
                     forget_updates(state, {component})
 
 
-class _Weights(Parameter):
+class Weights(Parameter):
     """Weights differ from other parameters: once they have been used, they belong to a context."""
 
     def __init__(self, name: str) -> None:
@@ -93,6 +93,7 @@ class _Weights(Parameter):
         self.name = name
 
     def get(self, component: Owner, context: object) -> Any:
+        """The weights as users see them. Editing their elements counts."""
         assert isinstance(component, MappingProjection)
         slot, start = Slot(component, self.name), component.starts[self.name]
         state = component.state_in(context)
@@ -106,11 +107,13 @@ class _Weights(Parameter):
         return state.show(slot)
 
     def fitted(self, component: Owner, value: object) -> Array:
+        """The weights that a specification gives."""
         assert isinstance(component, MappingProjection)
         shape = component.type_of(Slot(component, self.name)).shape
         return Start(component._checked(self.name, value)).built(shape, (fresh_seed(),))
 
     def assign(self, component: Owner, value: object, context: object) -> None:
+        """Set the weights of a context or, before their first use, those that all start from."""
         assert isinstance(component, MappingProjection)
         if context is None and component.recent is None:
             component._declare(self.name, value)
@@ -142,9 +145,11 @@ class MappingProjection(Member):
     """
 
     inherited = (MATRIX, BIAS)
+    _kind = "MappingProjection"
+    """What its default name starts with."""
     _logged_in_rows = (MATRIX,)
 
-    matrix = _Weights(MATRIX)
+    matrix = Weights(MATRIX)
     feedback = Setting(as_feedback)
     learnable = Setting(checks.flag)
     exclude_in_autodiff = Setting(checks.flag)
@@ -182,7 +187,7 @@ class MappingProjection(Member):
         self.starts = {MATRIX: Start(self.checked(matrix))}
         if not _is_off(bias):
             self.starts[BIAS] = Start(self._checked(BIAS, bias))
-            self.specs = {**self.specs, BIAS: _Weights(BIAS)}
+            self.specs = {**self.specs, BIAS: Weights(BIAS)}
         self.transformation, self.backward_matrix = transformation, backward_matrix
         self.connect(sender, receiver)
 
@@ -283,20 +288,23 @@ class MappingProjection(Member):
                 raise SettingError(f"the {role} of {self!r} is {old!r}, so it cannot be {new!r}")
         start, end = self.ends[0] or given[0], self.ends[1] or given[1]
         if start is not None and end is not None:
-            label = f"MappingProjection from {start.full_name} to {end.full_name}"
+            label = f"{self._kind} from {start.full_name} to {end.full_name}"
+            shape = self._shape_between(start, end)
             what = f"{self!r}" if self.has_own_name else label
-            matrices.check_fit(f"matrix of {what}", self.spec, (start.width, end.width))
+            matrices.check_fit(f"matrix of {what}", self.spec, shape)
             if BIAS in self.starts:
-                as_bias(f"bias of {what}", self.starts[BIAS].spec, end.width)
+                as_bias(f"bias of {what}", self.starts[BIAS].spec, shape[1])
             if self.backward_matrix is not None:
-                matrices.check_fit(
-                    f"backward_matrix of {what}", self.backward_matrix, (start.width, end.width)
-                )
+                matrices.check_fit(f"backward_matrix of {what}", self.backward_matrix, shape)
             for port in (start, end):
                 port.links += [self] * (self not in port.links)
             if not self.has_own_name and next(self.all_hosts(), None) is None:
                 self.name = self.default_name = label
         self.ends = (start, end)
+
+    def _shape_between(self, start: OutputPort, end: InputPort) -> tuple[int, int]:
+        """The shape of its matrix, once it joins these ports."""
+        return start.width, end.width
 
     def disconnect(self, ends: tuple[OutputPort | None, InputPort | None]) -> None:
         """Leave the ports' lists of projections, and go back to having these ends."""

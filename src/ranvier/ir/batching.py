@@ -1,10 +1,14 @@
-"""Turn a program for one trial into one for many at once, along a new leading axis."""
+"""Turn a program for one trial into one for many at once, along a new leading axis.
+
+A convolution wants that axis last, where it fills vectors whatever the size of an image. What
+follows one keeps it there for as long as it can, and so does the gradient.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 
-from ranvier.ir import build, control
+from ranvier.ir import build, control, lanes
 from ranvier.ir.node import Node, Program
-from ranvier.ir.ops import ELEMENTWISE, Kind, Op
+from ranvier.ir.ops import CONVOLUTIONS, ELEMENTWISE, VIEWS, Kind, Op
 
 Nodes = Sequence[Node]
 
@@ -14,6 +18,7 @@ def batched(program: Program, args: Nodes, mapped: Collection[int], size: int) -
     new = dict(zip(program.inputs, args, strict=True))
     varying = {program.inputs[position] for position in mapped}
     looped: dict[Node, list[Node]] = {}
+    trailing: dict[Node, Node] = {}
     for node in program.nodes:
         if node.op is Op.INPUT:
             continue
@@ -27,6 +32,15 @@ def batched(program: Program, args: Nodes, mapped: Collection[int], size: int) -
         call = _Call(node, [new[arg] for arg in node.args], [a in varying for a in node.args], size)
         if node.kind is Kind.TUPLE:
             looped[node] = call.row_by_row()
+        elif node.op in CONVOLUTIONS or (
+            _can_trail(call) and any(a in trailing for a in node.args)
+        ):
+            args = [
+                trailing[old] if old in trailing else build.first_axis_last(x) if varies else x
+                for old, x, varies in zip(node.args, call.args, call.varies, strict=True)
+            ]
+            trailing[node] = _with_axis_last(node, args, (*call.varies,), size)
+            new[node] = build.last_axis_first(trailing[node])
         else:
             new[node] = _elementwise(call) if node.op in ELEMENTWISE else _RULES[node.op](call)
     return [
@@ -64,6 +78,30 @@ class _Call:
             return [], result.results() if result.kind is Kind.TUPLE else [result]
 
         return control.scan(step, [], [self.args[position] for position in self.mapped])[1]
+
+
+def _can_trail(call: _Call) -> bool:
+    op = call.node.op
+    if op is Op.GATHER:
+        return not call.varies[1]
+    if op is Op.CUSTOM_GRADIENT:
+        return all(call.varies[: 1 + len(call.node.bodies[0].outputs)])
+    return op in ELEMENTWISE or op in VIEWS or op in (Op.CONCAT, Op.REDUCE, Op.STOP_GRADIENT)
+
+
+def _with_axis_last(node: Node, args: list[Node], varies: tuple[bool, ...], size: int) -> Node:
+    if node.op is Op.STOP_GRADIENT:
+        return node.on(args)
+    if node.op is not Op.CUSTOM_GRADIENT:
+        return lanes.in_lanes(node, args, varies, size)
+    wide = lanes.across_lanes(node.bodies[0], (True, *varies), size)
+    count = len(wide.outputs)
+
+    def backward(*values: Node) -> Nodes:
+        found = zip(wide.program(*values, *args[1 + count :]), wide.outputs, strict=True)
+        return [x if has else build.broadcast(x[..., None], (*x.shape, size)) for x, has in found]
+
+    return control.custom_gradient(args[0], args[1 : 1 + count], backward)
 
 
 def _elementwise(call: _Call) -> Node:

@@ -7,7 +7,7 @@ from ranvier.errors import GradientError
 from ranvier.ir import build, control
 from ranvier.ir.build import apply, where
 from ranvier.ir.node import Node, Program, dependents, placeholder, substitute
-from ranvier.ir.ops import Kind, Op
+from ranvier.ir.ops import CONVOLUTIONS, ROLES, Kind, Op
 
 Nodes = Sequence[Node]
 Gradients = Sequence[Node | None]
@@ -94,6 +94,14 @@ def _scatter(y: Node, g: Node, table: Node, index: Node, row: Node) -> Gradients
     return build.scatter(g, index, build.full(row.type)), None, build.gather(g, index)
 
 
+def _convolution(y: Node, g: Node, *args: Node) -> Gradients:
+    """The gradient of each operand is the op that gives its role, with ``g`` in the result's."""
+    known = dict(zip(ROLES[y.op], (*args, g), strict=True))
+    giving = {roles[-1]: op for op, roles in ROLES.items()}
+    ops = [giving[role] for role in ROLES[y.op][:2]]
+    return [Node(op, [known[role] for role in ROLES[op][:2]], y.attr) for op in ops]
+
+
 _FLAT = {Op.STOP_GRADIENT, Op.FLOOR, Op.ROUND, Op.TWO_TO, Op.EXPONENT}
 
 # Each rule takes the node, its gradient and its arguments.
@@ -126,6 +134,7 @@ _RULES: dict[Op, Callable[..., Gradients]] = {
     Op.CONCAT: lambda *args: list(_concat(*args)),
     Op.REDUCE: _reduce,
     Op.MATMUL: lambda y, g, a, b: (g @ b.T, a.T @ g),
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
     Op.GATHER: lambda y, g, table, rows: (build.scatter_add(build.full(table.type), rows, g),),
     Op.SCATTER: _scatter,
     Op.SCATTER_ADD: lambda y, g, table, indices, rows: (g, None, build.gather(g, indices)),

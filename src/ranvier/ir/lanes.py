@@ -15,7 +15,7 @@ from ranvier.errors import ProgramError
 from ranvier.ir import build, control
 from ranvier.ir.callback import callbacks
 from ranvier.ir.node import Node, Program, placeholder
-from ranvier.ir.ops import ANY, ELEMENTWISE, MARKS, Kind, Op, Type
+from ranvier.ir.ops import ANY, CONVOLUTIONS, ELEMENTWISE, KERNELS, MARKS, ROLES, Kind, Op, Type
 from ranvier.ir.queueing import queued_while
 
 Nodes = Sequence[Node]
@@ -119,15 +119,15 @@ def _widened(
             new[node] = items[node.args[0]][node.attr]
             continue
         args, flags = [new[arg] for arg in node.args], tuple(arg in varying for arg in node.args)
-        call = _Call(node, args, flags, width, at_once)
         if node.op in MARKS:
             new[node] = args[0]
         elif node.kind is Kind.TUPLE:
+            call = _Call(node, args, flags, width, at_once)
             items[node] = _TUPLE_RULES[node.op](call) if any(flags) else node.on(args).results()
         elif not any(flags):
             new[node] = node.on(args)
         else:
-            new[node] = _elementwise(call) if node.op in ELEMENTWISE else _RULES[node.op](call)
+            new[node] = in_lanes(node, args, flags, width)
     forced += (False,) * (len(program.outputs) - len(forced))
     pairs = list(zip(program.outputs, forced, strict=True))
     outputs = [
@@ -135,6 +135,12 @@ def _widened(
     ]
     result = Program([new[node] for node in program.inputs], outputs)
     return Widened(result, varies, tuple(must or x in varying for x, must in pairs))
+
+
+def in_lanes(node: Node, args: list[Node], varies: Flags, width: int) -> Node:
+    """A tensor for all members, from arguments of which the flagged ones have their axis."""
+    call = _Call(node, args, varies, width, 0)
+    return _elementwise(call) if node.op in ELEMENTWISE else _RULES[node.op](call)
 
 
 def _repeated(x: Node, width: int) -> Node:
@@ -183,6 +189,25 @@ def _matmul(call: _Call) -> Node:
     if depth <= _LONGEST_UNROLLED:
         return _total([left[:, at : at + 1] * right[at : at + 1] for at in range(depth)])
     return build.reduce(Op.ADD, left[:, :, None] * right, 1)
+
+
+def _convolution(call: _Call) -> Node:
+    """Members that share their kernels are more of the batch. Otherwise they are more groups."""
+    op, window, roles = call.node.op, call.node.attr, ROLES[call.node.op]
+    if call.varies == (True, False) and roles[1] == KERNELS:
+        x, kernels = call.args
+        return Node(op, (x.reshape(*x.shape[:3], -1), kernels), window).reshape(call.shape)
+    grouped = []
+    for at, role in enumerate(roles[:2]):
+        x = call.spread(at)
+        if role == KERNELS:
+            grouped.append(x.transpose(0, 1, 2, 4, 3).reshape(*x.shape[:3], -1))
+        else:
+            grouped.append(build.last_axis_first(x).reshape(-1, *x.shape[1:4]))
+    found = Node(op, grouped, window._replace(groups=window.groups * call.width))
+    if roles[2] == KERNELS:
+        return found.reshape(*found.shape[:3], call.width, -1).transpose(0, 1, 2, 4, 3)
+    return build.first_axis_last(found.reshape(call.width, *call.node.shape))
 
 
 def _end_to_end(call: _Call) -> tuple[Node, Node]:
@@ -280,6 +305,7 @@ _RULES: dict[Op, Callable[[_Call], Node]] = {
     Op.CONCAT: lambda c: c.node.on(c.fitting((True,) * len(c.args))),
     Op.REDUCE: lambda c: c.node.on(c.args),
     Op.MATMUL: _matmul,
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.SCATTER_ADD: _scatter_add,

@@ -87,6 +87,10 @@ class Op(StrEnum):
     CONCAT = auto()  # ; axis
     REDUCE = auto()  # ; (ADD, MAX or MIN, axis). The axis stays, with extent 1
     MATMUL = auto()  # two matrices
+    # Images are (channels, rows, columns, batch), and kernels (channels, rows, columns, filters).
+    CONVOLVE = auto()  # images, kernels; Window. The kernels are not flipped
+    CONVOLVE_BACK = auto()  # results, kernels; Window: the transpose that gives images
+    CORRELATE = auto()  # images, results; Window: the transpose that gives kernels
     GATHER = auto()  # table, indices. Indices are clamped to the table's rows
     SCATTER = auto()  # table, index, row: the table with one row replaced
     SCATTER_ADD = auto()  # table, indices, rows
@@ -108,6 +112,40 @@ class Scan(NamedTuple):
     sequences: int
     length: int
     reverse: bool = False
+
+
+class Span(NamedTuple):
+    """How a window slides along one axis of an image, which has zeros ``before`` and ``after``."""
+
+    size: int
+    kernel: int
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def padded(self) -> int:
+        """The size with the zeros."""
+        return self.before + self.size + self.after
+
+    @property
+    def positions(self) -> int:
+        """How many places the window fits in."""
+        return (self.padded - self.dilation * (self.kernel - 1) - 1) // self.stride + 1
+
+    def cells(self, tap: int) -> slice:
+        """The cells of the padded axis that one tap of the kernel meets."""
+        first = tap * self.dilation
+        return slice(first, first + (self.positions - 1) * self.stride + 1, self.stride)
+
+
+class Window(NamedTuple):
+    """The attribute of a convolution. Each of its groups joins its own channels and filters."""
+
+    rows: Span
+    columns: Span
+    groups: int = 1
 
 
 UFUNCS: dict[Op, np.ufunc] = {
@@ -177,6 +215,15 @@ ELEMENTWISE = frozenset(SIGNATURES)
 
 VIEWS = frozenset({Op.RESHAPE, Op.TRANSPOSE, Op.BROADCAST, Op.SLICE})
 """Ops that only change how elements are addressed."""
+
+IMAGES, KERNELS, RESULTS = "images", "kernels", "results"
+ROLES = {
+    Op.CONVOLVE: (IMAGES, KERNELS, RESULTS),
+    Op.CONVOLVE_BACK: (RESULTS, KERNELS, IMAGES),
+    Op.CORRELATE: (IMAGES, RESULTS, KERNELS),
+}
+"""For a convolution and its transposes: what the two operands are, and what they give."""
+CONVOLUTIONS = frozenset(ROLES)
 
 MARKS = frozenset({Op.STOP_GRADIENT, Op.CUSTOM_GRADIENT})
 """Ops that give their first argument back, and matter only to the gradient."""

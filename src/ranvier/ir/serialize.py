@@ -16,7 +16,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.errors import ProgramError
 from ranvier.ir.node import Node, Program, numbered_inputs
-from ranvier.ir.ops import CALLS, Kind, Op, Scan, Type
+from ranvier.ir.ops import CALLS, CONVOLUTIONS, Kind, Op, Scan, Span, Type, Window
 
 VERSION = 1
 
@@ -189,10 +189,18 @@ def _scan(value: Any) -> Scan:
     return Scan(_integer(carries), _integer(sequences), _integer(length), bool(reverse))
 
 
+def _window(value: Any) -> Window:
+    rows, columns, groups = value
+    window = Window(Span(*_integers(rows)), Span(*_integers(columns)), _integer(groups))
+    _limit("cells in one padded image", window.rows.padded * window.columns.padded, MOST_ELEMENTS)
+    return window
+
+
 _ATTRIBUTES: dict[Op, Callable[[Any], Any]] = {
     **dict.fromkeys(Op, _nothing),
     **dict.fromkeys((Op.RESHAPE, Op.TRANSPOSE, Op.BROADCAST, Op.SLICE), _integers),
     **dict.fromkeys((Op.CONCAT, Op.WHILE, Op.RESULT), _integer),
+    **dict.fromkeys(CONVOLUTIONS, _window),
     Op.CONST: _constant,
     Op.CAST: Kind,
     Op.REDUCE: _reduction,

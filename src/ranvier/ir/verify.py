@@ -9,7 +9,22 @@ from typing import Any, Protocol
 import numpy as np
 
 from ranvier.errors import ProgramError
-from ranvier.ir.ops import ANY, CALLS, CONTROL, ELEMENTWISE, SIGNATURES, Kind, Op, Shape, Type
+from ranvier.ir.ops import (
+    ANY,
+    CALLS,
+    CONTROL,
+    CONVOLUTIONS,
+    ELEMENTWISE,
+    IMAGES,
+    KERNELS,
+    RESULTS,
+    ROLES,
+    SIGNATURES,
+    Kind,
+    Op,
+    Shape,
+    Type,
+)
 
 
 class _Body(Protocol):
@@ -177,6 +192,25 @@ def _matmul(node: _Node, left: _Node, right: _Node) -> Type:
     return Type((left.shape[0], right.shape[1]))
 
 
+def _convolution(node: _Node, first: _Node, second: _Node) -> Type:
+    rows, columns, groups = node.attr
+    _require(first.kind is second.kind is Kind.FLOAT, "both must hold floats")
+    _require(len(first.shape) == len(second.shape) == 4, "both must have four axes")
+    for span in (rows, columns):
+        _extents((*span[:4], span.before + 1, span.after + 1, groups))
+    is_back, batch = node.op is Op.CONVOLVE_BACK, first.shape[3]
+    channels = second.shape[0] if is_back else first.shape[0] // groups
+    filters = groups * (second.shape[0 if node.op is Op.CORRELATE else 3] // groups)
+    shapes = {
+        IMAGES: (channels * groups, rows.size, columns.size, batch),
+        KERNELS: (channels, rows.kernel, columns.kernel, filters),
+        RESULTS: _extents((filters, rows.positions, columns.positions, batch)),
+    }
+    *operands, shape = (shapes[role] for role in ROLES[node.op])
+    _require([first.shape, second.shape] == operands, f"they do not fit {node.attr}")
+    return Type(shape)
+
+
 def _gather(node: _Node, table: _Node, indices: _Node) -> Type:
     _require(len(table.shape) > 0, "a scalar has no rows")
     _require(
@@ -258,6 +292,7 @@ _RULES: dict[Op, Callable[..., Any]] = {
     Op.CONCAT: _concat,
     Op.REDUCE: _reduce,
     Op.MATMUL: _matmul,
+    **dict.fromkeys(CONVOLUTIONS, _convolution),
     Op.GATHER: _gather,
     Op.SCATTER: _scatter,
     Op.SCATTER_ADD: _scatter,

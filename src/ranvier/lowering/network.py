@@ -11,6 +11,7 @@ from ranvier.component.scope import Modulator, endless_loop
 from ranvier.errors import CompositionError
 from ranvier.functions.stateful import require_plain
 from ranvier.graph.control import ControlMechanism, ControlSignal, asked_for, in_order
+from ranvier.graph.convolution import ConvolutionProjection
 from ranvier.graph.learning import Learner, Objective
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
@@ -258,6 +259,7 @@ class Network:
             for projection in self.integrated
             if (port := projection.receiver).combine == SUM
             and port.function is None
+            and not isinstance(projection, ConvolutionProjection)
             and Slot(port, VALUE) not in self.signals
         ]
         if not candidates:

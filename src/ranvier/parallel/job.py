@@ -11,7 +11,7 @@ from ranvier.backends import ExecutionMode, optimize
 from ranvier.component import Slot, State
 from ranvier.graph.learning import SEED, Learner
 from ranvier.ir import ANY, Array, Program, Shape, Type
-from ranvier.ir.ops import CALLS
+from ranvier.ir.ops import CALLS, CONVOLUTIONS
 from ranvier.keywords import MATRIX
 from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered
@@ -216,7 +216,10 @@ class Job:
 
     def _width(self, program: Program) -> int:
         """How many members train at once. It depends on neither the threads nor the processor."""
-        if any(x.op in CALLS or x.size > _LARGEST_TENSOR for x in program.all_nodes()):
+        # A convolution fills its vectors by itself.
+        if any(
+            x.op in CALLS | CONVOLUTIONS or x.size > _LARGEST_TENSOR for x in program.all_nodes()
+        ):
             return 1
         net, count = self.members.net, self.members.grid.size
         weights = sum(p.shape[0] * p.shape[1] for p in runtime_of(net).network.projections)

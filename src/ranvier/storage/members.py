@@ -9,6 +9,7 @@ from ranvier.errors import FileError
 from ranvier.functions.custom import UserDefinedFunction
 from ranvier.graph import matrices
 from ranvier.graph.control import ControlMechanism, ControlSignal
+from ranvier.graph.convolution import GEOMETRY, ConvolutionProjection
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member
 from ranvier.graph.named import checked_name
@@ -195,7 +196,10 @@ def write_projection(writer: Writer, projection: MappingProjection) -> Record:
     bias = projection.starts.get(kw.BIAS)
     for name, start in projection.starts.items():
         projection._checked(name, start.spec)  # It may have been edited in place.
-    return write_member(writer, projection) | {
+    record = write_member(writer, projection)
+    if isinstance(projection, ConvolutionProjection):
+        record["geometry"] = {name: getattr(projection, name) for name in GEOMETRY}
+    return record | {
         "sender": writer.id(projection.sender),
         "receiver": writer.id(projection.receiver),
         "matrix": _write_start(writer, projection),
@@ -210,6 +214,8 @@ def read_projection(reader: Reader, record: Record) -> MappingProjection:
     """A projection between ports that have been read."""
     cls = reader.kind(MappingProjection, record)
     projection: MappingProjection = cls.__new__(cls)
+    if isinstance(projection, ConvolutionProjection):
+        projection._take_geometry(record["geometry"], record["name"])
     MappingProjection.__init__(
         projection,
         reader.component(record["sender"], OutputPort),

@@ -12,6 +12,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Component, Slot
 from ranvier.errors import DataError
+from ranvier.graph.convolution import flattened
 from ranvier.graph.graph import Graph
 from ranvier.graph.labels import spelt_out
 from ranvier.graph.ports import Port
@@ -270,7 +271,7 @@ class _Reader:
     def store(self, key: Component, ports: Sequence[Port], data: Any, kind: str, rows: Any) -> None:
         """Keep the tables of some rows, and the labels of the data that they were made from."""
         what, widths = _Described(kind, key), [port.width for port in ports]
-        tables = trials_by_port(what, rows, widths, self.root.dtype)
+        tables = trials_by_port(what, flattened(what, ports, rows), widths, self.root.dtype)
         for port, table in zip(ports, tables, strict=True):
             if self.tables.setdefault(Slot(port, kind), table) is not table:
                 raise DataError(f"{port!r} is given {kind}s twice; give them once")

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 from ranvier.backends.base import Passes
 from ranvier.backends.llvm import product, reduction, tables
 from ranvier.backends.llvm.code import Code, Index
+from ranvier.backends.llvm.convolution import Convolution
 from ranvier.backends.llvm.elementwise import copy
 from ranvier.backends.llvm.fused import FusedLoop
 from ranvier.backends.llvm.fusion import Step, aliases, schedule
@@ -173,6 +174,10 @@ class Block:
             case Op.MATMUL:
                 factors = self._factors(node)
                 self._kernel(product.multiply, *factors, self.storage.place(node, args))
+            case Op.CONVOLVE | Op.CONVOLVE_BACK | Op.CORRELATE:
+                kernel = Convolution(self.code.module, node)
+                buffers = [self.unit.arena.allocate(of) for of in kernel.buffers()]
+                self._kernel(kernel.write, *args, self.storage.place(node, args), *buffers)
             case Op.REDUCE:
                 target = self.storage.place(node, args)
                 self._kernel(

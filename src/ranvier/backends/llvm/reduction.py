@@ -65,7 +65,7 @@ def along_rows(code: Code, factors: Sequence[View], target: View, combine: Op) -
         totals = code.fold_tiles(width, ways * across.lanes, add_run, [neutral] * ways * height, 3)
         partials = [functools.reduce(join, totals[row::height]) for row in range(height)]
         partials += [neutral] * (results.lanes - height)
-        total = _across_lanes(
+        total = across_lanes(
             code, partials, across.lanes, lambda v: functools.partial(v.apply, combine, kind)
         )
         results.store(target.narrow(code, 0, first, height), height, total)
@@ -73,7 +73,7 @@ def along_rows(code: Code, factors: Sequence[View], target: View, combine: Op) -
     code.tiles(rows, results.lanes, tile)
 
 
-def _across_lanes(
+def across_lanes(
     code: Code,
     partials: list[Value],
     lanes: int,

@@ -218,6 +218,9 @@ class Selector:
                 return f"torch.{_REDUCTIONS[attr[0]]}({{0}}, {attr[1] - x.ndim}, True)"
             case Op.MATMUL:
                 return "torch.matmul({0}, {1})" if is_mapped else "torch.mm({0}, {1})"
+            case Op.CONVOLVE | Op.CONVOLVE_BACK | Op.CORRELATE:
+                window = f"{[*attr.rows]}, {[*attr.columns]}, {attr.groups}"
+                return f"runtime.convolution('{node.op}', {window}, {{0}}, {{1}})"
             case Op.GATHER:
                 return f"runtime.gather({{0}}, {{1}}, {x.ndim}, {node.args[1].ndim})"
             case Op.SCATTER | Op.SCATTER_ADD:

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from ranvier.backends.base import common_length
+from ranvier.backends.torch.convolution import convolution as convolution
 from ranvier.ir import Callback
 
 Body = Callable[..., Sequence[Tensor]]

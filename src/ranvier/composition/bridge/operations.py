@@ -70,12 +70,13 @@ class Builder:
 
     def layer(self, ports: list[Port], shape: Shape) -> Signal:
         """A new layer."""
-        self.layers.append(Layer(self.name, ports))
-        return Signal(self.layers[-1], shape)
+        self.layers.append(layer := Layer(self.name, ports))
+        layer.is_image = len(shape) > 1 and any(sender.is_image for sender in layer.senders)
+        return Signal(layer, shape)
 
     def relay(self, x: Signal) -> Signal:
         """A new layer with the same value."""
-        return self.layer([Port(x.width, [copy_of(x.layer)])], x.shape)
+        return self.layer([Port(x.width, [copy_of(x.layer, x.width)])], x.shape)
 
     def apply(self, x: Signal, function: Any) -> Signal:
         """A function of a signal: in the same layer, unless something else reads that."""
@@ -102,7 +103,9 @@ class Builder:
         layer, port = x.layer, x.layer.ports[0]
         is_sum = len(layer.ports) == 1 and port.links and port.combine == kw.SUM
         return (
-            port.links if is_sum and not (layer.functions or layer.is_sealed) else [copy_of(layer)]
+            port.links
+            if is_sum and not (layer.functions or layer.is_sealed)
+            else [copy_of(layer, x.width)]
         )
 
     def _combined(self, links: Sequence[Link], shape: Shape, combine: str) -> Signal:
@@ -112,7 +115,9 @@ class Builder:
         for link in links:
             if link.sender is not None and any(link.sender is seen.sender for seen in distinct):
                 self.name = f"{name} term"
-                link = copy_of(self.layer([Port(math.prod(shape), [link])], shape).layer)
+                link = copy_of(
+                    self.layer([Port(math.prod(shape), [link])], shape).layer, math.prod(shape)
+                )
             distinct.append(link)
         self.name = name
         return self.layer([Port(math.prod(shape), distinct, combine)], shape)
@@ -158,7 +163,7 @@ class Builder:
         x, other = _signal_first(input, other)
         if not isinstance(other, Signal):
             return self.apply(x, Linear(slope=_fixed(other, x)))
-        links = [copy_of(x.layer), copy_of(_alike(other, x).layer)]
+        links = [copy_of(x.layer, x.width), copy_of(_alike(other, x).layer, x.width)]
         return self._combined(links, x.shape, kw.PRODUCT)
 
     def _on_div(self, input: Any, other: Any) -> Signal:
@@ -169,8 +174,12 @@ class Builder:
 
     def _on_cat(self, tensors: Sequence[Any], dim: int = 0) -> Signal:
         require_last_axis(dim)
-        ports = [Port(as_vector(x).width, [copy_of(x.layer)]) for x in tensors]
-        return self.layer(ports, (sum(port.width for port in ports),))
+        # The channels of images lie end to end, as the units of vectors do.
+        cells = as_signal(tensors[0]).shape[1:] if dim == 1 else ()
+        if any(as_signal(x).shape[1:] != cells for x in tensors):
+            raise UnsupportedError("it must join vectors, or the channels of images of one size")
+        ports = [Port(x.width, [copy_of(x.layer, x.width)]) for x in tensors]
+        return self.layer(ports, (sum(x.shape[0] for x in tensors), *cells))
 
     def _on_getitem(self, input: Any, key: Any) -> Any:
         if not isinstance(input, Signal | Stored):
@@ -207,9 +216,23 @@ class Builder:
 
     def _on_reshape(self, input: Any, *shape: Any) -> Signal:
         x, wanted = as_signal(input), tuple(shape[0]) if len(shape) == 1 else shape
-        if wanted not in ((_BATCH, -1), (_BATCH, x.width), (-1, x.width)):
-            raise UnsupportedError("the only shape that is supported is (batch, units)")
-        return x._replace(shape=(x.width,))
+        batch, *sample = wanted
+        if batch not in (_BATCH, -1) or _BATCH in sample or (batch == -1 and -1 in sample):
+            raise UnsupportedError("its shape must start with the batch, and keep samples whole")
+        return x._replace(shape=_filled(sample, x.width))
+
+    def _on_unflatten(self, input: Any, dim: int, sizes: Sequence[int]) -> Signal:
+        x = as_signal(input)
+        if not 0 < abs(dim) <= len(x.shape):
+            raise UnsupportedError(f"it must split an axis of a sample, which dim={dim} is not")
+        axis = dim - 1 if dim > 0 else len(x.shape) + dim
+        sizes = _filled(sizes, x.shape[axis])
+        return x._replace(shape=(*x.shape[:axis], *sizes, *x.shape[axis + 1 :]))
+
+    def _on_unsqueeze(self, input: Any, dim: int) -> Signal:
+        if dim != 1:
+            raise UnsupportedError("the only axis that it may add is that of the channels, dim=1")
+        return as_signal(input)._replace(shape=(1, *input.shape))
 
     def _on_contiguous(self, input: Any) -> Signal:
         return as_signal(input)
@@ -233,8 +256,9 @@ def _invoke(
 ) -> Any:
     if function is None:
         raise UnsupportedError(
-            "a composition has nothing like it. It can take linear layers, sums, products and "
-            f"joins of their outputs, and the functions {', '.join(sorted(FUNCTIONS))}"
+            "a composition has nothing like it. It can take linear layers, convolutions, pooling "
+            "and normalization; sums, products and joins of their outputs; "
+            f"and the functions {', '.join(sorted(FUNCTIONS))}"
         )
     try:
         inspect.signature(function).bind(*args, **options)
@@ -248,6 +272,14 @@ def as_signal(x: Any) -> Signal:
     if not isinstance(x, Signal):
         raise UnsupportedError("it must be a tensor that is computed from the input")
     return x
+
+
+def _filled(sizes: Sequence[int], width: int) -> Shape:
+    """A shape of so many units, of which one size may be left open as -1."""
+    try:
+        return np.broadcast_to(0, width).reshape(sizes).shape
+    except (TypeError, ValueError):
+        raise UnsupportedError(f"{width} units cannot take the shape {tuple(sizes)}") from None
 
 
 def _signal_first(left: Any, right: Any) -> tuple[Signal, Any]:

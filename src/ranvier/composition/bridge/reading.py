@@ -11,7 +11,8 @@ from torch import Tensor, fx, nn
 from ranvier import checks
 from ranvier.composition.bridge import tracing
 from ranvier.composition.bridge.activations import MODULES, UnsupportedError
-from ranvier.composition.bridge.operations import Builder, Signal, Stored, as_signal, as_vector
+from ranvier.composition.bridge.images import IMAGE_MODULES, ImageBuilder
+from ranvier.composition.bridge.operations import Signal, Stored, as_signal
 from ranvier.composition.bridge.sketch import Layer, Port, Sketch
 from ranvier.composition.bridge.tracing import described, label, refusal
 from ranvier.errors import RanvierError
@@ -36,7 +37,7 @@ def read(module: object, example: Any) -> Sketch:
     return _Reader(root, [shape[1:] or shape for shape in shapes]).read(graph)
 
 
-class _Reader(Builder):
+class _Reader(ImageBuilder):
     """Interprets a graph, node by node."""
 
     def __init__(self, root: nn.Module, shapes: Sequence[Shape]) -> None:
@@ -137,17 +138,29 @@ class _Reader(Builder):
     def _module(self, path: str, module: Any, x: Any) -> Any:
         if tracing.has_own_hooks(module):
             raise UnsupportedError("it has hooks, which a composition would not run")
-        if type(module) is nn.Linear or hasattr(module, "transformation_of"):
+        if type(module) in (nn.Linear, nn.Conv1d, nn.Conv2d) or hasattr(
+            module, "transformation_of"
+        ):
             return self._linear(path, module, x)
         if hasattr(module, "as_function"):
             if any(getattr(part, "mixes_samples", False) for part in module.modules()):
                 raise UnsupportedError("it mixes the samples of a batch, which a mechanism cannot")
-            return self.apply(as_vector(x), as_function("a layer", module))
-        name, *attributes = MODULES.get(type(module), ("",))
+            return self.apply(as_signal(x), as_function("a layer", module))
+        if type(module) is nn.LayerNorm:
+            options = _tensors(path, module, "weight", "bias") | {"eps": module.eps}
+            return self.call("layer_norm", [x, module.normalized_shape], options)
+        if type(module) in (nn.BatchNorm1d, nn.BatchNorm2d):
+            options = _tensors(path, module, "running_mean", "running_var", "weight", "bias")
+            return self.call(
+                "batch_norm", [x], options | {"training": module.training, "eps": module.eps}
+            )
+        if type(module) is nn.Unflatten:
+            return self.call("unflatten", [x, module.dim, module.unflattened_size], {})
+        name, *attributes = (MODULES | IMAGE_MODULES).get(type(module), ("",))
         return self.call(name, [x], {key: getattr(module, key) for key in attributes})
 
     def _linear(self, path: str, module: Any, x: Any) -> Any:
-        """A linear layer, with any analog effects on its input, its weights and its output."""
+        """A linear layer or a convolution, with any analog effects around it and on its weights."""
         if getattr(module, "backward_function", None) is not None:
             raise UnsupportedError(
                 "it has a backward pass of its own, which a projection cannot follow; "
@@ -155,16 +168,25 @@ class _Reader(Builder):
             )
         if (before := getattr(module, "analog_input", None)) is not None:
             x = self._module(path, before, x)
-        # An analog layer's attributes are transformed, while its parameters are what is stored.
-        tensors = {**module._buffers, **module._parameters}
-        keys = [key for key in ("weight", "bias") if tensors.get(key) is not None]
-        stored = [_stored(f"{path}.{key}".lstrip("."), tensors[key]) for key in keys]
-        y = self.call("linear", [x, *stored], {})
+        stored = {key: x for key, x in _tensors(path, module, "weight", "bias").items() if x}
+        if isinstance(module, nn.Conv1d | nn.Conv2d):
+            y = self._convolution(module, x, stored)
+        else:
+            y = self.call("linear", [x, *stored.values()], {})
         if hasattr(module, "transformation_of"):
-            for key, link in zip(keys, y.layer.ports[0].links, strict=True):
+            for key, link in zip(stored, y.layer.ports[0].links, strict=False):
                 link.options["transformation"] = module.transformation_of(key)
         after = getattr(module, "analog_output", None)
         return y if after is None else self._module(path, after, y)
+
+    def _convolution(self, module: Any, x: Any, stored: dict[str, Any]) -> Signal:
+        if module.padding_mode != "zeros":
+            raise UnsupportedError(f"its padding_mode is {module.padding_mode!r}, and not 'zeros'")
+        options = {key: getattr(module, key) for key in ("stride", "padding", "dilation", "groups")}
+        is_analog = "bias" in stored and hasattr(module, "transformation_of")
+        is_apart = is_analog and module.transformation_of("bias") is not None
+        axes = len(module.kernel_size)
+        return self.convolve(axes, x, **stored, **options, is_bias_apart=is_apart)
 
     def _finished(self, result: Any) -> Sketch:
         results = list(result.values()) if isinstance(result, dict) else result
@@ -190,6 +212,17 @@ def _layer_of(value: object) -> Layer | None:
 
 def _stored(name: str, tensor: Tensor) -> Stored:
     return Stored(name, tensor, checks.finite_array(repr(name), tensor))
+
+
+def _tensors(path: str, module: Any, *keys: str) -> dict[str, Any]:
+    """A layer's tensors as they are stored. An analog layer's attributes are transformed."""
+    tensors = {**module._buffers, **module._parameters}
+    return {
+        key: None
+        if tensors.get(key) is None
+        else _stored(f"{path}.{key}".lstrip("."), tensors[key])
+        for key in keys
+    }
 
 
 def _is_read_twice(node: fx.Node) -> bool:

@@ -4,8 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from ranvier import keywords as kw
 from ranvier.functions.combination import Concatenate
+from ranvier.graph.convolution import ConvolutionProjection
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import ProcessingMechanism
 from ranvier.graph.ports import InputPort
@@ -14,7 +17,7 @@ from ranvier.graph.structure import NodeRole
 
 
 class Link(NamedTuple):
-    """A projection from a layer, or from a bias of one unit if there is none."""
+    """A projection from a layer, or from a bias if there is none. With an image, it convolves."""
 
     sender: "Layer | None"
     options: dict[str, Any]
@@ -43,7 +46,8 @@ class Port:
 def _can_hold(link: Link, bias: Link) -> bool:
     """A projection has one bias, which is not transformed, and learns if its matrix does."""
     is_plain = bias.sender is None and bias.options.get("transformation") is None
-    is_free = link.sender is not None and "bias" not in link.options
+    is_free = link.sender is not None and {"bias", "image"}.isdisjoint(link.options)
+    is_plain = is_plain and "image" not in bias.options
     return is_plain and is_free and link.options["learnable"] == bias.options["learnable"]
 
 
@@ -56,6 +60,8 @@ class Layer:
     functions: list[Any] = field(default_factory=list)
     is_sealed: bool = False
     """Whether something reads the value, so that no further function may be added."""
+    is_image: bool = False
+    """Whether it is next to a convolution, and so too wide for an identity matrix."""
 
     @property
     def senders(self) -> list["Layer"]:
@@ -63,10 +69,13 @@ class Layer:
         return [link.sender for port in self.ports for link in port.links if link.sender]
 
 
-def copy_of(layer: Layer) -> Link:
+def copy_of(layer: Layer, width: int) -> Link:
     """The link that passes a layer's value on unchanged."""
     layer.is_sealed = True
-    return Link(layer, {"matrix": kw.IDENTITY_MATRIX, "learnable": False})
+    if not layer.is_image:
+        return Link(layer, {"matrix": kw.IDENTITY_MATRIX, "learnable": False})
+    kernel = {"image": (1, width), "filters": 1, "kernel_size": 1, "matrix": [[[1.0]]]}
+    return Link(layer, kernel | {"bias": False, "learnable": False})
 
 
 class Sketch(NamedTuple):
@@ -92,9 +101,11 @@ class Sketch(NamedTuple):
             for port, receiver in zip(layer.ports, node.input_ports, strict=True):
                 for sender, options in port.links if bias_nodes else port.with_biases_inside():
                     if sender is None:
-                        biases.append(ProcessingMechanism([1.0], name=distinct(options["name"])))
+                        ones = np.ones(options.get("image", 1)).ravel()
+                        biases.append(ProcessingMechanism(ones, name=distinct(options["name"])))
                     start = biases[-1] if sender is None else nodes[sender]
-                    projections.append(MappingProjection(start, receiver, **options))
+                    kind = ConvolutionProjection if "image" in options else MappingProjection
+                    projections.append(kind(start, receiver, **options))
         with graph.editing():
             graph.add_nodes([node for layer, node in nodes.items() if layer not in self.outputs])
             graph.add_nodes(biases, NodeRole.BIAS)

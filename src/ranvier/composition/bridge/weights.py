@@ -10,9 +10,10 @@ from ranvier.component import Slot
 from ranvier.composition.bridge.module import PytorchCompositionWrapper
 from ranvier.composition.weights import distinct_names
 from ranvier.errors import AutodiffCompositionError
+from ranvier.graph.convolution import ConvolutionProjection
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
-from ranvier.ir import Array
+from ranvier.ir import Array, Shape
 from ranvier.training.runtime import runtime_of
 
 
@@ -28,8 +29,10 @@ def find_tensor(spec: object, module: object, part: object, fit: MappingProjecti
             tensor = tensor[part]
         except (TypeError, ValueError) as error:
             raise AutodiffCompositionError(f"torch_slice cannot be {part}: {error}") from None
-    shape = fit.shape[::-1]
+    shape: Shape = fit.shape[::-1]
     is_vector = tensor.ndim == 1 and 1 in shape and len(tensor) == max(shape)
+    if isinstance(fit, ConvolutionProjection):
+        shape, is_vector = fit.weight_shape, False
     if not tensor.is_floating_point() or not (is_vector or tensor.shape == shape):
         raise AutodiffCompositionError(
             f"the torch tensor for {fit!r} must hold floats of (receiver, sender), which is "
