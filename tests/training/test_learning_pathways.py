@@ -196,3 +196,19 @@ def test_a_pathway_that_is_added_again_is_listed_once():
     with pytest.warns(UserWarning, match="already has the pathway"):
         assert net.add_backpropagation_learning_pathway(row) is first
     assert len(net.pathways) == 2
+
+
+def test_a_learning_mechanism_can_be_wired_by_hand_and_its_rate_controlled(mode):
+    stimulus, reward, gain = layer(3), layer(), layer()
+    choice = rv.ProcessingMechanism(input_shapes=3, function=rv.OneHot(mode=rv.MAX_VAL))
+    link = rv.MappingProjection(stimulus, choice)
+    error = rv.ComparatorMechanism(np.zeros((2, 1)), sample=choice, target=reward)
+    learner = rv.LearningMechanism(error_sources=error, learning_signals=link)
+    control = rv.ControlMechanism(
+        monitor_for_control=gain, control_signals=(rv.LEARNING_RATE, learner)
+    )
+    net = rv.Composition([stimulus, link, choice], learning_rate=0.1)
+    net.add_nodes([reward, gain, error, learner, control])
+    gains = np.arange(6.0)
+    net.learn({stimulus: STIMULI, reward: REWARDS, gain: gains[:, None]}, execution_mode=mode)
+    close(link.matrix.base, by_delta_rule(0.1 * gains))
