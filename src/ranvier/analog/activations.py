@@ -4,6 +4,7 @@ import math
 
 from torch import Tensor, nn
 
+from ranvier.analog.backward import BackwardModule
 from ranvier.analog.effect import EffectLayer, Shared
 from ranvier.analog.layer import Layer
 from ranvier.functions import effects, transfer
@@ -23,8 +24,14 @@ class InitImplement:
         return cls.initialise_(tensor)
 
 
-class Activation(Layer, InitImplement):
-    """The base of activation layers."""
+class Activation(Layer, BackwardModule, InitImplement):
+    """The base of activation layers. One that defines no ``backward`` leaves that to autograd."""
+
+    @property
+    def backward_function(self) -> BackwardModule | None:
+        """Its backward pass, or None if that is left to autograd."""
+        has_none = type(self).backward is BackwardModule.backward
+        return self._backward if has_none else super().backward_function
 
 
 class Identity(Activation, EffectLayer):

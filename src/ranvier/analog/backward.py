@@ -29,7 +29,7 @@ def collecting(owner: str, weights: Sequence[Tensor]) -> Iterator[dict[int, Tens
 class BackwardModule:
     """The backward pass of a layer: ``backward(*gradients)`` gives one result for each input.
 
-    It may also define the layer's ``forward``. Attributes that it lacks are read from the layer,
+    Its ``forward``, if it has one, replaces the layer's. Attributes that it lacks are the layer's,
     whose ``inputs`` and ``outputs`` are those of the call that the gradients belong to.
     """
 
@@ -58,7 +58,7 @@ class BackwardModule:
 
     def has_forward(self) -> bool:
         """Whether it defines the layer's ``forward`` too."""
-        return hasattr(type(self), "forward")
+        return getattr(type(self), "forward", nn.Module.forward) is not nn.Module.forward
 
     def set_layer(self, layer: nn.Module) -> Self:
         """Bind it to a layer, which can be done once."""

@@ -1,4 +1,4 @@
-"""What noise layers share: each is set by two of its width, its leakage and the precision.
+"""What noise layers share: each is set by its width, or two of width, leakage and precision.
 
 Leakage is the chance that noise moves a value off its level, which is ``1 / precision`` wide.
 """
@@ -50,7 +50,7 @@ class Quantity:
         self._name = name
 
     def __get__(self, layer: "CalibratedNoise", owner: type) -> float:
-        return self if layer is None else layer._values[self._name]
+        return self if layer is None else layer._values.get(self._name)  # type: ignore[return-value]
 
     def __set__(self, layer: "CalibratedNoise", value: float) -> None:
         layer._change(self._name, value)
@@ -60,11 +60,13 @@ class CalibratedNoise(Noise, RandomLayer):
     """Keeps width, leakage and precision in step.
 
     Assigning one of the two that were given keeps the other. Assigning the third keeps the
-    precision, or, if that is the third, the width.
+    precision, or, if that is the third, the width. With the width alone, the others are None.
     """
 
     width_names: ClassVar[tuple[str, ...]]
     leakage_name: ClassVar[str] = "leakage"
+    has_absolute_width: ClassVar[bool] = True
+    """Whether the width means something without the precision."""
     precision = Quantity()
 
     # Each kind of noise has its own, with its own arguments.
@@ -87,15 +89,16 @@ class CalibratedNoise(Noise, RandomLayer):
     def _leakage(self, *width_and_precision: float) -> float:
         return float(self.calc_leakage(*width_and_precision))
 
-    def _parameters_for(self, values: Values) -> Values:
-        return {name: values[name] for name in self.width_names}
+    def _parameters_for(self, values: Values) -> dict[str, Any]:
+        width = {name: values[name] for name in self.width_names}
+        return {**width, "precision": values.get("precision")}
 
     def _check_width(self, *width: float) -> None:
         checks.number(f"{self.width_names[0]} of {self.label}", width[0], 0)
 
     def _change(self, name: str, value: float) -> None:
         kept = self._given
-        if name not in kept:
+        if name not in kept and "precision" in self._values:
             others = self.width_names if name != self.leakage_name else ()
             kept = (*others, "precision")
         values = self._solved({**{other: self._values[other] for other in kept}, name: value})
@@ -106,13 +109,19 @@ class CalibratedNoise(Noise, RandomLayer):
         """All of the numbers, from two of the three."""
         names = (*self.width_names, self.leakage_name, "precision")
         missing = tuple(name for name in names if name not in given)
-        if missing not in (self.width_names, names[-2:-1], names[-1:]):
+        is_width_alone = missing == names[-2:] and self.has_absolute_width
+        if not is_width_alone and missing not in (self.width_names, names[-2:-1], names[-1:]):
+            width_words = " with ".join(self.width_names)
             raise SettingError(
-                f"{self.label} takes exactly two of {' with '.join(self.width_names)}, "
-                f"{self.leakage_name} and precision, since they fix the third; it got "
-                f"{', '.join(given) or 'none'}"
+                f"{self.label} takes exactly two of {width_words}, {self.leakage_name} and "
+                "precision, since they fix the third"
+                + (f", or {width_words} alone" if self.has_absolute_width else "")
+                + f"; it got {', '.join(given) or 'none'}"
             )
         values = {name: checks.number(f"{name} of {self.label}", v) for name, v in given.items()}
+        if is_width_alone:
+            self._check_width(*(values[name] for name in self.width_names))
+            return values
         leakage, precision = values.get(self.leakage_name, 0.0), values.get("precision", 1.0)
         if not 0 <= leakage < 1:
             what = f"{self.leakage_name} of {self.label}"

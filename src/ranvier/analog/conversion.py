@@ -1,40 +1,32 @@
-"""Make the linear and convolution layers of any torch model analog."""
+"""Make the layers of any torch model analog."""
 
 import copy
 import itertools
-from collections.abc import Callable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Sequence
+from typing import Any, Literal, TypeVar
 
-import torch
 from torch import nn
 
 from ranvier import checks
+from ranvier.analog import kinds
 from ranvier.analog.draws import derived_seed
 from ranvier.analog.effect import random_layers
 from ranvier.analog.noise import GaussianNoise
 from ranvier.analog.normalization import Clamp
 from ranvier.analog.precision import ReducePrecision
 from ranvier.analog.pseudo import PseudoParameter, computing_modules, intercept, stored
+from ranvier.analog.scaling import ColumnScaled
 from ranvier.analog.sequential import Sequential
+from ranvier.analog.signals import INPUT_EFFECTS, OUTPUT_EFFECTS, forward_for
 from ranvier.errors import ArgumentError, SettingError
 
 M = TypeVar("M", bound=nn.Module)
 
 Effects = nn.Module | Sequence[nn.Module] | None
 
-INPUT_EFFECTS, OUTPUT_EFFECTS = "analog_input", "analog_output"
-"""The children that hold what a converted layer does to its signals."""
-
-_LAYERS = (
-    nn.Linear,
-    nn.Conv1d,
-    nn.Conv2d,
-    nn.Conv3d,
-    nn.ConvTranspose1d,
-    nn.ConvTranspose2d,
-    nn.ConvTranspose3d,
-)
-_ATTENTION_WEIGHTS = ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight")
+_NORMS = (nn.LayerNorm, nn.RMSNorm)
+_TABLES = (nn.Embedding, nn.EmbeddingBag)
+_MOST_NAMED = 8
 
 
 def convert(
@@ -46,16 +38,19 @@ def convert(
     biases: Effects = None,
     precision: int | None = None,
     leakage: float | None = None,
+    scale: Literal["column"] | None = None,
     skip: Sequence[str] = (),
     seed: int | None = None,
     inplace: bool = False,
 ) -> M:
-    """A copy of a model, with effects on each of its linear and convolution layers.
+    """A copy of a model, with effects on its linear, convolution, attention and recurrent layers.
 
     Each place takes a layer or a list of them, and every use gets a copy with noise of its own.
     ``precision``, with or without ``leakage``, gives the weights, inputs and outputs that have no
-    list the usual one: clamp, round, Gaussian noise; for outputs, noise first. ``skip`` names
-    submodules to leave alone. Parameters keep their names, and tied ones stay tied.
+    list the usual one: clamp, round, Gaussian noise; for outputs, noise first. With
+    ``scale="column"``, the weights of each output unit meet their effects with a peak of 1, and are
+    scaled back after. ``skip`` names submodules or parameters to leave alone; a warning names any
+    other matrix or signal that stays ideal. Parameters keep their names, and tied ones stay tied.
     """
     if not isinstance(model, nn.Module):
         raise checks.refuse("model", "a torch module", model)
@@ -68,22 +63,14 @@ def convert(
     }
     if not any(places.values()):
         raise ArgumentError("convert needs effects: give precision, weights, inputs or outputs")
-    fresh = _Copier(checks.seed("seed of convert", seed))
+    if checks.one_of("scale of convert", scale, (None, "column")) and not places["weights"]:
+        raise ArgumentError("convert got scale, but no effects on weights; give weights")
+    converter = _Converter(places, scale, checks.seed("seed of convert", seed))
     skip = [skip] if isinstance(skip, str) else list(skip)
-    _targets(model, skip)
+    _warn_of_ideal(model, _targets(model, skip), skip, places)
     if not inplace:
         _set_apart(model := copy.deepcopy(model))
-    arrays: dict[int, nn.Module] = {}
-    for layer in _targets(model, skip):
-        for name, place in _weights_of(layer).items():
-            if places[place]:
-                # Tied weights are one array of devices.
-                key = id(stored(layer, name))
-                if key not in arrays:
-                    arrays[key] = fresh(places[place])
-                PseudoParameter.parameterize(layer, name, arrays[key])
-        if isinstance(layer, _LAYERS):
-            _surround(layer, fresh, places[INPUT_EFFECTS], places[OUTPUT_EFFECTS])
+    converter.convert(_targets(model, skip), _skipped(model, skip)[1])
     for part in model.modules():
         if isinstance(part, nn.TransformerEncoder):
             part.use_nested_tensor = False  # Few operations take those.
@@ -119,46 +106,144 @@ def _listed(place: str, effects: Effects, usual: list[nn.Module]) -> list[nn.Mod
     return layers
 
 
-def _targets(model: nn.Module, skip: Sequence[str]) -> list[nn.Module]:
-    """The layers to convert, once it is sure that each can be."""
-    named = dict(model.named_modules(remove_duplicate=False))
+def _skipped(
+    model: nn.Module, skip: Sequence[str]
+) -> tuple[set[nn.Module], set[tuple[nn.Module, str]]]:
+    """The modules that ``skip`` names, with all inside them, and the single parameters."""
+    modules = dict(model.named_modules(remove_duplicate=False))
+    parameters = {
+        f"{path}.{name}".lstrip("."): (module, name)
+        for path, module in modules.items()
+        for name in module._parameters
+    }
     for name in skip:
-        if name not in named:
-            raise SettingError(
-                f"skip names {name!r}, not in the model.{checks.suggestion(name, named)}"
-            )
-    skipped = {part for name in skip for part in named[name].modules()}
-    kinds = (*_LAYERS, nn.MultiheadAttention)
-    layers = [m for m in computing_modules(model) if isinstance(m, kinds) and m not in skipped]
+        if name not in modules and name not in parameters:
+            hint = checks.suggestion(name, [*modules, *parameters])
+            raise SettingError(f"skip names {name!r}, not in the model.{hint}")
+    return (
+        {part for name in skip if name in modules for part in modules[name].modules()},
+        {parameters[name] for name in skip if name in parameters},
+    )
+
+
+def _targets(model: nn.Module, skip: Sequence[str]) -> dict[nn.Module, str]:
+    """The layers to convert, with their names, once it is sure that each can be."""
+    skipped, _ = _skipped(model, skip)
+    names = {layer: name or "the model" for name, layer in model.named_modules()}
+    layers = {
+        layer: names[layer]
+        for layer in computing_modules(model)
+        if kinds.is_convertible(type(layer)) and layer not in skipped
+    }
     if not layers:
         raise SettingError(f"{type(model).__name__} has no linear or convolution layer to convert")
-    names = {layer: name or "the model" for name, layer in named.items()}
-    for layer in layers:
+    for layer, name in layers.items():
         if hasattr(layer, "intercepted"):
-            raise SettingError(f"layer {names[layer]!r} is analog already; convert the plain model")
+            raise SettingError(f"layer {name!r} is analog already; convert the plain model")
         weight = layer._parameters.get("weight")
-        if isinstance(layer, _LAYERS) and (weight is None or nn.parameter.is_lazy(weight)):
+        if kinds.is_product(type(layer)) and (weight is None or nn.parameter.is_lazy(weight)):
             raise SettingError(
-                f"layer {names[layer]!r} has no plain weight, being lazy or reparametrized; run it "
+                f"layer {name!r} has no plain weight, being lazy or reparametrized; run it "
                 "once, remove the parametrization, or name it in skip"
             )
-    return list(layers)
+    return layers
 
 
-def _weights_of(layer: nn.Module) -> dict[str, str]:
-    places = dict.fromkeys(("weight", *_ATTENTION_WEIGHTS), "weights")
-    places.update(bias="biases", in_proj_bias="biases")
-    return {name: at for name, at in places.items() if layer._parameters.get(name) is not None}
+def _warn_of_ideal(
+    model: nn.Module,
+    layers: dict[nn.Module, str],
+    skip: Sequence[str],
+    places: dict[str, list[nn.Module]],
+) -> None:
+    """Name the matrices and the signals that were meant to have effects, and will have none."""
+    if places["weights"] and (matrices := _ideal_matrices(model, layers, skip)):
+        checks.warn(
+            f"convert leaves these weights ideal: {_some(matrices)}. Give them effects with "
+            "PseudoParameter.parameterize, or name them or their layers in skip"
+        )
+    closed = [name for layer, name in layers.items() if not _reaches_signals(layer)]
+    if closed and (places[INPUT_EFFECTS] or places[OUTPUT_EFFECTS]):
+        checks.warn(
+            f"convert leaves the signals inside these layers ideal: {_some(closed)}. Build them "
+            "from nn.Linear, or give effects to weights alone"
+        )
 
 
-class _Copier:
-    """Copies effects. Each copy of a random layer gets a seed of its own, if there is a seed."""
+def _ideal_matrices(
+    model: nn.Module, layers: dict[nn.Module, str], skip: Sequence[str]
+) -> list[str]:
+    skipped, settled = _skipped(model, skip)
+    held = {(layer, name) for layer in layers for name in kinds.parameters_of(layer)}
+    on_devices, settled = {id(stored(*place)) for place in held}, settled | held
+    return [
+        f"{path}.{name}".lstrip(".")
+        for path, module in model.named_modules()
+        if module not in skipped and not isinstance(module, _NORMS)
+        for name, weight in module.named_parameters(recurse=False)
+        if (module, name) not in settled and name not in getattr(module, "intercepted", ())
+        if nn.parameter.is_lazy(weight) or sum(length > 1 for length in weight.shape) > 1
+        # A table that is tied to a linear layer is on that layer's devices.
+        if not (isinstance(module, _TABLES) and id(weight) in on_devices)
+    ]
 
-    def __init__(self, seed: int | None) -> None:
-        self._seed, self._numbers = seed, itertools.count()
 
-    def __call__(self, effects: list[nn.Module]) -> Sequential:
-        chain = Sequential(*map(copy.deepcopy, effects))
+def _reaches_signals(layer: nn.Module) -> bool:
+    """Whether effects can go around each product, which a patched ``forward`` would pass by."""
+    kind = getattr(layer, "plain_class", type(layer))
+    return forward_for(kind) is not None and "forward" not in vars(layer)
+
+
+def _some(names: list[str]) -> str:
+    more = len(names) - _MOST_NAMED
+    return ", ".join(map(repr, names[:_MOST_NAMED])) + (f" and {more} more" if more > 0 else "")
+
+
+class _Converter:
+    """Gives layers copies of effects. With a seed, each random copy gets a seed of its own."""
+
+    def __init__(
+        self, places: dict[str, list[nn.Module]], scale: str | None, seed: int | None
+    ) -> None:
+        self._places, self._scale, self._seed = places, scale, seed
+        self._numbers = itertools.count()
+        self._arrays: dict[int, nn.Module] = {}
+
+    def convert(self, layers: dict[nn.Module, str], skipped: set[tuple[nn.Module, str]]) -> None:
+        """Convert the layers in place, apart from some of their parameters."""
+        # Seeds are numbered in this order, which stored results depend on.
+        attention = [layer for layer in layers if isinstance(layer, nn.MultiheadAttention)]
+        first = (*kinds.DENSE, nn.MultiheadAttention)
+        for layer in sorted(layers, key=lambda layer: not isinstance(layer, first)):
+            intercept(layer)
+            for name in kinds.parameters_of(layer):
+                if (layer, name) not in skipped:
+                    self._transform(layer, name)
+            if layer not in attention:
+                self._surround(layer)
+        for layer in attention:
+            self._surround(layer)
+
+    def _transform(self, layer: nn.Module, name: str) -> None:
+        place = "biases" if "bias" in name else "weights"
+        if not self._places[place]:
+            return
+        key = id(stored(layer, name))  # Tied weights are one array of devices.
+        if key not in self._arrays:
+            is_scaled = self._scale and place == "weights"
+            groups = kinds.input_groups(layer)
+            chain = ColumnScaled(input_groups=groups) if is_scaled else Sequential()
+            self._arrays[key] = self._filled(chain, place)
+        PseudoParameter.parameterize(layer, name, self._arrays[key])
+
+    def _surround(self, layer: nn.Module) -> None:
+        places = [place for place in (INPUT_EFFECTS, OUTPUT_EFFECTS) if self._places[place]]
+        if places and _reaches_signals(layer):
+            for place in places:
+                layer.add_module(place, self._filled(Sequential(), place).train(layer.training))
+            layer.register_forward_hook(_keep_unfused)
+
+    def _filled(self, chain: Sequential, place: str) -> Sequential:
+        chain.add_sequence(*map(copy.deepcopy, self._places[place]))
         chain.graphs.finds_input_gradients = False
         for layer in random_layers(chain):
             seed = layer.seed if self._seed is None else self._seed
@@ -166,34 +251,9 @@ class _Copier:
         return chain
 
 
-def _surround(
-    layer: nn.Module,
-    fresh: Callable[[list[nn.Module]], Sequential],
-    before: list[nn.Module],
-    after: list[nn.Module],
-) -> None:
-    # Hooks, because torch's fused paths step aside for them, and would skip a new forward.
-    intercept(layer)
-    if before:
-        layer.add_module(INPUT_EFFECTS, fresh(before).train(layer.training))
-        layer.register_forward_pre_hook(_affect_input, with_kwargs=True)
-    if after:
-        layer.add_module(OUTPUT_EFFECTS, fresh(after).train(layer.training))
-        layer.register_forward_hook(_affect_output)
+def _keep_unfused(*_: object) -> None:
+    """torch's fused paths would pass a layer's forward by, but they step aside for any hook."""
 
 
-def _affect_input(
-    layer: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]
-) -> tuple[tuple[Any, ...], dict[str, Any]]:
-    effects = getattr(layer, INPUT_EFFECTS)
-    if args:
-        return (effects(args[0]), *args[1:]), kwargs
-    return args, {**kwargs, "input": effects(kwargs["input"])}
-
-
-def _affect_output(layer: nn.Module, args: object, output: torch.Tensor) -> Any:
-    return getattr(layer, OUTPUT_EFFECTS)(output)
-
-
-# ranvier.from_torch refuses hooks, other than these, whose effects it reads for itself.
-_affect_input.is_analog = _affect_output.is_analog = True  # type: ignore[attr-defined]
+_keep_unfused.is_analog = True  # type: ignore[attr-defined]  # from_torch refuses other hooks.
+_affect_input = _affect_output = _keep_unfused  # Models that were pickled whole name these.

@@ -104,6 +104,7 @@ class EffectLayer(Layer, BackwardModule):
             is_parameter = name in changed.specs
             checked = checks.number(f"{name} of {self.label}", value) if is_parameter else value
             setattr(changed, name, checked)
+        self._check(changed)
         self.effect = changed
         self._trace()
         for function in self._handed_over:
@@ -133,15 +134,19 @@ class EffectLayer(Layer, BackwardModule):
         )[0]
 
     def overrides_autograd(self) -> bool:
-        """Whether it was given another backward pass than the effect's, which ``forward`` holds."""
-        return self._backward is not None or type(self).backward is not EffectLayer.backward
+        """Whether its passes differ from the effect's, whose formula holds its own gradient."""
+        if self._backward is not None or type(self).backward is not EffectLayer.backward:
+            return True
+        # A subclass inherits the backward pass, unless that would leave its weights unlearned.
+        return type(self).forward is not EffectLayer.forward and not any(
+            parameter.requires_grad for parameter in self.parameters()
+        )
 
     def as_function(self) -> Function:
         """The effect, with the layer's backward pass."""
         has_own_backward = self.overrides_autograd()
-        if type(self).forward is not EffectLayer.forward or (
-            has_own_backward and not isinstance(self.effect, Effect)
-        ):
+        has_own_forward = type(self).forward is not EffectLayer.forward or self._has_other_forward()
+        if has_own_forward or (has_own_backward and not isinstance(self.effect, Effect)):
             return super().as_function()
         function = self._copy_of_effect()
         self._handed_over.add(function)
@@ -173,6 +178,9 @@ class EffectLayer(Layer, BackwardModule):
     def _copy_of_effect(self) -> Function:
         settings = {name: vars(self.effect)[name] for name in self.effect.settings}
         return type(self.effect)(**self.effect.declared, **settings)
+
+    def _check(self, effect: Function) -> None:
+        """Refuse settings that are wrong only together."""
 
     def _trace(self) -> None:
         self._kernel = Kernel(self.effect.name, lambda x: self.effect.apply(x, _Constants()), 1)
@@ -229,8 +237,12 @@ class RandomLayer(EffectLayer):
         return self
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *args: Any) -> None:
-        # The weights of a model with no noise, or no seed, leave the stream where it is.
-        if self.stream is not None:
+        saved = state.get(prefix + "stream")
+        if isinstance(saved, Tensor) and saved.shape == (3,) and not saved.is_meta:
+            if self.stream is None or self.seed not in (None, int(saved[draws.SEED])):
+                self.seed = int(saved[draws.SEED])
+        elif self.stream is not None:
+            # The weights of a model with no noise, or no seed, leave the stream where it is.
             state = {prefix + "stream": self.stream, **state}
         super()._load_from_state_dict(state, prefix, *args)
 

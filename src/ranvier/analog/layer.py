@@ -13,6 +13,7 @@ from ranvier.analog import tracing
 from ranvier.analog.backward import BackwardFunction, BackwardModule, collecting
 from ranvier.analog.pseudo import PseudoParameter, pinned
 from ranvier.analog.rerouting import rerouted, uncompiled
+from ranvier.analog.signals import surrounded
 from ranvier.analog.values import ArgsKwargs, as_gradients, is_signal, leaves, signals, with_signals
 from ranvier.errors import GradientError, SettingError
 from ranvier.functions.base import Function
@@ -106,7 +107,7 @@ class Layer(nn.Module):
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The forward pass, which a subclass or the backward module must define."""
-        if not hasattr(type(self._backward), "forward"):
+        if not self._has_other_forward():
             raise SettingError(
                 f"{self.label} must define forward, or have a BackwardModule that does"
             )
@@ -163,7 +164,21 @@ class Layer(nn.Module):
         return _fitted(f"the backward function of {self.label}", results, call.inputs)
 
     def _plainly(self, inputs: ArgsKwargs) -> Any:
-        return super().__call__(*inputs.args, **inputs.kwargs)
+        if not self._has_other_forward():
+            return super().__call__(*inputs.args, **inputs.kwargs)
+        vars(self)["forward"] = self._other_forward  # torch's call runs it between the hooks.
+        try:
+            return super().__call__(*inputs.args, **inputs.kwargs)
+        finally:
+            vars(self).pop("forward", None)
+
+    def _has_other_forward(self) -> bool:
+        """Whether its backward module has a forward pass, which takes the place of its own."""
+        return self._backward is not None and self._backward.has_forward()
+
+    def _other_forward(self, *args: Any, **kwargs: Any) -> Any:
+        vars(self).pop("forward", None)  # The backward module may call the layer's own.
+        return surrounded(self, self._backward.forward, *args, **kwargs)  # type: ignore[union-attr]
 
     def _quietly(self, x: Tensor) -> Any:
         latest = self._call

@@ -224,6 +224,7 @@ class PoissonNoise(CalibratedNoise):
     """
 
     width_names, leakage_name = ("scale",), "max_leakage"
+    has_absolute_width = False
     scale, max_leakage = Quantity(), Quantity()
 
     def __init__(

@@ -1,23 +1,51 @@
 """Layers that bring a signal into range. Clamps block the gradient outside it; norms pass it."""
 
+from typing import Any
+
 from ranvier.analog.effect import EffectLayer, Shared
 from ranvier.analog.layer import Layer
 from ranvier.functions import effects
-from ranvier.functions.effects.normalization import ROWS, WHOLE
+from ranvier.functions.effects.normalization import ROWS, WHOLE, bound
 
 
 class Normalize(Layer):
     """The base of layers that bring a signal into range."""
 
 
-class Clamp(Normalize, EffectLayer):
-    """Limits to the range from -1 to 1."""
+class _Range(Normalize, EffectLayer):
+    low = Shared[float]()
+    high = Shared[float]()
 
-    def __init__(self) -> None:
-        super().__init__(effects.Clamp())
+    def configure(self, **values: Any) -> None:
+        """Change the bounds: both of them, or neither if one is wrong."""
+        sides = {"low": -1, "high": 1}
+        super().configure(**{k: bound(v, sides[k]) if k in sides else v for k, v in values.items()})
+
+    def _check(self, effect: Any) -> None:
+        effect.require_order()
 
 
-class Clamp01(Normalize, EffectLayer):
+class Clamp(_Range):
+    """Limits to the range from ``low`` to ``high``. None or infinity leaves a side open.
+
+    ``min`` and ``max`` are torch's names for the bounds, and as there, one alone leaves the other
+    side open.
+    """
+
+    shown = ("low", "high")
+
+    def __init__(
+        self,
+        low: float | None = -1.0,
+        high: float | None = 1.0,
+        *,
+        min: float | None = None,
+        max: float | None = None,
+    ) -> None:
+        super().__init__(effects.Clamp(low, high, min=min, max=max))
+
+
+class Clamp01(_Range):
     """Limits to the range from 0 to 1."""
 
     def __init__(self) -> None:

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor, nn
 
 from ranvier import checks, ir
+from ranvier.analog import signals
 from ranvier.analog.kernel import is_differentiated
+from ranvier.analog.reading import Reading
 from ranvier.analog.tracing import function_of, transpose
 from ranvier.backends.torch import TorchFunction
 from ranvier.errors import NotFoundError, SettingError
@@ -23,6 +25,7 @@ _PROJECTING = (nn.Linear, nn.Conv1d, nn.Conv2d)
 
 _SUFFIX = "_pseudo"
 _RESETS = ("reset_parameters", "_reset_parameters")
+_RECURRENT_UPKEEP = ("__getstate__", "_init_flat_weights")
 _straight_through = TorchFunction(ir.trace(straight_through, ir.Type(), ir.Type()))
 
 
@@ -217,7 +220,8 @@ class _Intercepting(nn.Module):
     intercepted: tuple[str, ...]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in self.intercepted and not isinstance(value, nn.Parameter):
+        is_data = isinstance(value, Reading) or not isinstance(value, nn.Parameter)
+        if name in self.intercepted and is_data:
             getattr(self, name + _SUFFIX).set_original_data(value)
         else:
             super().__setattr__(name, value)
@@ -235,13 +239,18 @@ def intercept(module: nn.Module, *names: str) -> None:
 
 
 @functools.cache
-def _subclass(plain: type, names: tuple[str, ...]) -> type[nn.Module]:
+def _subclass(plain: type[nn.Module], names: tuple[str, ...]) -> type[nn.Module]:
     members: dict[str, Any] = {name: _reader(name + _SUFFIX) for name in names}
     if issubclass(plain, _PROJECTING):
         members["transformation_of"] = transformation_of
     members |= {
         name: _on_originals(getattr(plain, name)) for name in _RESETS if hasattr(plain, name)
     }
+    if (forward := signals.forward_for(plain)) is not None:
+        members["forward"] = forward
+    if issubclass(plain, nn.RNNBase):
+        members["_update_flat_weights"] = _read_flat_weights
+        members |= {name: _on_originals(getattr(plain, name)) for name in _RECURRENT_UPKEEP}
     members.update(plain_class=plain, intercepted=names, __doc__=plain.__doc__)
     return type(plain.__name__, (_Intercepting, plain), members)
 
@@ -259,7 +268,26 @@ def _on_originals(method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _reader(child: str) -> property:
-    return property(lambda module: module._modules[child]())
+    def read(module: Any) -> Any:
+        pseudo = module._modules[child]
+        value = pseudo()
+        if torch.compiler.is_compiling() or pseudo._pinned or signals.computing.get() is module:
+            return value
+        if value is pseudo.original:
+            return value
+        bypassed = f"a converted {type(module).__name__}" if signals.has_effects(module) else None
+        return Reading.of(value, pseudo.original, bypassed)
+
+    return property(read)
+
+
+def _read_flat_weights(module: Any) -> None:
+    """A recurrent layer computes with a list of its weights, which each call must read anew."""
+    names = module._flat_weights_names
+    module._flat_weights = [
+        module._modules[name + _SUFFIX]() if name in module.intercepted else getattr(module, name)
+        for name in names
+    ]
 
 
 def _blank(plain: type, names: tuple[str, ...]) -> nn.Module:

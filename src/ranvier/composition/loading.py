@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, cast
 from ranvier import checks
 from ranvier.composition.autodiff import AutodiffComposition
 from ranvier.composition.composition import Composition
+from ranvier.functions.effects import RandomEffect
 from ranvier.storage.atomic import PathLike, as_path
 
 if TYPE_CHECKING:
@@ -21,6 +22,10 @@ def restore(path: PathLike) -> Composition:
     from ranvier.storage.checkpoint import read_checkpoint
 
     return cast(Composition, read_checkpoint(as_path("the path of a checkpoint", path)))
+
+
+_ANCHOR = 0
+"""Stands for the seed of a composition that has none, where its noise has seeds of its own."""
 
 
 def from_torch(
@@ -44,4 +49,14 @@ def from_torch(
     sketch = read(module, example_input)
     composition = AutodiffComposition(**{"dtype": sketch.dtype, **options})
     sketch.add_to(composition, bias_nodes=bias_nodes)
+    _anchor_seeds(composition)
     return composition
+
+
+def _anchor_seeds(composition: AutodiffComposition) -> None:
+    """Seeded noise keeps its stream, until the composition gets another seed, as in a sweep."""
+    for member in (*composition.nodes, *composition.projections):
+        for effect in member.functions():
+            if isinstance(effect, RandomEffect) and effect.seed is not None:
+                composition.entropy = _ANCHOR
+                effect.base_seed = _ANCHOR if composition.seed is None else composition.seed

@@ -4,7 +4,7 @@ import inspect
 from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
-from ranvier import checks
+from ranvier import checks, ir
 from ranvier.component import Scope
 from ranvier.functions.base import Function
 from ranvier.functions.user_defined import UserDefinedFunction
@@ -56,6 +56,17 @@ class Chain(Function):
         for position, function in enumerate(functions):
             ports = function.apply_to_ports(ports, scope.at(position))
         return list(ports)
+
+
+class ColumnScaledChain(Chain):
+    """Functions of a matrix, each of whose columns is brought to a peak of 1 and then restored."""
+
+    def apply(self, x: Node, scope: Scope) -> Node:
+        """The matrix as it is read. The gradient passes straight through."""
+        matrix = ir.stop_gradient(x)
+        peaks = abs(matrix).max(0, keepdims=True)
+        read = super().apply(matrix / ir.where(peaks == 0, 1.0, peaks), scope) * peaks
+        return ir.custom_gradient(read, [x], lambda gradient, *_: [gradient])
 
 
 def unbound(spec: Any) -> Any:

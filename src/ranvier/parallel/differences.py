@@ -7,6 +7,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Slot, State
 from ranvier.errors import SettingError
+from ranvier.functions.effects import RandomEffect
 from ranvier.graph.learning import SEED
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.projections import MappingProjection
@@ -39,7 +40,12 @@ def differences(
                 f"sweeping {axis.name} would have no effect: training {members.net!r} never "
                 "reads it"
             )
-        if not slots and axis.length > 1:
+        if axis.name == SEED and axis.length > 1 and (fixed := _fixed_noise(members)):
+            checks.warn(
+                f"all seeds get the same noise from {fixed!r}, which has a seed of its own; for "
+                "noise that follows the sweep, set its seed to None"
+            )
+        elif not slots and axis.length > 1:
             checks.warn(
                 f"the seeds change nothing, because {members.net!r} has no noise, no shuffling "
                 "and no random weights still to be drawn; give a matrix such as XavierMatrix(), "
@@ -52,6 +58,16 @@ def differences(
             )
         found.append(slots)
     return found
+
+
+def _fixed_noise(members: Members) -> RandomEffect | None:
+    """A device effect that draws the same numbers whatever the composition's seed is."""
+    network = runtime_of(members.net).network
+    parts = (
+        f for member in (*network.mechanisms, *network.projections) for f in member.functions()
+    )
+    effects = (part for part in parts if isinstance(part, RandomEffect) and part.enabled)
+    return next((e for e in effects if e.seed is not None and e.base_seed is None), None)
 
 
 def _kept_start(members: Members) -> MappingProjection | None:

@@ -10,6 +10,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Handle, Slot
 from ranvier.errors import NotFoundError, SettingError
+from ranvier.functions.effects.noise import AdditiveNoise, Leakage
 from ranvier.graph.learning import SEED, Rates, as_rates
 from ranvier.graph.member import Member
 from ranvier.ir import Array
@@ -18,7 +19,7 @@ from ranvier.lowering.network import Network
 from ranvier.lowering.request import rate_slot
 from ranvier.training.rates import followers, own_keys
 
-LEARNING_RATE, WEIGHT_DECAY = "learning_rate", "weight_decay"
+LEARNING_RATE, WEIGHT_DECAY, LEAKAGE = "learning_rate", "weight_decay", "leakage"
 
 
 class Axis(NamedTuple):
@@ -28,6 +29,8 @@ class Axis(NamedTuple):
     values: Sequence[Any]
     slots: tuple[Slot, ...] = ()
     rate_key: object = None
+    is_leakage: bool = False
+    """Whether its values are leakages, and its slots the widths of the noise that gives them."""
 
     @property
     def length(self) -> int:
@@ -52,6 +55,12 @@ class Axis(NamedTuple):
             ]
         elif self.rate_key is not None:
             values = [checks.number(f"each {self.name}", rate, 0) for rate in self.values]
+        elif self.is_leakage:
+            values = [checks.number(f"each {self.name}", value, 0) for value in self.values]
+            if max(values) >= 1:
+                raise checks.refuse(f"each {self.name}", "a probability below 1", max(values))
+            for slot in self.slots:
+                slot.owner.specs[slot.name].vary(slot.owner)
         else:
             arrays = [checks.finite_array(f"each {self.name}", value) for value in self.values]
             values = [array if array.ndim else float(array) for array in arrays]
@@ -65,9 +74,11 @@ class Axis(NamedTuple):
         value = self.values[position]
         return f"{self.name}={f'#{position}' if np.ndim(value) else f'{value:.10g}'}"
 
-    def filling(self, position: int) -> dict[Slot, Array]:
-        """What its slots hold for one value."""
+    def filling(self, position: int, others: Mapping[Slot, Array] = {}) -> dict[Slot, Array]:
+        """What its slots hold for one value. Leakage refers to any precision among the others."""
         value = self.values[position]
+        if self.is_leakage:
+            return {slot: _width(slot, value, others) for slot in self.slots}
         if not self.is_parameter:
             return dict.fromkeys(self.slots, np.asarray(value))
         return {slot: slot.owner.specs[slot.name].fitted(slot.owner, value) for slot in self.slots}
@@ -95,6 +106,14 @@ class Grid(NamedTuple):
         """A member's value on each axis, by name."""
         pairs = zip(self.axes, self.positions(member), strict=True)
         return {axis.name: axis.values[position] for axis, position in pairs}
+
+    def filling(self, member: int) -> dict[Slot, Array]:
+        """What the slots of all axes hold for a member."""
+        found: dict[Slot, Array] = {}
+        pairs = zip(self.axes, self.positions(member), strict=True)
+        for axis, position in sorted(pairs, key=lambda pair: pair[0].is_leakage):
+            found |= axis.filling(position, found)
+        return found
 
     def label(self, member: int) -> str:
         """A member's values, as a legend shows them."""
@@ -136,7 +155,10 @@ def read_grid(
             raise checks.refuse("parameters", 'a dict such as {"hidden.gain": [1, 2]}', parameters)
         names = _parameter_names(network)
         for key, given in parameters.items():
-            tied = key if isinstance(key, tuple) and key else (key,)
+            tied = key if type(key) is tuple and key else (key,)
+            if any(map(_is_leakage, tied)) and not all(part in names.values() for part in tied):
+                axes.append(_leakage_axis(network, tied, given))
+                continue
             slots = tuple(_parameter(network, names, part) for part in tied)
             name = ", ".join(names[slot] for slot in slots)
             axes.append(Axis(name, _values(name, given), slots))
@@ -171,6 +193,46 @@ def _rate_axis(network: Network, rates: Rates, key: object, values: Sequence[Any
             f"projection of {network.root!r} that it names; sweep a dict of rates by projection"
         )
     return Axis(name, values, tuple(slots), key)
+
+
+def _is_leakage(key: object) -> bool:
+    return isinstance(key, Leakage) or (isinstance(key, str) and key.split(".")[-1] == LEAKAGE)
+
+
+def _leakage_axis(network: Network, keys: Sequence[object], given: object) -> Axis:
+    """The axis for some leakages: of one noise, of all in a member, or of all in the network."""
+    members: list[Member] = [*network.mechanisms, *network.projections]
+    noises = {
+        noise: f"{network.path_name(member)}.{LEAKAGE}"
+        for member in members
+        for noise in member.functions()
+        if isinstance(noise, AdditiveNoise)
+    }
+    chosen: list[AdditiveNoise] = []
+    for key in keys:
+        if not _is_leakage(key):
+            raise checks.refuse("each key that is tied to a leakage", "a leakage", key)
+        found = [noise for noise, name in noises.items() if key in (LEAKAGE, name, noise.leakage)]
+        if not found:
+            raise NotFoundError(
+                f"{network.root!r} has no {key!r} to vary. Gaussian, Laplacian and uniform noise "
+                f"have a leakage, and here those are {[*dict.fromkeys(noises.values())]}"
+            )
+        chosen += found
+    for noise in chosen:
+        if noise.precision is None:
+            raise SettingError(f"{noise!r} has no levels to leak from; give it a precision")
+    name = ", ".join(noises[key.noise] if isinstance(key, Leakage) else str(key) for key in keys)
+    slots = tuple(Slot(noise, width) for noise in chosen for width in noise.specs)
+    return Axis(name, _values(name, given), slots, is_leakage=True)
+
+
+def _width(slot: Slot, leakage: float, others: Mapping[Slot, Array]) -> Array:
+    """A width of noise, at the precision that is swept beside it, or else at the noise's own."""
+    noise = slot.owner
+    beside = (x for s, x in others.items() if s.name == "precision" and s.owner.root is noise.root)
+    width = noise.width(leakage, next(beside, noise.precision))[slot.name]
+    return noise.specs[slot.name].fitted(noise, width)  # type: ignore[no-any-return]
 
 
 def _parameter_names(network: Network) -> dict[Slot, str]:

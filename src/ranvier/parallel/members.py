@@ -108,6 +108,8 @@ class Members:
         state.values = dict(self.state.values)
         for filling, position in zip(self._fillings, self.grid.positions(member), strict=True):
             state.values.update(filling[position])
+        if any(axis.is_leakage for axis in self.grid.axes):  # It depends on other axes too.
+            state.values.update(self.grid.filling(member))
         for mechanism, start in self.settings.starts.items():
             mechanism.reset(start, state)
         return state
@@ -128,7 +130,7 @@ class Members:
             elif axis.name == SEED:
                 net.seed = value
             else:
-                for slot, array in axis.filling(position).items():
+                for slot, array in axis.filling(position, grid.filling(member)).items():
                     # Weights belong to a context, and other parameters to their component.
                     if not is_weights(slot):
                         slot.owner.assign(slot.name, array)

@@ -9,7 +9,7 @@ from ranvier import checks, ir
 from ranvier.component import Parameter, Scope
 from ranvier.errors import FileError, TraceError
 from ranvier.functions.base import Function
-from ranvier.functions.custom import Chain, UserDefinedFunction
+from ranvier.functions.custom import Chain, ColumnScaledChain, UserDefinedFunction
 from ranvier.functions.distributions import Distribution
 from ranvier.functions.losses import Criterion, Loss
 from ranvier.functions.memory.table import MemoryFunction
@@ -23,6 +23,8 @@ from ranvier.storage.records import Reader, Record, Writer
 MINIBATCH_SIZES = (*range(1, 65), 100, 128, 200, 256, 500, 512, 1000, 1024)
 """A NumPy loss is stored for these, besides the sizes that were set or used."""
 
+_CHAINS = (Chain, ColumnScaledChain)
+
 
 def write_function(
     writer: Writer, function: Function | None, method: str, shapes: Sequence[ir.Shape]
@@ -31,12 +33,12 @@ def write_function(
     if function is None:
         return None
     variables = [ir.placeholder(Type(shape)) for shape in shapes]
-    if type(function) is Chain:
+    if isinstance(function, Chain) and type(function) in _CHAINS:
         parts = []
         for part in function.functions:
             parts.append(write_function(writer, part, method, [x.shape for x in variables]))
             variables = recorded.call(part, method, variables, Scope())
-        return {"kind": "Chain", **writer.record(function), "functions": parts}
+        return {"kind": type(function).__name__, **writer.record(function), "functions": parts}
     if type(function) is UserDefinedFunction:
         for scope in _scopes(writer):
             recorded.call(function, method, variables, scope)
@@ -75,9 +77,9 @@ def read_function(reader: Reader, record: Record | None) -> Any:
     if record is None:
         return None
     cls = reader.kind(Function, record)
-    if cls is Chain:
+    if cls in _CHAINS:
         parts = [read_function(reader, part) for part in record["functions"]]
-        return reader.define(Chain(parts), record)
+        return reader.define(cls(parts), record)
     if issubclass(cls, RecordedFunction):
         return reader.define(_read_recorded(reader, cls, record), record)
     if cls is UserDefinedFunction:

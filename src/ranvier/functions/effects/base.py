@@ -43,16 +43,21 @@ class Draw(NamedTuple):
 class RandomEffect(Effect):
     """An effect whose formula takes, after the variable, one tensor for each of its ``draws``.
 
-    Without a ``seed`` it follows the composition's. ``enabled`` is True, False, "training" or
-    "evaluation". With ``acts_on_gradient``, the gradient suffers the effect too.
+    Without a ``seed`` it follows the composition's. With ``base_seed`` too, its seed holds in a
+    composition of that seed, and moves as the composition's does. ``enabled`` is True, False,
+    "training" or "evaluation". With ``acts_on_gradient``, the gradient suffers the effect too.
     """
 
     draws: ClassVar[tuple[Draw, ...]]
 
     seed = Setting(checks.seed)
+    base_seed = Setting(checks.seed)
     enabled = choice(*SWITCH)
     acts_on_gradient = Setting(checks.flag)
-    settings = {"seed": None, "enabled": True, "acts_on_gradient": False}  # noqa: RUF012
+    settings = {"seed": None, "base_seed": None, "enabled": True, "acts_on_gradient": False}  # noqa: RUF012
+
+    def __setstate__(self, state: dict[str, object]) -> None:
+        vars(self).update({**self.settings, **state})  # An older pickle may lack a setting.
 
     def when_off(self, x: Node, **parameters: Any) -> Node:
         """The result while the effect is switched off."""
@@ -72,9 +77,12 @@ class RandomEffect(Effect):
         if not is_on(self.enabled, scope.is_learning):
             return self.when_off(x, **parameters)
         drawn = []
+        seed: Any = self.seed
+        if seed is not None and self.base_seed is not None:
+            seed = scope.seed + (seed - self.base_seed)
         for number, draw in enumerate(self.draws):
             lasts = draw.is_lasting and not scope.is_learning
-            key = scope.lasting_key(self.seed) if lasts else scope.key(self.seed)
+            key = scope.lasting_key(seed) if lasts else scope.key(seed)
             sample = getattr(ir.random, draw.distribution)
             drawn.append(sample(ir.random.fold(key, number), x.shape))
         return ir.as_node(formula_of(self.formula, x, *drawn, **parameters))

@@ -83,7 +83,8 @@ class PhaseChangeMemory(RandomEffect):
         fresh_plus, plus = device(x / largest, *normals[:3])
         fresh_minus, minus = device(-(x / largest), *normals[3:])
         read = plus - minus
+        unit = abs(x).max(keepdims=True)  # Weights that are all zero are read as zero.
         if not self.compensate:
-            return read * largest
+            return read * unit
         before, after = (abs(w).sum(keepdims=True) for w in (fresh_plus - fresh_minus, read))
-        return read * (largest * before / ir.maximum(after, _TINY))
+        return read * (unit * before / ir.maximum(after, _TINY))

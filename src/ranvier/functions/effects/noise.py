@@ -1,9 +1,11 @@
 """Noise on a signal."""
 
 import math
+from statistics import NormalDist
+from typing import NamedTuple
 
-from ranvier import ir
-from ranvier.component import Parameter
+from ranvier import checks, ir
+from ranvier.component import Parameter, Setting
 from ranvier.functions.effects.base import Draw, RandomEffect
 from ranvier.ir import Node, Op, Operand
 from ranvier.ir.approximations import polynomial
@@ -14,7 +16,38 @@ from ranvier.ir.build import sign
 _FEW_EVENTS, _SUMMED_TERMS, _QUANTILE_CAP = 10.0, 29, 1 - 1e-6
 
 
-class GaussianNoise(RandomEffect):
+def _precision(what: str, value: object) -> float | None:
+    if value is not None and checks.number(what, value) <= 0:
+        raise checks.refuse(what, "above 0", value)
+    return None if value is None else checks.number(what, value)
+
+
+class AdditiveNoise(RandomEffect):
+    """Noise whose width a sweep can set by its leakage: the chance that a value leaves its level.
+
+    ``precision`` is the number of levels for each unit of signal, which only leakage refers to.
+    """
+
+    precision = Setting(_precision, is_code=False)
+    settings = {**RandomEffect.settings, "precision": None}  # noqa: RUF012
+
+    @property
+    def leakage(self) -> "Leakage":
+        """The key by which a sweep varies its leakage."""
+        return Leakage(self)
+
+    def width(self, leakage: float, precision: float) -> dict[str, float]:
+        """The parameters that give a leakage."""
+        raise NotImplementedError
+
+
+class Leakage(NamedTuple):
+    """The leakage of one noise, as a key of a sweep's ``parameters``."""
+
+    noise: AdditiveNoise
+
+
+class GaussianNoise(AdditiveNoise):
     """Adds normal noise."""
 
     std = Parameter(1.0, low=0)
@@ -24,8 +57,12 @@ class GaussianNoise(RandomEffect):
         """The noisy signal."""
         return normal * std + x
 
+    def width(self, leakage: float, precision: float) -> dict[str, float]:
+        """The standard deviation that gives a leakage."""
+        return {"std": leakage and -1 / (2 * precision * NormalDist().inv_cdf(leakage / 2))}
 
-class LaplacianNoise(RandomEffect):
+
+class LaplacianNoise(AdditiveNoise):
     """Adds noise whose density falls as ``exp(-abs(noise) / scale)``."""
 
     scale = Parameter(1.0, low=0)
@@ -36,8 +73,12 @@ class LaplacianNoise(RandomEffect):
         tail = ir.apply(Op.MIN, uniform, 1 - uniform)
         return ir.log(tail * 2) * sign(0.5 - uniform) * scale + x
 
+    def width(self, leakage: float, precision: float) -> dict[str, float]:
+        """The scale that gives a leakage."""
+        return {"scale": leakage and -1 / (2 * precision * math.log(leakage))}
 
-class UniformNoise(RandomEffect):
+
+class UniformNoise(AdditiveNoise):
     """Adds noise that is uniform between ``low`` and ``high``."""
 
     low = Parameter(-1.0)
@@ -47,6 +88,11 @@ class UniformNoise(RandomEffect):
     def formula(self, x: Node, uniform: Node, low: Operand, high: Operand) -> Node:
         """The noisy signal."""
         return uniform * (high - low) + low + x
+
+    def width(self, leakage: float, precision: float) -> dict[str, float]:
+        """The bounds around zero that give a leakage."""
+        high = 1 / (2 * precision * (1 - leakage))
+        return {"low": -high, "high": high}
 
 
 class PoissonNoise(RandomEffect):

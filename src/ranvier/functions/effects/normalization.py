@@ -1,13 +1,20 @@
 """Ways to bring a signal into the range that hardware can carry."""
 
+import math
+from typing import Any
+
+import numpy as np
+
 from ranvier import checks, ir
 from ranvier.component import Parameter, Setting
-from ranvier.functions.base import Function, choice
+from ranvier.errors import ArgumentError
+from ranvier.functions.base import Function, choice, is_constant
 from ranvier.functions.effects.base import Effect
 from ranvier.ir import Node, Operand
 
 ROWS, COLUMNS, WHOLE = "rows", "columns", "whole"
 _SMALLEST_NORM = 1e-4
+_UNBOUNDED = 3e38  # A parameter is finite, in float32 too.
 
 
 def peak(x: Node) -> Node:
@@ -16,11 +23,43 @@ def peak(x: Node) -> Node:
     return ir.where(largest == 0, 1.0, largest)
 
 
+def bound(value: Any, side: int) -> Any:
+    """A bound on the side of -1 or of 1, with a finite number for None or for infinity."""
+    is_open = value is None or (isinstance(value, float) and value == side * math.inf)
+    return side * _UNBOUNDED if is_open else value
+
+
 class Clamp(Function):
-    """Limits to the closed range from ``low`` to ``high``, inside which the gradient passes."""
+    """Limits to the closed range from ``low`` to ``high``, inside which the gradient passes.
+
+    None or infinity leaves a side open. ``min`` and ``max`` are torch's names for the bounds, and
+    as there, one alone leaves the other side open.
+    """
 
     low = Parameter(-1.0)
     high = Parameter(1.0)
+
+    def __init__(
+        self,
+        low: Any = -1.0,
+        high: Any = 1.0,
+        *,
+        min: Any = None,
+        max: Any = None,
+        **given: Any,
+    ) -> None:
+        if min is not None or max is not None:
+            if not (is_constant(low, -1) and is_constant(high, 1)):
+                raise ArgumentError("Clamp takes low and high, or min and max, but not both")
+            low, high = min, max
+        super().__init__(low=bound(low, -1), high=bound(high, 1), **given)
+        self.require_order()
+
+    def require_order(self) -> None:
+        """Refuse a range that ends before it starts."""
+        low, high = self.declared.get("low", -1.0), self.declared.get("high", 1.0)
+        if np.any(low > high):
+            raise checks.refuse(f"high of {self!r}", f"at least low, {checks.shown(low)}", high)
 
     def formula(self, x: Node, low: Operand, high: Operand) -> Node:
         """The limited signal."""
