@@ -26,7 +26,7 @@ def over_time(model, compensate, seed, test):
     return scores
 
 
-def plot(ideal, scores, path):
+def plot(ideal, scores, path, measure="test accuracy on Fashion-MNIST (%)"):
     figure = Figure(figsize=(6.4, 4), layout="constrained")
     axes, times = figure.subplots(), list(TIMES.values())
     axes.axhline(100 * ideal, color="0.5", linestyle="--", label="ideal weights")
@@ -35,7 +35,7 @@ def plot(ideal, scores, path):
         worst, best = 100 * chips.min(0), 100 * chips.max(0)
         axes.fill_between(times, worst, best, color=line.get_color(), alpha=0.2, linewidth=0)
     axes.set(xscale="log", xlabel="time since programming")
-    axes.set(ylabel="test accuracy on Fashion-MNIST (%)")
+    axes.set(ylabel=measure)
     axes.set_title(f"Phase-change memory: mean and range of {len(chips)} chips")
     axes.set_xticks(times, list(TIMES))
     axes.minorticks_off()

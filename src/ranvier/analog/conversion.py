@@ -9,13 +9,13 @@ from torch import nn
 
 from ranvier import checks
 from ranvier.analog import kinds
+from ranvier.analog.arrays import WeightArray
 from ranvier.analog.draws import derived_seed
 from ranvier.analog.effect import random_layers
 from ranvier.analog.noise import GaussianNoise
 from ranvier.analog.normalization import Clamp
 from ranvier.analog.precision import ReducePrecision
 from ranvier.analog.pseudo import PseudoParameter, computing_modules, intercept, stored
-from ranvier.analog.scaling import ColumnScaled
 from ranvier.analog.sequential import Sequential
 from ranvier.analog.signals import INPUT_EFFECTS, OUTPUT_EFFECTS, forward_for
 from ranvier.errors import ArgumentError, SettingError
@@ -229,9 +229,8 @@ class _Converter:
             return
         key = id(stored(layer, name))  # Tied weights are one array of devices.
         if key not in self._arrays:
-            is_scaled = self._scale and place == "weights"
-            groups = kinds.input_groups(layer)
-            chain = ColumnScaled(input_groups=groups) if is_scaled else Sequential()
+            is_scaled = self._scale is not None and place == "weights"
+            chain = WeightArray(is_scaled=is_scaled, input_groups=kinds.input_groups(layer))
             self._arrays[key] = self._filled(chain, place)
         PseudoParameter.parameterize(layer, name, self._arrays[key])
 

@@ -1,6 +1,7 @@
 """Random numbers for the layers: from torch's global generator, or from a stream of their own."""
 
 import hashlib
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
@@ -22,16 +23,21 @@ def derived_seed(*numbers: int) -> int:
 
 
 def drawn(
-    draws: tuple[Draw, ...], like: Tensor, stream: Tensor | None, is_learning: bool
+    draws: tuple[Draw, ...],
+    like: Tensor,
+    stream: Tensor | None,
+    is_learning: bool,
+    numbers: Sequence[int] | None = None,
 ) -> list[Tensor]:
-    """A tensor for each draw. The stream, if there is one, moves on by one call."""
+    """A tensor for each draw, or for some. The stream, if there is one, moves on by one call."""
+    chosen = list(enumerate(draws)) if numbers is None else [(n, draws[n]) for n in numbers]
     if stream is None or like.is_meta:
-        return [_sample(draw.distribution, like, None) for draw in draws]
+        return [_sample(draw.distribution, like, None) for _, draw in chosen]
     counter = TRAINING_CALLS if is_learning else EVALUATION_CALLS
     # torch.compile cannot see into a generator, but can call an operator that hides one.
     from_stream = _operator if torch.compiler.is_compiling() else _from_stream
     tensors = []
-    for number, draw in enumerate(draws):
+    for number, draw in chosen:
         lasts = draw.is_lasting and not is_learning
         entry = SEED if lasts else counter
         tensors.append(from_stream(stream, like.detach(), draw.distribution, number, entry))

@@ -260,6 +260,11 @@ class RandomLayer(EffectLayer):
         finally:
             self.enabled = enabled
 
+    def program(self) -> ir.Program:
+        """Its formula, of a small matrix and the draws for that."""
+        formula = functools.partial(self.effect.formula, **_Constants().parameters(self.effect))
+        return ir.trace(formula, *[ir.Type((2, 3))] * (1 + len(self.effect.draws)))
+
     def _trace(self) -> None:
         effect, parameters = self.effect, _Constants().parameters(self.effect)
 

@@ -13,6 +13,9 @@ from ranvier.errors import TraceError
 from ranvier.ir import Node, Op, Program, Shape
 from ranvier.ir.simplify import erase_marks
 
+BLOCK = 2**15
+"""So many elements for each thread keep the steps of a formula in the processor's cache."""
+
 
 def is_differentiated(x: Tensor) -> bool:
     """Whether a derivative may be asked for. One in forward mode is not stopped by ``no_grad``."""
@@ -36,17 +39,42 @@ class Kernel:
             )
         self._reduces = any(node.op is Op.REDUCE for node in program.nodes)
         program = program if self._reduces else traced(())
-        self._with_gradient, self._without = _load(program), _load(erase_marks(program))
+        self._with_gradient, self._without = load(program), load(erase_marks(program))
 
     def __call__(self, x: Tensor, *draws: Tensor) -> Tensor:
         """The result for a tensor, and for draws of its shape."""
         run = self._with_gradient if is_differentiated(x) else self._without
         if not self._reduces:
-            return run(x, *draws)[0]
+            return (run(x, *draws) if run is self._with_gradient else in_blocks(run, x, *draws))[0]
         if not x.numel():
             return x
         rows = x.shape[0] if x.ndim > 1 else 1
         return run(*[tensor.reshape(rows, -1) for tensor in (x, *draws)])[0].reshape(x.shape)
+
+
+def is_plain(x: Tensor) -> bool:
+    """Whether a tensor holds its numbers, and nothing is recording what is done to it."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing():  # type: ignore[attr-defined, no-untyped-call]
+        return False
+    is_wrapped = torch._C._functorch.is_functorch_wrapped_tensor(x)
+    return type(x) in (Tensor, torch.nn.Parameter) and not (is_wrapped or x.is_meta)
+
+
+def in_blocks(run: TorchFunction, x: Tensor, *others: Tensor) -> list[Tensor]:
+    """An elementwise function of tensors that are shaped like ``x``, or hold one number."""
+    if not (x.is_cpu and is_plain(x) and x.is_contiguous()):
+        return run(x, *others)
+    size = BLOCK * torch.get_num_threads()
+    if x.numel() <= 2 * size or not all(map(is_plain, others)):
+        return run(x, *others)
+    flat, results = [tensor.reshape(-1) for tensor in (x, *others)], []
+    for start in range(0, x.numel(), size):
+        part = slice(start, start + size)
+        values = run(*[tensor[part] if len(tensor) > 1 else tensor for tensor in flat])
+        results = results or [value.new_empty(x.numel()) for value in values]
+        for result, value in zip(results, values, strict=True):
+            result[part] = value
+    return [result.view(x.shape) for result in results]
 
 
 def _outline(program: Program) -> list[object]:
@@ -55,5 +83,6 @@ def _outline(program: Program) -> list[object]:
 
 
 @functools.lru_cache(256)
-def _load(program: Program) -> TorchFunction:
+def load(program: Program) -> TorchFunction:
+    """A program as a torch function, which equal programs share."""
     return TorchFunction(program, mapped=())

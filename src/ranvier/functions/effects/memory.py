@@ -6,6 +6,7 @@ The fits are those of Nandakumar et al. (ICECS 2019) and Joshi et al. (Nature Co
 
 from ranvier import checks, ir
 from ranvier.component import Parameter, Setting
+from ranvier.functions.base import is_constant
 from ranvier.functions.effects.base import Draw, RandomEffect
 from ranvier.functions.effects.normalization import peak
 from ranvier.ir import Node, Operand
@@ -77,6 +78,8 @@ class PhaseChangeMemory(RandomEffect):
             target = ir.maximum(share, 0.0)
             fresh = programmed(target, writing, programming_noise)
             aged = fresh * ir.exp(drift_exponent(target, drifting) * (-age * drift))
+            if is_constant(read_noise, 0):
+                return fresh, aged
             noise = reading * read_spread(fresh, seconds) * read_noise
             return fresh, ir.maximum(aged + aged * noise, 0.0)
 
