@@ -104,6 +104,12 @@ def test_seeded_noise_follows_the_seeds_of_a_sweep():
     assert np.array_equal(carried().run(X.numpy()), carried(seed=7).run(X.numpy()))
 
 
+def test_carrying_a_model_over_leaves_its_noise_in_training():
+    model = analog.convert(plain(), weights=analog.GaussianNoise(0.1, enabled="training"))
+    rv.from_torch(model, X)
+    assert not torch.equal(model(X), model(X))
+
+
 def test_noise_that_cannot_follow_the_seeds_is_named():
     net = noisy()
     net.projections["weight"].transformation[1].seed = 3

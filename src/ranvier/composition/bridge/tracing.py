@@ -128,7 +128,13 @@ def _visible(own_call: Callable[..., Any]) -> Callable[..., Any]:
 
 def trace(module: nn.Module, count: int) -> tuple[nn.Module, fx.Graph]:
     """The graph of a module of some inputs while it trains, and the root of its paths."""
-    modes = {part: part.training for part in module.modules()}
+    # Analog noise keeps its mode apart, since the effects on weights are always in eval.
+    modes = [
+        (part, name, getattr(part, name))
+        for part in module.modules()
+        for name in ("training", "is_learning")
+        if hasattr(part, name)
+    ]
     traces = []
     try:
         for is_training in (True, False):
@@ -137,8 +143,8 @@ def trace(module: nn.Module, count: int) -> tuple[nn.Module, fx.Graph]:
             with _intercepting(module):
                 traces.append((holder, _Tracer().trace(holder)))
     finally:
-        for part, mode in modes.items():
-            part.training = mode
+        for part, name, mode in modes:
+            setattr(part, name, mode)
     (holder, training), (_, evaluating) = traces
     what = described("", module)
     if list(map(_outline, training.nodes)) != list(map(_outline, evaluating.nodes)):
