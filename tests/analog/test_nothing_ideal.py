@@ -185,6 +185,14 @@ def test_scaled_columns_train_natively_and_survive_a_checkpoint(mode, tmp_path):
     )
 
 
+def test_a_convolution_with_scaled_columns_is_carried_over():
+    plain = nn.Sequential(nn.Conv2d(2, 3, 2), nn.Flatten()).double()
+    model, x = analog.convert(plain, precision=8, scale="column"), random(1, 2, 3, 3)
+    assert_close(
+        torch.tensor(rv.from_torch(model, x).run(x.flatten(1).numpy())).ravel(), model(x)[0]
+    )
+
+
 @pytest.mark.parametrize("options", [{"scale": "row", "precision": 4}, {"scale": "column"}])
 def test_a_scale_that_cannot_act_is_refused(options):
     with pytest.raises(rv.RanvierError, match="scale"):

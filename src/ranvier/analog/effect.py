@@ -262,7 +262,8 @@ class RandomLayer(EffectLayer):
 
     def program(self) -> ir.Program:
         """Its formula, of a small matrix and the draws for that."""
-        formula = functools.partial(self.effect.formula, **_Constants().parameters(self.effect))
+        parameters: dict[str, Any] = _Constants().parameters(self.effect)
+        formula = functools.partial(self.effect.formula, **parameters)
         return ir.trace(formula, *[ir.Type((2, 3))] * (1 + len(self.effect.draws)))
 
     def _trace(self) -> None:

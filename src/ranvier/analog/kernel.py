@@ -67,7 +67,8 @@ def in_blocks(run: TorchFunction, x: Tensor, *others: Tensor) -> list[Tensor]:
     size = BLOCK * torch.get_num_threads()
     if x.numel() <= 2 * size or not all(map(is_plain, others)):
         return run(x, *others)
-    flat, results = [tensor.reshape(-1) for tensor in (x, *others)], []
+    flat = [tensor.reshape(-1) for tensor in (x, *others)]
+    results: list[Tensor] = []
     for start in range(0, x.numel(), size):
         part = slice(start, start + size)
         values = run(*[tensor[part] if len(tensor) > 1 else tensor for tensor in flat])

@@ -98,7 +98,7 @@ def simulate(
     )
     net, state, (grid, source, settings, own_ports) = own
     grid = Grid(tuple(axis.checked() for axis in grid.axes))
-    fillings = [_filling(grid, setting) for setting in range(grid.size)]
+    fillings = [grid.filling(setting) for setting in range(grid.size)]
     simulator = Simulator(net, state, settings, source.dataset, own_ports, [*fillings[0]], seed)
     require_effect(simulator, {axis.name: axis.slots for axis in grid.axes})
     outcomes = _run(simulator, source, fillings, repeats, executor)
@@ -148,11 +148,6 @@ def require_effect(simulator: Simulator, parameters: Mapping[str, Sequence[Slot]
             raise SettingError(
                 f"varying {name} would have no effect, as no port that is recorded depends on it"
             )
-
-
-def _filling(grid: Grid, setting: int) -> dict[Slot, Array]:
-    pairs = zip(grid.axes, grid.positions(setting), strict=True)
-    return {slot: x for axis, position in pairs for slot, x in axis.filling(position).items()}
 
 
 def _run(

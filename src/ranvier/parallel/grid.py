@@ -1,5 +1,6 @@
 """The axes of a sweep, and the slots that each one fills."""
 
+import contextlib
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -266,6 +267,10 @@ def _parameter(network: Network, names: Mapping[Slot, str], key: object) -> Slot
         if name == key:
             return slot
     member, _, last = key.rpartition(".")
+    for mechanism in (m for m in network.mechanisms if network.path_name(m) == member):
+        with contextlib.suppress(NotFoundError, SettingError):  # It may be another name for one.
+            if (slot := mechanism.find_parameter(last)) in names:
+                return slot
     close = [n for n in names.values() if n.startswith(member) and n.endswith(f".{last}")]
     hint = f" Did you mean one of {close}?" if close else checks.suggestion(key, names.values())
     raise NotFoundError(f"{network.root!r} has no parameter {key!r} to vary.{hint}")
