@@ -11,13 +11,14 @@ from ranvier.backends import ExecutionMode, compile_program
 from ranvier.component import Component, Once, Scope, Slot
 from ranvier.component.parameter import Owner
 from ranvier.errors import DataError, SettingError
+from ranvier.functions.crossbars.parts import Tile
 from ranvier.functions.images import Sizes, as_image, as_plane, as_sizes, per_axis
 from ranvier.functions.pooling import Pool
 from ranvier.graph import matrices
 from ranvier.graph.edges import EdgeType
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort, OutputPort, Port
-from ranvier.graph.projections import IN_USE, MappingProjection, Rate, Weights
+from ranvier.graph.projections import MappingProjection, Rate, Weights
 from ranvier.ir import Array, Node, Op, Shape
 from ranvier.ir.ops import Span, Window
 from ranvier.keywords import BIAS, MATRIX
@@ -92,6 +93,7 @@ class ConvolutionProjection(MappingProjection):
         learning_rule: Rule | str | None = None,
         feedback: bool | str | EdgeType | None = None,
         exclude_in_autodiff: bool = False,
+        crossbar: object = None,
     ) -> None:
         arguments = locals()
         self._take_geometry({key: arguments[key] for key in GEOMETRY}, name)
@@ -108,6 +110,7 @@ class ConvolutionProjection(MappingProjection):
             learning_rule=learning_rule,
             feedback=feedback,
             exclude_in_autodiff=exclude_in_autodiff,
+            crossbar=crossbar,
         )
         self.rules_under(())
 
@@ -244,15 +247,34 @@ class ConvolutionProjection(MappingProjection):
     def value(self) -> Array:
         """The convolution of what the sender now sends, plus any bias."""
         scope = Scope()
-        scope.write(Slot(self, IN_USE), ir.constant(self.state_in().read(self.slot)))
+        kernels = ir.constant(self.get_mod_matrix().reshape(self.filters, -1).T)
         if self.bias is not None:
             scope.write(Slot(self, BIAS), ir.constant(self.bias.base))
-        program = ir.Program([], [self.transmit(ir.constant(self.variable), scope)])
+        program = ir.Program(
+            [], [self._biased(self.deliver(ir.constant(self.variable), kernels), scope)]
+        )
         return compile_program(program, ExecutionMode.Python)()[0]
 
-    def transmit(self, x: Node, scope: Scope) -> Node:
-        """What reaches the receiver."""
-        sent = self.deliver(x, scope.read(Slot(self, IN_USE)))
+    def _samples(self, x: Node) -> Node:
+        """The patch under each place of the kernel, as a row."""
+        rows, columns, _ = self._window(self.image)
+        images = x.reshape(-1, rows.size, columns.size)
+        for axis, span in enumerate((rows, columns), 1):
+            images = ir.pad(images, axis, span.before, span.after)
+        down, across = (
+            span.stride * np.arange(span.positions)[:, None]
+            + span.dilation * np.arange(span.kernel)
+            for span in (rows, columns)
+        )
+        cells = np.arange(images.size).reshape(images.shape)
+        patches = cells[:, down[:, None, :, None], across[None, :, None, :]]
+        places = np.moveaxis(patches, 0, 2).reshape(rows.positions * columns.positions, -1)
+        return ir.gather(images.ravel(), places)
+
+    def _tiles(self) -> list[Tile]:
+        return self._mounted.tiles(self.shape, self.groups)
+
+    def _biased(self, sent: Node, scope: Scope) -> Node:
         if BIAS not in self.starts:
             return sent
         # Flat, it is added in the same loop as the receiver's function.

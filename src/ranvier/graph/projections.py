@@ -15,9 +15,9 @@ from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.custom import as_function
 from ranvier.graph import matrices
+from ranvier.graph.crossbars import DEVICE_STATE, TAP, VARIATION, Mountable
 from ranvier.graph.edges import EdgeType, as_feedback
 from ranvier.graph.log import MODULATED
-from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.weights import COLUMN, COUNT, NUMBER, ROW, Start, as_bias, forget_updates
 from ranvier.ir import Array, Node
@@ -100,6 +100,8 @@ class Weights(Parameter):
         if None in component.ends:
             spec = start.spec
             return start.lend(spec) if isinstance(spec, np.ndarray) else spec
+        if self.name == MATRIX and (clipped := component._clipped_in(state)) is not None:
+            return clipped
         if context is None and component.recent is None:
             states = (each for host in component.all_hosts() for each in host.all_states())
             if not any(each.holds(slot) for each in states):
@@ -132,7 +134,7 @@ def weights_name(path: str, slot: Slot) -> str:
     return path if slot.name == MATRIX else f"{path}.{slot.name}"
 
 
-class MappingProjection(Member):
+class MappingProjection(Mountable):
     """Sends ``x @ matrix``, with a matrix of (sender, receiver).
 
     With no ``matrix``, it is the identity between equal widths and all ones otherwise.
@@ -141,10 +143,11 @@ class MappingProjection(Member):
     through which the forward pass sees the matrix; its gradient is applied unchanged to the stored
     one. ``backward_matrix`` has the matrix's shape, and takes its place when the gradient goes back
     to the sender. With a ``learning_rule``, such as ``rules.oja()``, it learns by that, in any
-    composition. With ``feedback=True`` it is feedback in any composition.
+    composition. With ``feedback=True`` it is feedback in any composition. On a ``crossbar``, an
+    ``analog.Crossbar``, the matrix is read through converters and trained by pulses.
     """
 
-    inherited = (MATRIX, BIAS)
+    inherited = (MATRIX, BIAS, VARIATION, DEVICE_STATE)
     _kind = "MappingProjection"
     """What its default name starts with."""
     _logged_in_rows = (MATRIX,)
@@ -173,6 +176,7 @@ class MappingProjection(Member):
         learning_rule: Rule | str | None = None,
         feedback: bool | str | EdgeType | None = None,
         exclude_in_autodiff: bool = False,
+        crossbar: object = None,
     ) -> None:
         super().__init__(name)
         self.feedback, self.exclude_in_autodiff = feedback, exclude_in_autodiff
@@ -189,6 +193,7 @@ class MappingProjection(Member):
             self.starts[BIAS] = Start(self._checked(BIAS, bias))
             self.specs = {**self.specs, BIAS: Weights(BIAS)}
         self.transformation, self.backward_matrix = transformation, backward_matrix
+        self.crossbar = crossbar
         self.connect(sender, receiver)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -219,6 +224,7 @@ class MappingProjection(Member):
     @transformation.setter
     def transformation(self, spec: object) -> None:
         what = f"transformation of {self!r}"
+        self._require_alone(self.crossbar, spec, None)
         self._transformation = None if spec is None else as_function(what, spec).owned_by(self)
         self._edited()
 
@@ -233,6 +239,7 @@ class MappingProjection(Member):
     @backward_matrix.setter
     def backward_matrix(self, value: object) -> None:
         what = f"backward_matrix of {self!r}"
+        self._require_alone(self.crossbar, None, value)
         array = None if value is None else checks.finite_array(what, value)
         if array is not None and None not in self.ends:
             matrices.check_fit(what, array, self.shape)
@@ -341,15 +348,17 @@ class MappingProjection(Member):
         return self.initial_by(self.slot, entropy)
 
     def _random_slots(self) -> list[Slot]:
-        return [self.slot] if isinstance(self.spec, matrices.Initializer) else []
+        return [self.slot] * isinstance(self.spec, matrices.Initializer) + super()._random_slots()
 
     def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
-        """The starting matrix or bias."""
+        """The starting matrix or bias, or what the devices start as."""
+        if slot.name not in self.starts:
+            return self._device_start(slot, entropy or (self.entropy,))
         return self.starts[slot.name].built(self.type_of(slot).shape, entropy or (self.entropy,))
 
     def initial(self, slot: Slot) -> Array:
         """The starting weights. What learning keeps beside them starts at zero."""
-        if slot.name in self.starts:
+        if slot.name in (*self.starts, VARIATION):
             return self.initial_by(slot, None)
         shape, kind = self.type_of(slot)
         return np.zeros(shape, kind.dtype())
@@ -357,6 +366,8 @@ class MappingProjection(Member):
     def type_of(self, slot: Slot) -> ir.Type:
         """A slot has the shape of the matrix, unless its item says otherwise."""
         rows, columns = self.shape
+        if slot.name in (TAP, DEVICE_STATE):
+            return self._device_type(slot)
         if slot.name == BIAS:
             return ir.Type((columns,))
         rows += slot.name == TRACE and BIAS in self.starts
@@ -369,7 +380,8 @@ class MappingProjection(Member):
             self.in_use(Scope())
 
     def functions(self) -> Iterator[Function]:
-        """The functions of the transformation."""
+        """The functions of the transformation, or the parts of the crossbar."""
+        yield from super().functions()
         if self.transformation is not None:
             yield from self.transformation.parts()
 
@@ -402,7 +414,7 @@ class MappingProjection(Member):
 
     def in_use(self, scope: Scope) -> Node:
         """The weights as a forward pass sees them."""
-        stored = scope.read(self.slot)
+        stored = scope.read(self.slot) if self.crossbar is None else self._within_bounds(scope)
         if self.transformation is None:
             return stored
         seen = self.transformation.apply(stored, scope)
@@ -414,8 +426,13 @@ class MappingProjection(Member):
 
     def transmit(self, x: Node, scope: Scope) -> Node:
         """What reaches the receiver."""
-        product = self.deliver(x, scope.read(Slot(self, IN_USE)))
-        return product + scope.read(Slot(self, BIAS)) if BIAS in self.starts else product
+        weights = scope.read(Slot(self, IN_USE))
+        if self.crossbar is None:
+            return self._biased(self.deliver(x, weights), scope)
+        return self._biased(self._through_crossbar(x, weights, scope), scope)
+
+    def _biased(self, sent: Node, scope: Scope) -> Node:
+        return sent + scope.read(Slot(self, BIAS)) if BIAS in self.starts else sent
 
     def deliver(self, x: Node, weights: Node) -> Node:
         """What the sender's value gives through the matrix."""

@@ -9,6 +9,7 @@ from ranvier.graph.learning import REPEAT, TRIAL_NUMBER
 from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
+from ranvier.lowering.pulsing import within_bounds
 from ranvier.lowering.request import ORDER, RATE_FACTOR, Request
 from ranvier.lowering.step import Steps
 
@@ -26,6 +27,7 @@ def lower(network: Network, request: Request) -> Lowered:
     whole = steps.lower(request.batch)
     short = steps.lower(request.short_batch) if request.short_batch else None
     scope, order_slot = Scope(), Slot(network.root, ORDER)
+    scope.written.update(within_bounds(network, scope))
     # The two may write different slots: a loss reaches fewer weights in fewer trials.
     types = _output_types(whole) if short is None else _output_types(short) | _output_types(whole)
     carried = [slot for slot in types if slot not in whole.records]
@@ -60,7 +62,7 @@ def lower(network: Network, request: Request) -> Lowered:
     order = scope.read(order_slot, ir.Type((ANY, request.batch), Kind.INT))
     sequences = [scope.read(slot, ir.Type((ANY,), PER_STEP[slot.name])) for slot in numbers]
     last, records = ir.scan(body, start, [order, *sequences])
-    scope.written.update(zip(carried, last, strict=True))
+    scope.written = dict(zip(carried, last, strict=True))
     return close(scope, dict(zip(whole.records, records, strict=True)))
 
 

@@ -16,6 +16,7 @@ from ranvier.lowering.adjusted import AdjustedTrial
 from ranvier.lowering.losses import LABELLED, Comparison, loss_terms, total_loss
 from ranvier.lowering.lowered import Lowered, Values, close, merge, over_trials
 from ranvier.lowering.network import Network
+from ranvier.lowering.pulsing import Pulsing
 from ranvier.lowering.request import (
     INPUT,
     LOSS,
@@ -92,6 +93,7 @@ class Steps:
         self.trial = self._trace(Trial.run, [port for port in ports if port not in late])
         has_late = defers and any(m.exclude_from_gradient_calc for m in network.mechanisms)
         self.late = self._trace(Trial.run_late, late) if has_late else None
+        self.pulsing = Pulsing(network, request, learners, self.trial)
 
     def _scope(self) -> Scope:
         is_learning, is_simulation = self.request.is_learning, self.request.is_simulation
@@ -113,6 +115,7 @@ class Steps:
         in_use = read_weights(self.network, scope)
         if self.request.trains:
             eligibility.attach(self.network, scope)
+            rows |= self.pulsing.attach(scope, size)
         stacks = self._forward(scope, rows, size)
         records = {slot: stacks[slot] for slot in self.trial.records if slot.name != SENT}
         comparisons = [self._comparison(objective, rows, stacks) for objective in self.objectives]
@@ -181,7 +184,9 @@ class Steps:
             masks = [comparison.mask for comparison in comparisons]
             is_always_taught = any(mask is None for mask in masks)
             updated = scope.branch()
-            loss = updating.descend(self.network, self.request, updated, loss, self.descending)
+            reported = updating.descend(self.network, self.request, updated, loss, self.descending)
+            self.pulsing.pulse(updated, loss, rows)
+            loss = reported
             # A minibatch with no target at all is no step: even momentum and decay wait.
             merge(scope, updated, is_always_taught or ir.concatenate(masks).any())
         if self.adapting:

@@ -18,6 +18,7 @@ from ranvier.graph.projections import MappingProjection
 from ranvier.graph.recurrent import RecurrentTransferMechanism
 from ranvier.graph.transfer import TransferMechanism
 from ranvier.storage import control, kinds
+from ranvier.storage.crossbars import read_crossbar, write_part
 from ranvier.storage.formulas import read_function, write_function
 from ranvier.storage.recorded import APPLY, APPLY_TO_PORTS
 from ranvier.storage.records import Reader, Record, Writer, attributes_of, natural
@@ -207,6 +208,7 @@ def write_projection(writer: Writer, projection: MappingProjection) -> Record:
         "entropy": projection.entropy,
         "transformation": write_function(writer, projection.transformation, APPLY, shapes),
         "backward_matrix": writer.value(what, projection.backward_matrix),
+        "crossbar": write_part(writer, projection.crossbar),
     }
 
 
@@ -227,6 +229,7 @@ def read_projection(reader: Reader, record: Record) -> MappingProjection:
         backward_matrix=reader.value(record["backward_matrix"]),
     )
     projection.entropy = natural(record["entropy"])
+    read_crossbar(reader, record.get("crossbar"), projection)
     return reader.define(projection, record)
 
 

@@ -7,7 +7,7 @@ from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.backends.torch import Supplied
 from ranvier.component import Scope, Slot
-from ranvier.errors import ModeError
+from ranvier.errors import ModeError, SettingError
 from ranvier.graph.clock import Clock
 from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, TRIAL_NUMBER
 from ranvier.graph.mechanisms import Mechanism
@@ -72,6 +72,11 @@ class Blueprint(NamedTuple):
 def draw_up(network: Network) -> Blueprint:
     """The blueprint of a network."""
     network.check()
+    for projection in (p for p in network.projections if p.crossbar is not None):
+        raise SettingError(
+            f"{projection!r} is on a crossbar, which a composition's torch module cannot pulse; "
+            "build torch layers, and use analog.convert(module, crossbar=...)"
+        )
     evaluating, training = (_forward(network, is_learning) for is_learning in (False, True))
     state = {*evaluating.lowered.writes, *training.lowered.writes}
     for callback in ir.callbacks(training.lowered.program):
