@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -53,9 +53,9 @@ def bin_edges(values: Array, bins: int = _BINS) -> Array:
     return edges
 
 
-def draw_shares(axes: Axes, values: Array, edges: Array, total: int, **style: object) -> object:
+def draw_shares(axes: Axes, values: Array, edges: Array, total: int, **style: Any) -> None:
     """A histogram as a density, of which the values are a part of ``total`` trials."""
-    return axes.stairs(np.histogram(values, edges)[0] / total / np.diff(edges), edges, **style)  # type: ignore[arg-type]
+    axes.stairs(np.histogram(values, edges)[0] / total / np.diff(edges), edges, **style)
 
 
 def plot_outcomes(
@@ -82,4 +82,45 @@ def plot_outcomes(
         axes.set_ylabel("share of trials" if edges is None else "density")
     if any(labels):
         add_legend(figure, [patches.Patch(color=colour) for colour in colours], labels)
+    return figure
+
+
+class Comparison(NamedTuple):
+    """One panel of observed against simulated trials. Each pair has the observed ones first."""
+
+    title: str
+    outcome: str
+    choices: Mapping[str, tuple[Array, Array]]
+    """For each choice, which trials made it."""
+    values: tuple[Array, Array] | None
+    """A continuous outcome of each trial. Without one, the shares of the choices are drawn."""
+
+
+def plot_comparisons(panels: Sequence[Comparison], title: str) -> Figure:
+    """The data as filled bars, and the model as lines."""
+    from matplotlib import lines, patches
+
+    figure, every = new_panels(len(panels), title)
+    for axes, (name, outcome, choices, values) in zip(every, panels, strict=True):
+        axes.set_title(name, parse_math=False, fontsize="medium")
+        axes.set_xlabel(outcome, parse_math=False)
+        axes.set_ylabel("share of trials" if values is None else "density")
+        for number, (in_data, in_model) in enumerate(choices.values()):
+            bars: dict[str, Any] = {"color": f"C{number}", "alpha": 0.3}
+            line: dict[str, Any] = {"color": f"C{number}", "linewidth": 1.6}
+            if values is None:
+                axes.bar(number, in_data.mean(), 0.8, **bars)
+                axes.hlines(in_model.mean(), number - 0.4, number + 0.4, **line)
+                axes.set_xticks([])
+            elif np.isfinite(values[0]).any():
+                data, model = values
+                coarse = bin_edges(data[np.isfinite(data)], min(40, 5 + int(len(data) ** 0.5)))
+                draw_shares(axes, data[in_data], coarse, len(data), fill=True, **bars)
+                if in_model.any():
+                    fine = bin_edges(model[np.isfinite(model)])
+                    draw_shares(axes, model[in_model], fine, len(model), **line)
+    labels = [*panels[0].choices]
+    handles: list[Artist] = [patches.Patch(color=f"C{n}") for n in range(len(labels))]
+    handles += [patches.Patch(color="gray", alpha=0.3), lines.Line2D([], [], color="gray")]
+    add_legend(figure, handles, [*labels, "data", "model"])
     return figure

@@ -1,3 +1,6 @@
 """Fit a composition's parameters to a table of observed trials, by simulation."""
 
-__all__: list[str] = []
+from ranvier.fitting.front import fit
+from ranvier.fitting.result import Fit
+
+__all__ = ["Fit", "fit"]

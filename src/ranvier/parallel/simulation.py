@@ -51,6 +51,8 @@ class Block(NamedTuple):
     """The values for all of them, or for each."""
     changes: Sequence[tuple[int, Values]] = ()
     """Other values for all of them, each from some trial on."""
+    first_trial: int = 0
+    """The number of the trial whose noise they start with."""
 
 
 class Outcomes(NamedTuple):
@@ -85,7 +87,7 @@ class Simulator:
             mechanism.reset(start, state)
         self._counter = Slot(net, RUN_TRIALS)
         self._first = int(state.read(self._counter)) if seed is None else 0
-        self._seed = state.read(Slot(net, SEED)) if seed is None else np.asarray(seed)
+        self.seed = int(state.read(Slot(net, SEED))) if seed is None else seed
         self._single: Local[Lowered] = Local()
         self._plans: Local[tuple[Plan, Values]] = Local(2 * len(_WIDTHS))
         program, reads, _, _ = self._lowered()
@@ -114,14 +116,14 @@ class Simulator:
             math.prod(x.shape) for x in nodes if ANY not in x.shape and x.shape not in shared
         )
         fitting = [width for width in _WIDTHS if width * largest <= _LARGEST_TENSOR] or [1]
-        return next((width for width in fitting if 2 * width > count), fitting[-1])
+        return next((width for width in fitting if 8 * width > count), fitting[-1])
 
     def run(self, block: Block, width: int) -> Outcomes:
         """Simulate a block in so many lanes. Those without a repeat copy the last that has one."""
         is_mixed, count = len(block.parameters) > 1, len(block.repeats)
         plan, shared = self._plans.get(lambda: self._compile(width, is_mixed), (width, is_mixed))
         repeats = block.repeats[np.minimum(np.arange(width), count - 1)]
-        counts = self._first + MOST_TRIALS * repeats
+        counts = self._first + block.first_trial + MOST_TRIALS * repeats
         values = {
             **shared,
             **block.dataset.tables,
@@ -205,7 +207,7 @@ class Simulator:
         runtime, differing = runtime_of(self.net), [self._counter, *self._varied * is_mixed]
         network, mode = runtime.network, self.settings.mode
         plan = Plan(network, self._request, mode, runtime.device, self._lowered(), differing, width)
-        given = {**self.settings.given, Slot(self.net, SIMULATION_SEED): self._seed}
+        given = {**self.settings.given, Slot(self.net, SIMULATION_SEED): np.asarray(self.seed)}
         shared = {}
         for slot, shape in self._shapes.items():
             if ANY not in shape:

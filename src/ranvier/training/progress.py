@@ -51,8 +51,8 @@ class Progress:
         if self._bar is not None:
             self._bar.stop()
 
-    def update(self, done: int, loss: Callable[[], float] | None = None) -> None:
-        """Say how much is done so far, and how to get the latest loss if there is one."""
+    def update(self, done: int, loss: Callable[[], float] | None = None, status: str = "") -> None:
+        """Say how much is done so far, with a status or the way to get the latest loss."""
         if self._bar is None:
             if self._wanted is False or time.monotonic() < self._due:
                 return
@@ -60,7 +60,7 @@ class Progress:
                 self._wanted = False
                 return
             self._bar = self._start()
-        status = "" if loss is None else f"loss {loss():.4g}"
+        status = status if loss is None else f"loss {loss():.4g}"
         self._bar.update(self._bar.task_ids[0], completed=done, total=self.total, status=status)
 
     def _start(self) -> Any:
