@@ -21,6 +21,9 @@ __version__ = "0.1.0"
 _PARTS = ("analog", "fitting", "particles", "rules", "schedules", "search")
 _LAZY = {
     "Curves": "ranvier.composition.curves",
+    "PECOptimizationFunction": "ranvier.fitting.estimation_search",
+    "ParameterEstimationComposition": "ranvier.fitting.estimation",
+    "ParameterEstimationCompositionError": "ranvier.fitting.estimation",
     "PytorchCompositionWrapper": "ranvier.composition.bridge.module",
     "PytorchMechanismWrapper": "ranvier.composition.bridge.members",
     "Simulations": "ranvier.composition.simulations",
