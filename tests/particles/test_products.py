@@ -78,3 +78,19 @@ def test_what_is_absent_says_what_to_use():
         _ = particle().product().pdata
     with pytest.raises(AttributeError, match=r"'module_to_product'.*particle\.product"):
         _ = particles.module_to_product
+
+
+def test_operators_see_the_gradients_that_the_particle_had():
+    class Net(particles.NytoModule):
+        def __init__(self):
+            super().__init__()
+            self.weight = torch.nn.Parameter(torch.tensor([0.0, 1.0, 2.0]))
+
+    net = Net()
+    net.weight.square().sum().backward()
+    product = net.product()
+    net.weight.grad.zero_()
+    moved = product.unary_operator(lambda p, _: p - p.grad.mul_(0.25))
+    assert moved.module().weight.tolist() == [0, 0.5, 1]
+    crossed = moved.binary_operator(product, lambda left, right, _: left + right.grad)
+    assert crossed.module().weight.tolist() == [0, 2.5, 5]

@@ -96,8 +96,8 @@ class NytoModule(Arithmetic, nn.Module):
         return twin
 
     def product(self) -> ParamProduct[Self]:
-        """A copy of the parameters alone, on which a formula builds no modules until its end."""
-        return self._view().clone()
+        """A copy of the parameters and their gradients, on which formulas build no modules."""
+        return self._view()._with_gradients()
 
     def product_(self, product: ParamProduct[Any]) -> Self:
         """Write a relative's product into the existing parameters."""

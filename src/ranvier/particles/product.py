@@ -112,6 +112,13 @@ class ParamProduct(Arithmetic, Generic[M]):
             self._plan = species.plan
         return self._values
 
+    def _with_gradients(self) -> Self:
+        """A copy whose operators can read ``grad``."""
+        twin = self.clone()
+        for key, value in twin._values.items():
+            _copy_gradient(self._values[key], value)
+        return twin
+
     def _with(self, values: Values) -> Self:
         product = type(self)(self._source, self._link, values)
         product._plan = self._plan
@@ -178,6 +185,8 @@ class ParamProduct(Arithmetic, Generic[M]):
             for key, own in operands[0].items():
                 # Copies, so that a function which works in place leaves its operands alone.
                 given = [parameter_like(sources[key], side[key].clone()) for side in operands]
+                for copy, side in zip(given, operands, strict=True):
+                    _copy_gradient(side[key], copy)
                 result = fn(*given, configs[key])
                 if not isinstance(result, torch.Tensor) or result.shape != own.shape:
                     found = tuple(result.shape) if isinstance(result, torch.Tensor) else result
@@ -215,6 +224,11 @@ class ParamProduct(Arithmetic, Generic[M]):
         with torch.no_grad():
             for key, own in targets.items():
                 own.copy_(theirs[key])
+
+
+def _copy_gradient(source: torch.Tensor, target: torch.Tensor) -> None:
+    if source is not target and source.grad is not None:
+        target.grad = source.grad.clone()
 
 
 def _as_parameter(own: torch.Tensor, value: torch.Tensor) -> nn.Parameter:
