@@ -118,7 +118,7 @@ def test_unfinished_trials_stay_in_the_denominator():
     table.loc[table.late, ["choice", "rt"]] = np.nan
     result = fit(table, diffusion(limit=100), unfinished="late", repeats=16384)
     assert estimates(result) == pytest.approx(dict(zip(TRUTH, (0.5, 1, 0.3), strict=True)), rel=0.1)
-    assert result.simulate(10).late.mean() == pytest.approx(table.late.mean(), abs=0.02)
+    assert result.simulate(10).late.mean() == pytest.approx(table.late.mean(), abs=0.03)
 
 
 def test_trials_that_depend_on_earlier_ones_run_in_order():

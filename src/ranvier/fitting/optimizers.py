@@ -105,16 +105,17 @@ class Surface(NamedTuple):
         upper[rows, columns] = terms[1 + size :]
         return terms[1 : 1 + size], upper + upper.T
 
-    def peak(self, scores: Array, reach: float = _TRUSTED_RADII) -> Array:
-        """The quadratic's highest point in the cube, within so many radii along each axis."""
+    def peak(self, scores: Array, curved_as: Array | None = None) -> Array:
+        """The quadratic's highest point near the centre. Other scores may give its curvature."""
         gradient, hessian = self.quadratic(scores)
+        hessian = hessian if curved_as is None else self.quadratic(curved_as)[1]
         scale = max(abs(gradient).max(), abs(hessian).max(), 1e-300)
         found = optimize.minimize(
             lambda z: -(gradient @ z + z @ hessian @ z / 2) / scale,
             np.zeros(len(gradient)),
             jac=lambda z: -(gradient + hessian @ z) / scale,
             method="SLSQP",
-            bounds=[(-reach, reach)] * len(gradient),
+            bounds=[(-_TRUSTED_RADII, _TRUSTED_RADII)] * len(gradient),
             constraints=optimize.LinearConstraint(self.axes, -self.centre, 1 - self.centre),
             tol=1e-10,
         )
@@ -139,6 +140,8 @@ def refined(score: Score, start: Array, seed: int, drop: float) -> tuple[Array, 
         axes = left * np.minimum(radii, _LARGEST_RADIUS)
         changes = np.linalg.svd(np.linalg.solve(surface.axes, axes), compute_uv=False)
         moved = np.linalg.norm(np.linalg.solve(surface.axes, centre - surface.centre))
-        if moved < 0.5 and abs(np.log2(changes)).max() < 1:
+        if moved < 0.5 and abs(np.log2(changes)).max() < 0.6:
             break
-    return centre, surface
+    # With few trials, the scores may be far from a quadratic.
+    candidates = np.vstack([start, surface.points[scores.argmax()], centre])
+    return candidates[(score(candidates) + [0, 0, drop / 5]).argmax()], surface

@@ -44,7 +44,8 @@ class Fit:
         """Whether trials were taken to be free of the ones before them."""
 
     def __repr__(self) -> str:
-        return f"Fit of {self._problem.title!r}\n{self.parameters.join(self.statistics)}"
+        table = self.parameters.join(self.statistics).to_string(float_format="{:.5g}".format)
+        return f"Fit of {self._problem.title!r}\n{table}"
 
     def _frame(self, rows: Sequence[dict[str, Any]], columns: Sequence[str]) -> DataFrame:
         import pandas

@@ -45,7 +45,7 @@ class Search:
         point = method(rough, points[rough(points).argmax()], seed, _ROUGH_TOLERANCE)
         if problem.objective is None:
             # The roughness of a simulated likelihood grows with the trials, and must be outweighed.
-            point, surface = refined(fine, point, seed, np.clip(len(group.rows) / 250, 1.5, 40))
+            point, surface = refined(fine, point, seed, np.clip(len(group.rows) / 200, 8, 40))
             resampled = self._resampled_peaks(number, surface, resamples) if resamples else []
         else:
             point = nelder_mead(fine, point, seed, _FINE_TOLERANCE)
@@ -61,7 +61,7 @@ class Search:
         tasks = [(number, point) for point in surface.points]
         scores = np.array(self._workers.map(_trial_scores, tasks))
         picks = (_picks(self._problem, number, resample) for resample in range(resamples))
-        return [surface.peak(scores[:, rows].sum(1), reach=10) for rows in picks]
+        return [surface.peak(scores[:, rows].sum(1), scores.sum(1)) for rows in picks]
 
     def _scores(self, number: int, repeats: int, resample: int | None, points: Array) -> Array:
         values = self._problem.groups[number].design.values(points)
