@@ -139,18 +139,24 @@ def _with_sign(x: Node, magnitude: Node) -> Node:
 def _log(x: Node, form: _Format) -> Node:
     is_subnormal, lift = x < float(form.limits.smallest_normal), form.limits.nmant + 1
     normal = where(is_subnormal, x * 2.0**lift, x)
+    result = _log_of_normal(normal, form, where(is_subnormal, float(lift), 0.0))
+    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
+    return where((x > 0) & (x < math.inf), result, special)
+
+
+def _log_of_normal(x: Node, form: _Format, lift: Node | None = None) -> Node:
+    """The logarithm of a positive normal number, which may have been lifted by a power of two."""
     # 2**(1 - n) is normal for every normal number, where 2**-n is not.
-    n = apply(Op.EXPONENT, normal)
-    doubled = normal * apply(Op.TWO_TO, 1 - n)
+    n = apply(Op.EXPONENT, x)
+    doubled = x * apply(Op.TWO_TO, 1 - n)
     is_high = doubled > 2 * math.sqrt(2)
     f = doubled * where(is_high, 0.25, 0.5) - 1
-    n = n + where(is_high, 1.0, 0.0) - where(is_subnormal, float(lift), 0.0)
+    n = where(is_high, n + 1, n)
+    n = n if lift is None else n - lift
     # log(1 + f) = 2 atanh(s), arranged so that the rounding of s touches only small terms.
     s = f / (2 + f)
     tail = (s * s) * polynomial(s * s, [2 / (2 * k + 3) for k in range(form.log_terms)])
-    result = n * _LN2_HIGH + (f - (s * (f - tail) - n * _LN2_LOW))
-    special = where(x == 0, -math.inf, where(x < 0, math.nan, x))
-    return where((x > 0) & (x < math.inf), result, special)
+    return n * _LN2_HIGH + (f - (s * (f - tail) - n * _LN2_LOW))
 
 
 def _log1p(x: Node, form: _Format) -> Node:
@@ -207,3 +213,9 @@ def expansion(op: Op, precision: str) -> Program:
     """The op as an elementwise program of simpler ops, to apply to operands of any shape."""
     arity, (kind,), _ = SIGNATURES[op]
     return trace(lambda *xs: _FORMULAS[op](*xs, _FORMATS[precision]), *[Type((), kind)] * arity)
+
+
+@functools.cache
+def log_of_uniform(precision: str) -> Program:
+    """The expansion of ``LOG`` for a uniform draw, which needs none of the special cases."""
+    return trace(lambda x: _log_of_normal(x, _FORMATS[precision]), Type())

@@ -8,8 +8,8 @@ import numpy as np
 
 from ranvier.backends.llvm.code import Code, Value
 from ranvier.backends.llvm.memory import View
-from ranvier.ir import Kind, Node, Op
-from ranvier.ir.approximations import EXPANDED, expansion
+from ranvier.ir import Kind, Node, Op, Program
+from ranvier.ir.approximations import EXPANDED, expansion, log_of_uniform
 
 # `contract` lets a product and a sum fuse. No other liberty is taken with floats.
 _FLOAT_INSTRUCTIONS = {
@@ -134,6 +134,9 @@ class Vectors:
                 values[node] = self.constant(node.literal.item(), node.kind)
             elif node.op is Op.CAST:
                 values[node] = self._cast(values[node.args[0]], node.args[0].kind, node.kind)
+            elif node.op is Op.LOG and node.args[0].op is Op.UNIFORM:
+                program = log_of_uniform(self.code.module.precision)
+                values[node] = self._inlined(program, [values[node.args[0]]])
             elif node.op is not Op.INPUT:
                 values[node] = self.apply(
                     node.op, node.args[-1].kind, *map(values.__getitem__, node.args)
@@ -148,11 +151,13 @@ class Vectors:
             suffix = f"v{self.lanes}f{self._limits.bits}"
             return self.code.intrinsic(f"{_FLOAT_INTRINSICS[op]}.{suffix}", *args)
         if op in EXPANDED and op is not Op.UNIFORM:
-            program = expansion(op, self.code.module.precision)
-            values = dict(zip(program.inputs, args, strict=True))
-            self.evaluate(program.nodes, values)
-            return values[program.outputs[0]]
+            return self._inlined(expansion(op, self.code.module.precision), args)
         return self._composite(op, kind, args)
+
+    def _inlined(self, program: Program, args: Sequence[Value]) -> Value:
+        values = dict(zip(program.inputs, args, strict=True))
+        self.evaluate(program.nodes, values)
+        return values[program.outputs[0]]
 
     def _composite(self, op: Op, kind: Kind, args: Sequence[Value]) -> Value:
         first, last = args[0], args[-1]
