@@ -63,10 +63,9 @@ def main(path="parameter_recovery.png", subjects=20, trials=500, repeats=None):
     )
     for name in BOUNDS:
         interval = result.intervals[name]
-        print(
-            f"{name}: correlation {truth[name].corr(result.parameters[name]):.3f}, and "
-            f"{truth[name].between(interval.low, interval.high).sum()} of {subjects} intervals hold it"
-        )
+        correlation = truth[name].corr(result.parameters[name])
+        held = truth[name].between(interval.low, interval.high).sum()
+        print(f"{name}: correlation {correlation:.3f}; {held} of {subjects} intervals hold it")
     plot(truth, result, path)
     return truth, result.parameters
 

@@ -1,8 +1,8 @@
 """Fit a diffusion model to people's choices, and compare the estimates with those of HSSM.
 
-The data are from Cavanagh et al. (2011), as HSSM (Fengler, Xu, Bera, Paniagua, Omar and Frank) ships
-them: people chose the better of two symbols that had both mostly won (WW), both mostly lost (LL), or
-one of each (WL). Install it first: pip install hssm
+The data are from Cavanagh et al. (2011), as HSSM (Fengler, Xu, Bera, Paniagua, Omar and Frank)
+ships them: people chose between two symbols that had both mostly won (WW), both mostly lost (LL),
+or one of each (WL). Install it first: pip install hssm 'matplotlib<3.11'
 """
 
 import argparse

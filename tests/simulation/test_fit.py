@@ -53,7 +53,7 @@ def test_a_normal_sample_gives_its_mean_spread_likelihood_and_intervals(optimize
     table = pd.DataFrame({"y": y})
     result = fitting.fit(net, table, optimizer=optimizer, bootstrap=500, repeats=16384, **options)
     wanted = {"line.slope": y.std(), "line.intercept": y.mean()}
-    assert estimates(result) == pytest.approx(wanted, abs=0.05)
+    assert estimates(result) == pytest.approx(wanted, abs=y.std() / 20)  # A standard error.
     best = stats.norm(y.mean(), y.std()).logpdf(y).sum()
     assert result.log_likelihood == pytest.approx(best, abs=4)
     low, high = result.intervals["line.intercept"].iloc[0]

@@ -144,4 +144,4 @@ def refined(score: Score, start: Array, seed: int, drop: float) -> tuple[Array, 
             break
     # With few trials, the scores may be far from a quadratic.
     candidates = np.vstack([start, surface.points[scores.argmax()], centre])
-    return candidates[(score(candidates) + [0, 0, drop / 5]).argmax()], surface
+    return candidates[(score(candidates) + np.array([0, 0, drop / 5])).argmax()], surface
