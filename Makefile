@@ -2,7 +2,8 @@ PYTHON ?= python3
 BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
-BENCHMARKS := training schedules fading architectures startup modes sequences side_by_side analog sweeps populations discovery
+BENCHMARKS := training schedules fading architectures startup modes sequences side_by_side analog sweeps populations discovery \
+	convolution decisions control botvinick
 
 .PHONY: demo test check docs bench
 

@@ -28,6 +28,12 @@ nav:
       - training.md
       - functions.md
       - building.md
+      - integrators.md
+      - scheduling.md
+      - control.md
+      - learning.md
+      - fitting.md
+      - convolution.md
       - memory.md
       - pytorch.md
       - analog.md
@@ -43,6 +49,8 @@ nav:
   - Reference:
       - api/ranvier.md
       - api/functions.md
+      - api/families.md
+      - api/fitting.md
       - api/keywords.md
       - api/analog.md
       - api/particles.md

@@ -8,7 +8,10 @@ from pathlib import Path
 import pytest
 
 RECORD = Path(__file__).with_name("public_api.txt")
-PACKAGES = ["ranvier", *(f"ranvier.{part}" for part in ("analog", "particles", "rules", "search"))]
+PACKAGES = [
+    "ranvier",
+    *(f"ranvier.{part}" for part in ("analog", "fitting", "particles", "rules", "search")),
+]
 
 
 def signature(function):

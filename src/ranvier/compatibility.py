@@ -75,9 +75,6 @@ ABSENT_ARGUMENTS: dict[str, object] = {
     # Ports, projections and functions
     **dict.fromkeys(("reference_value", "weight", "exponent", "index", "assign", "function")),
     "seed": None,
-    # Mechanisms
-    **dict.fromkeys(("integrator_function", "termination_measure", "termination_comparison_op")),
-    **dict.fromkeys(("has_recurrent_input_port", "combination_function", "learning_condition")),
     # Building
     **dict.fromkeys(("show_graph_attributes", "error_function")),
     **dict.fromkeys(("include_probes_in_output", "full_sequence_mode"), False),

@@ -269,10 +269,10 @@ class ControlSignal(OutputPort, Modulating):
 
     # Formulas
 
-    def modulate(self, target: Slot, base: Operand, scope: Scope) -> Operand:
-        """One of its targets under this signal."""
+    def modulate(self, base: Operand, scope: Scope, target: Slot | None = None) -> Operand:
+        """One of its targets, by default the first, under this signal."""
         signal = self.send(scope)
-        function = self.control_projections[self.targets.index(target)].function
+        function = self.control_projections[self.targets.index(target) if target else 0].function
         signal = signal if function is None else function.apply(signal, scope)
         signal = signal.reshape(()) if signal.size == 1 else signal
         if self.operation == kw.DISABLE:

@@ -139,7 +139,7 @@ class Network:
     def modulators(self) -> dict[Slot, list[Modulator]]:
         """What those signals do to each parameter."""
         return {
-            slot: [partial(s.modulate, slot) for s in several]
+            slot: [partial(s.modulate, target=slot) for s in several]
             for slot, several in self.signals.items()
         }
 
