@@ -10,7 +10,7 @@ import numpy as np
 from ranvier import checks, ir
 from ranvier.component import Scope, Slot, State
 from ranvier.errors import CompositionError, DataError
-from ranvier.graph.learning import SEED, Learner
+from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, SEED, Learner
 from ranvier.graph.projections import weights_name
 from ranvier.graph.weights import forget_updates
 from ranvier.ir import ANY, Array, Kind, Node, Type
@@ -81,6 +81,16 @@ class Ensemble:
         runtime_of(net).adopt(state)
         return net
 
+    def state_after(self, trials: int) -> State:
+        """The state that members start from, with the noise that comes so many trials later."""
+        if not trials:
+            return self.state
+        state = State(self.state.execution_id, self.net)
+        state.values = dict(self.state.values)
+        for counter in (Slot(self.net, RUN_TRIALS), Slot(self.net, LEARNED_TRIALS)):
+            state.values[counter] = np.asarray(self.state.read(counter) + trials)
+        return state
+
     def on(
         self, inputs: object, targets: object = None, execution_mode: object = None
     ) -> "Problem":
@@ -136,7 +146,13 @@ class Ensemble:
         )
 
     def evaluate(
-        self, dataset: Dataset, name: str, mode: object, rows: Array, order: Array | None = None
+        self,
+        dataset: Dataset,
+        name: str,
+        mode: object,
+        rows: Array,
+        order: Array | None = None,
+        generation: int = 0,
     ) -> Array:
         """Each member's ``LOSS`` or ``RESULTS``, on all patterns or on its own row of ``order``."""
         is_shared, record = order is None, Slot(self.net, name)
@@ -146,12 +162,13 @@ class Ensemble:
         size = math.prod(shape) * rows.itemsize
         require_memory(f"the {name} of {len(rows)} members", size, "evaluate fewer at a time")
         found, start, given = np.empty(shape, self.dtype), 0, dict(dataset.tables)
+        state = self.state_after(generation * dataset.size)
         while start < len(rows):
             pulse(start / len(rows))
             part = slice(start, start + plan.slice_steps)
             given[Slot(self.net, _WEIGHTS)] = rows[part]
             given |= {} if order is None else {plan.order: order[part]}
-            found[part] = plan.execute(self.state, given, len(rows[part])).records[record]
+            found[part] = plan.execute(state, given, len(rows[part])).records[record]
             start = part.stop
         return found
 
@@ -186,10 +203,11 @@ class Problem:
             self.dataset, RESULTS, self._mode, self.ensemble.rows(weights)
         )
 
-    def losses(self, weights: object) -> Array:
-        """Each member's score: its loss over all patterns as one minibatch."""
+    def losses(self, weights: object, generation: int = 0) -> Array:
+        """Each member's loss over all patterns as one minibatch, under a generation's noise."""
         self._require_targets()
-        return self.ensemble.evaluate(self.dataset, LOSS, self._mode, self.ensemble.rows(weights))
+        rows = self.ensemble.rows(weights)
+        return self.ensemble.evaluate(self.dataset, LOSS, self._mode, rows, generation=generation)
 
     def descend(
         self,
@@ -227,12 +245,13 @@ class Problem:
         request = request._replace(records=frozenset(), is_uneven=False)
         plan = ensemble.plan(request, self._mode, None, lambda: None)
         factors = factors_for(settings, checks.count("steps", steps))
+        state = ensemble.state_after(first * dataset.size)
         for position, row in enumerate(found):
             tracker = Tracker(settings)
             tracker.factors = factors
             tracker.begin(range(first, first + steps), sampler.epoch_steps)
             values = {**given, **dataset.tables, **ensemble.matrices(row)}
-            executor = Executor(plan, ensemble.state, values, [sampler], tracker)
+            executor = Executor(plan, state, values, [sampler], tracker)
             for _ in executor.slices():
                 pulse((position + tracker.steps / steps) / len(found))
             row[:] = np.concatenate([executor.values[slot].ravel() for slot in ensemble.slots])

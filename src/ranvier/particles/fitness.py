@@ -152,7 +152,8 @@ class Supervised(Fitness):
         """Each member's loss over all the patterns."""
         # Each generation takes up the minibatches where the one before left off.
         descent = self._descent._replace(start=population.generation * self._descent.steps)
-        parts = self._spread(population, functools.partial(_losses, descent=descent))
+        task = functools.partial(_losses, descent=descent, generation=population.generation)
+        parts = self._spread(population, task)
         losses, weights = zip(*parts, strict=True)
         if self._descent.steps:
             np.concatenate(weights, out=population.weights.numpy())
@@ -186,11 +187,13 @@ def _outputs(job: Job, rows: Array) -> Array:
     return job.outputs(rows)
 
 
-def _losses(jobs: _Jobs, rows: Array, descent: Descent) -> tuple[Array, Array | None]:
+def _losses(
+    jobs: _Jobs, rows: Array, descent: Descent, generation: int
+) -> tuple[Array, Array | None]:
     if not descent.steps:
-        return jobs.scoring.losses(rows), None
+        return jobs.scoring.losses(rows, generation), None
     rows = jobs.training.descend(rows, descent)
-    return jobs.scoring.losses(rows), rows
+    return jobs.scoring.losses(rows, generation), rows
 
 
 def _scores(shared: tuple[Template, Callable[[Any], Any]], rows: Array) -> Array:

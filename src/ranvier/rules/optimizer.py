@@ -68,11 +68,7 @@ class RuleOptimizer(torch.optim.Optimizer):
                 f"{rule!r} learns from activity, which a torch optimizer does not see; use it in "
                 "a composition"
             )
-        if fixed := sorted(group.keys() & _CONSTANTS):
-            raise SettingError(
-                f"a parameter group has {fixed[0]!r}, which is a constant within a rule; give the "
-                f'group a rule of its own, as in {{"params": ..., "rule": rules.adamw(...)}}'
-            )
+        _refuse_constants(group)
         self._set_rate(group, rule)
         super().add_param_group(group)
         for parameter in group["params"]:
@@ -105,6 +101,8 @@ class RuleOptimizer(torch.optim.Optimizer):
         One that reads ``hessian_product`` needs that loss with its graph retained, or else
         gradients that were taken with ``create_graph=True``.
         """
+        for group, rule in zip(self.param_groups, self._rules, strict=True):
+            _refuse_late_settings(group, rule)
         if closure is not None:
             if loss is not None or not callable(closure):
                 raise ArgumentError("step takes a function as closure, or loss=, and not both")
@@ -194,6 +192,25 @@ class RuleOptimizer(torch.optim.Optimizer):
     def __getstate__(self) -> dict[str, Any]:
         own = {name: getattr(self, name) for name in ("rule", "_rules", "_given_rate")}
         return super().__getstate__() | own
+
+
+def _refuse_constants(group: Group) -> None:
+    if fixed := sorted(group.keys() & _CONSTANTS):
+        raise SettingError(
+            f"a parameter group has {fixed[0]!r}, which is a constant within a rule; give the "
+            f'group a rule of its own, as in {{"params": ..., "rule": rules.adamw(...)}}'
+        )
+
+
+def _refuse_late_settings(group: Group, rule: Rule) -> None:
+    """Refuse what was written into a group after it was added, and would be ignored."""
+    _refuse_constants(group)
+    if "rule" in group:
+        raise SettingError("the rule of a parameter group is fixed once the group has been added")
+    if "learning_rate" not in rule.asks and group.keys() & {"lr", "learning_rate"}:
+        raise _no_rate_error(rule)
+    if "learning_rate" in group:
+        raise SettingError('a parameter group keeps its rate as "lr"; write that one')
 
 
 def _is_moved(parameter: Tensor) -> bool:

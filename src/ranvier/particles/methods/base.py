@@ -261,7 +261,11 @@ def deviation_of(method: Method, rows: Array, sigma: float | None) -> float:
     return float(sigma)
 
 
-def drift(told: Told, mean_asked: Array) -> Array:
-    """How far the candidates were moved on average, as by gradient steps, since they were drawn."""
-    moved = told.rows.mean(axis=0) - mean_asked
-    return np.where(np.isfinite(moved), moved, 0)
+def drift(moves: Array) -> Array:
+    """How far the candidates were moved together, as by gradient steps, since they were drawn.
+
+    It is the median, so that a few candidates that were replaced do not drag the others along.
+    """
+    sound = moves[np.isfinite(moves).all(axis=1)]
+    common: Array = np.median(sound, axis=0) if len(sound) else np.zeros_like(moves[0])
+    return common

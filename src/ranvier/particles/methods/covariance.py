@@ -18,6 +18,7 @@ MOST_WEIGHTS_FOR_FULL = 200
 # What the package's strategies learn. They offer only pickle, so a checkpoint holds these instead.
 _LEARNT = ("_mean", "_sigma", "_C", "_p_sigma", "_pc", "_g")
 _LARGEST = 1e30  # The package asserts that every weight is below 1e32.
+_LEAST_VARIANCE = 1e-12  # As a share of the largest.
 
 
 class CMAES(Method):
@@ -62,7 +63,7 @@ class CMAES(Method):
         self._blank = kind(mean, sigma, population_size=len(rows))
         return _learnt(self._blank)
 
-    def _propose(self, state: Arrays, random: Random) -> tuple[Array, tuple[Any, Array, Array]]:
+    def _propose(self, state: Arrays, random: Random) -> tuple[Array, tuple[Any, Array]]:
         strategy = object.__new__(type(self._blank))
         vars(strategy).update(vars(self._blank))
         vars(strategy).update({k: a.copy() if a.ndim else a.item() for k, a in state.items()})
@@ -75,17 +76,45 @@ class CMAES(Method):
                 self.generation + 1,
             )
         rows = samples.astype(self._like.template.start.dtype)
-        return rows, (strategy, samples, rows.mean(axis=0))
+        return rows, (strategy, samples)
 
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         if not np.isfinite(told.fitness).any():
             return state  # There is no order to learn from.
-        asked, samples, mean_asked = told.note
+        asked, samples = told.note
         strategy = object.__new__(type(asked))
         vars(strategy).update({name: copy.copy(value) for name, value in vars(asked).items()})
+        moves = told.rows - samples.astype(told.rows.dtype)
+        common = drift(moves) if moves.any() else moves[0]
+        # The law learns from the points that were scored, apart from what moved them all.
+        is_changed = np.isfinite(moves).all(axis=1) & (moves != common).any(axis=1)
+        # The worse half narrows the law, which only the law's own draws may do.
+        is_changed &= told.fitness <= np.median(told.fitness)
+        if is_changed.any():
+            samples = samples.copy()
+            samples[is_changed] = _within_reach(state, told.rows[is_changed] - common)
         strategy.tell(list(zip(samples, told.fitness, strict=True)))
         learnt = _learnt(strategy)
-        return learnt | {"_mean": learnt["_mean"] + drift(told, mean_asked)}
+        if is_changed.any():
+            # At a bound the variance would shrink until rounding made the covariance singular.
+            variances = learnt["_C"]
+            identity = np.eye(len(variances)) if variances.ndim == 2 else 1.0
+            learnt["_C"] = variances + _LEAST_VARIANCE * variances.max() * identity
+        return learnt | {"_mean": learnt["_mean"] + common}
+
+
+def _within_reach(state: Arrays, points: Array) -> Array:
+    """Points that the law did not draw, brought no farther out than its own draws lie.
+
+    The limit is that of Hansen, "Injecting external solutions into CMA-ES" (2011).
+    """
+    steps, width = points - state["_mean"], points.shape[1]
+    variances, axes = (state["_C"], None) if state["_C"].ndim == 1 else np.linalg.eigh(state["_C"])
+    along = steps if axes is None else steps @ axes
+    lengths = np.sqrt((along**2 / np.maximum(variances, 1e-30)).sum(axis=1)) / state["_sigma"]
+    limit = np.sqrt(width) + 2 * width / (width + 2)
+    reached: Array = state["_mean"] + steps * (limit / np.maximum(lengths, limit))[:, None]
+    return reached
 
 
 def _learnt(strategy: Any) -> Arrays:

@@ -56,15 +56,20 @@ class PGPE(Method):
         return {"center": center, "sigma": sigma, "speed": np.zeros_like(center)}
 
     def _propose(self, state: Arrays, random: Random) -> tuple[Array, tuple[Array, Array]]:
-        center, pairs = state["center"], self._size // 2
-        noise = random.standard_normal((pairs, len(center)), center.dtype)
+        center = state["center"]
+        noise = random.standard_normal((self._size // 2, len(center)), center.dtype)
+        rows = self._candidates(state, noise)
+        return rows, (noise, rows.mean(axis=0))
+
+    def _candidates(self, state: Arrays, noise: Array) -> Array:
+        center, pairs = state["center"], len(noise)
         rows = np.empty((self._size, len(center)), center.dtype)
         plus, minus = rows[:pairs], rows[pairs : 2 * pairs]
         np.multiply(noise, state["sigma"], out=plus)
         np.subtract(center, plus, out=minus)
         plus += center
         rows[2 * pairs :] = center
-        return rows, (noise, rows.mean(axis=0))
+        return rows
 
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         noise, mean_asked = told.note
@@ -78,5 +83,7 @@ class PGPE(Method):
         wider = np.einsum("i,ij,ij->j", heights, noise, noise) / pairs
         change = np.clip(self.sigma_learning_rate * wider, -_MOST_SIGMA_CHANGE, _MOST_SIGMA_CHANGE)
         speed = self.momentum * state["speed"] + self.learning_rate * sigma * toward
-        center = state["center"] + speed + drift(told, mean_asked)
+        center = state["center"] + speed
+        if not np.array_equal(told.rows.mean(axis=0), mean_asked):
+            center += drift(told.rows - self._candidates(state, noise))
         return {"center": center, "sigma": sigma * np.exp(change), "speed": speed}

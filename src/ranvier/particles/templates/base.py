@@ -36,8 +36,8 @@ class Job(Protocol):
     def outputs(self, weights: Array) -> Array:
         """Each member's output for all the patterns."""
 
-    def losses(self, weights: Array) -> Array:
-        """Each member's loss over all the patterns."""
+    def losses(self, weights: Array, generation: int = 0) -> Array:
+        """Each member's loss over all the patterns. Each generation has noise of its own."""
 
     def descend(self, weights: Array, descent: Descent) -> Array:
         """New weights. A member that diverges keeps those that it had."""

@@ -21,9 +21,9 @@ class CompositionJob:
         """(members, patterns, all output ports end to end)."""
         return self._problem.outputs(weights)
 
-    def losses(self, weights: Array) -> Array:
+    def losses(self, weights: Array, generation: int = 0) -> Array:
         """The composition's own loss, with all the patterns as one minibatch."""
-        return self._problem.losses(weights)
+        return self._problem.losses(weights, generation)
 
     def descend(self, weights: Array, descent: Descent) -> Array:
         """Steps of the composition's own optimizer."""

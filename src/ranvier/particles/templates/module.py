@@ -22,6 +22,9 @@ from ranvier.particles.species import ParamConfig
 from ranvier.particles.templates.base import Template
 from ranvier.particles.templates.module_job import ModuleJob, as_arguments
 
+_CALLS_OF_A_DRAW = 4096
+"""How far the counts in the stream of a seeded analog layer lie apart, from draw to draw."""
+
 
 def _configs(module: nn.Module) -> dict[int, ParamConfig]:
     """The settings of the parameters that are in any particle, by id, once each is up to date."""
@@ -151,8 +154,11 @@ class ModuleTemplate(Template):
         return torch.from_numpy(np.repeat(flags, [math.prod(s) for s in self.shapes.values()]))
 
     @contextlib.contextmanager
-    def borrowed(self) -> Iterator[tuple[nn.Module, Callable[..., Any]]]:
-        """A module in eval mode for this thread alone, and ``forward(row, *inputs)`` through it."""
+    def borrowed(self, draw: int = 0) -> Iterator[tuple[nn.Module, Callable[..., Any]]]:
+        """A module in eval mode for this thread alone, and ``forward(row, *inputs)`` through it.
+
+        Seeded analog layers have other noise for each ``draw``, on the same devices.
+        """
         try:
             module = self._idle.pop()
         except IndexError:
@@ -164,6 +170,9 @@ class ModuleTemplate(Template):
             fixed = {name: own.detach() for name, own in named.items() if name not in self.shapes}
             # Fresh buffers, so that no member sees what another left behind.
             buffers = {name: buffer.clone() for name, buffer in module.named_buffers()}
+            for name, buffer in buffers.items():
+                if name.split(".")[-1] == "stream" and buffer.shape == (3,):
+                    buffer[1:] += draw * _CALLS_OF_A_DRAW
             tensors = fixed | buffers | self._parameters(row, named)
             with _attributes_kept(module):
                 return torch.func.functional_call(module, tensors, inputs)

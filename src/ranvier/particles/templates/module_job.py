@@ -43,7 +43,9 @@ class ModuleSource(Protocol):
     def trainable(self) -> torch.Tensor:
         """For each weight in a row, whether gradient steps change it."""
 
-    def borrowed(self) -> AbstractContextManager[tuple[torch.nn.Module, Callable[..., Any]]]:
+    def borrowed(
+        self, draw: int = 0
+    ) -> AbstractContextManager[tuple[torch.nn.Module, Callable[..., Any]]]:
         """A module for this thread alone, and ``forward(row, *inputs)`` through it."""
 
 
@@ -111,9 +113,9 @@ class ModuleJob:
             ]
         return _as_array(blocks)
 
-    def losses(self, weights: Array) -> Array:
+    def losses(self, weights: Array, generation: int = 0) -> Array:
         """(members,)."""
-        with self._template.borrowed() as (_, forward), torch.no_grad():
+        with self._template.borrowed(generation) as (_, forward), torch.no_grad():
             run = self._mapped(self._loss_of(forward, slice(None)))
             return _as_array([run(rows) for _, rows in self._split(weights)])
 
@@ -134,7 +136,7 @@ class ModuleJob:
         trainable, patterns = self._template.trainable(), len(self._inputs[0])
         batch = descent.minibatch_size or patterns
         starts, result = range(0, patterns, batch), weights.copy()
-        with self._template.borrowed() as (_, forward), torch.enable_grad():
+        with self._template.borrowed(descent.start) as (_, forward), torch.enable_grad():
             for at, rows in self._split(weights):
                 for step, rate in enumerate(rates.tolist()):
                     first = starts[(descent.start + step) % len(starts)]
