@@ -201,6 +201,19 @@ def test_options_that_pulses_cannot_follow_are_refused(built, called, name):
         network(**built).learn(X, Y, **called)
 
 
+def test_each_pass_pulses_until_a_trial_is_too_long_to_tell_them_apart():
+    chip = Crossbar(analog.ConstantStepDevice(**CLEAN), **PERFECT)
+    source, total = rv.TransferMechanism(), rv.RecurrentTransferMechanism(auto=1.0)
+    link = rv.MappingProjection(matrix=[[0.0]], crossbar=chip)
+    net = rv.AutodiffComposition([source, link, total], learning_rate=0.001)
+    net.scheduler.termination_conds = {rv.TimeScale.TRIAL: rv.AfterNCalls(total, 3)}
+    net.learn([[1.0]], [[0.5]])
+    assert link.matrix.base.item() == pytest.approx(0.003)
+    net.scheduler.termination_conds = {rv.TimeScale.TRIAL: rv.AfterNCalls(total, 200)}
+    with pytest.raises(SettingError, match="passes"):
+        net.learn([[1.0]], [[0.5]])
+
+
 @pytest.mark.parametrize(
     ("make", "name"),
     [

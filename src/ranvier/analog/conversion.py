@@ -10,6 +10,7 @@ from torch import nn
 from ranvier import checks
 from ranvier.analog import kinds
 from ranvier.analog.arrays import WeightArray
+from ranvier.analog.crossbars import OnCrossbar, check_mountable, mount
 from ranvier.analog.draws import derived_seed
 from ranvier.analog.effect import random_layers
 from ranvier.analog.noise import GaussianNoise
@@ -19,6 +20,7 @@ from ranvier.analog.pseudo import PseudoParameter, computing_modules, intercept,
 from ranvier.analog.sequential import Sequential
 from ranvier.analog.signals import INPUT_EFFECTS, OUTPUT_EFFECTS, forward_for
 from ranvier.errors import ArgumentError, SettingError
+from ranvier.functions.crossbars import Crossbar
 
 M = TypeVar("M", bound=nn.Module)
 
@@ -39,6 +41,7 @@ def convert(
     precision: int | None = None,
     leakage: float | None = None,
     scale: Literal["column"] | None = None,
+    crossbar: Crossbar | None = None,
     skip: Sequence[str] = (),
     seed: int | None = None,
     inplace: bool = False,
@@ -51,6 +54,9 @@ def convert(
     ``scale="column"``, the weights of each output unit meet their effects with a peak of 1, and are
     scaled back after. ``skip`` names submodules or parameters to leave alone; a warning names any
     other matrix or signal that stays ideal. Parameters keep their names, and tied ones stay tied.
+
+    In place of effects, ``crossbar`` puts each linear and convolution layer on tiles of its own,
+    for ``AnalogSGD`` to train by pulses.
     """
     if not isinstance(model, nn.Module):
         raise checks.refuse("model", "a torch module", model)
@@ -61,16 +67,30 @@ def convert(
         INPUT_EFFECTS: _listed("inputs", inputs, [*levels, *noise]),
         OUTPUT_EFFECTS: _listed("outputs", outputs, [*noise, *levels]),
     }
-    if not any(places.values()):
-        raise ArgumentError("convert needs effects: give precision, weights, inputs or outputs")
+    if crossbar is not None and any(places.values()):
+        raise ArgumentError("convert got both a crossbar and effects; a crossbar has its own")
+    if crossbar is None and not any(places.values()):
+        raise ArgumentError(
+            "convert needs effects: give precision, weights, inputs or outputs, or a crossbar"
+        )
     if checks.one_of("scale of convert", scale, (None, "column")) and not places["weights"]:
         raise ArgumentError("convert got scale, but no effects on weights; give weights")
     converter = _Converter(places, scale, checks.seed("seed of convert", seed))
     skip = [skip] if isinstance(skip, str) else list(skip)
-    _warn_of_ideal(model, _targets(model, skip), skip, places)
+    if crossbar is None:
+        _warn_of_ideal(model, _targets(model, skip), skip, places)
+    else:
+        check_mountable(model, _for_crossbars(model, skip), crossbar)
+        if matrices := _ideal_matrices(model, _targets(model, skip), skip):
+            checks.warn(
+                f"convert leaves these weights digital: {_some(matrices)}. Name them in skip"
+            )
     if not inplace:
         _set_apart(model := copy.deepcopy(model))
-    converter.convert(_targets(model, skip), _skipped(model, skip)[1])
+    if crossbar is None:
+        converter.convert(_targets(model, skip), _skipped(model, skip)[1])
+    else:
+        mount(_for_crossbars(model, skip), crossbar, seed)
     for part in model.modules():
         if isinstance(part, nn.TransformerEncoder):
             part.use_nested_tensor = False  # Few operations take those.
@@ -138,7 +158,7 @@ def _targets(model: nn.Module, skip: Sequence[str]) -> dict[nn.Module, str]:
     if not layers:
         raise SettingError(f"{type(model).__name__} has no linear or convolution layer to convert")
     for layer, name in layers.items():
-        if hasattr(layer, "intercepted"):
+        if hasattr(layer, "intercepted") or isinstance(layer, OnCrossbar):
             raise SettingError(f"layer {name!r} is analog already; convert the plain model")
         weight = layer._parameters.get("weight")
         if kinds.is_product(type(layer)) and (weight is None or nn.parameter.is_lazy(weight)):
@@ -147,6 +167,11 @@ def _targets(model: nn.Module, skip: Sequence[str]) -> dict[nn.Module, str]:
                 "once, remove the parametrization, or name it in skip"
             )
     return layers
+
+
+def _for_crossbars(model: nn.Module, skip: Sequence[str]) -> dict[nn.Module, str]:
+    _, skipped = _skipped(model, skip)
+    return {m: name for m, name in _targets(model, skip).items() if (m, "weight") not in skipped}
 
 
 def _warn_of_ideal(

@@ -143,10 +143,11 @@ class Mountable(Member):
         if not scope.is_learning:
             return y.T.ravel()
 
-        def backward(errors: Node, _: Node, samples: Node, tap: Node) -> list[Node]:
+        def backward(errors: Node, _: Node, samples: Node, tap: Node, key: Node) -> list[Node]:
             returned = crossbar.send_back(errors, weights, tiles, key, scope)
             return [returned, ir.concatenate([samples, errors], 1)]
 
         uses = sum(slot.owner is self and slot.name == TAP for slot in scope.inputs)
         tap = scope.read(Slot(self, TAP, uses))
-        return ir.custom_gradient(y, [samples, tap], backward).T.ravel()
+        # The key is an input even of a perfect read, which a loop would otherwise take only once.
+        return ir.custom_gradient(y, [samples, tap, key], backward).T.ravel()
