@@ -1,6 +1,7 @@
 """PsyNeuLink's front for fitting."""
 
 import numpy as np
+import optuna
 import pandas as pd
 import pytest
 from scipy import stats
@@ -110,3 +111,20 @@ def test_an_objective_sees_trials_by_estimates_by_outcomes(is_same):
 def test_bad_input(options, message):
     with pytest.raises(RanvierError, match=message):
         estimation(trials(10), **options)
+
+
+@pytest.mark.parametrize("form", ["class", "sampler", "study"])
+def test_optuna_searches(form):
+    node, kind = rv.TransferMechanism(name="node"), optuna.samplers.TPESampler
+    methods = {"class": kind, "sampler": kind(seed=0)}
+    methods["study"] = optuna.create_study(sampler=kind(seed=0), direction="maximize")
+    pec = rv.ParameterEstimationComposition(
+        {("slope", node): [0, 5]},
+        node,
+        rv.PECOptimizationFunction(methods[form], max_iterations=40),
+        nodes=[node],
+        objective_function=lambda outcomes: -abs(outcomes.item() - 6),
+        initial_seed=0,
+    )
+    pec.run({node: [[2]]})
+    assert pec.optimized_parameter_values == pytest.approx({"node.slope": 3}, abs=0.15)

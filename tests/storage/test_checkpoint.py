@@ -141,7 +141,8 @@ def held(value, path=()):
     elif isinstance(value, dict):
         parts = {key: item for key, item in value.items() if not isinstance(key, rv.Scheduler)}
     elif is_ours and not (path and isinstance(value, Component)):
-        parts = {name: item for name, item in vars(value).items() if name not in _NOT_STORED}
+        listed = {name: getattr(value, name) for name in getattr(value, "checkpointed", ())}
+        parts = {name: x for name, x in (vars(value) | listed).items() if name not in _NOT_STORED}
     else:
         return {path: value if isinstance(value, int | float) else repr(value)}
     return {p: x for key, part in parts.items() for p, x in held(part, (*path, str(key))).items()}
