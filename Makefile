@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 BENCHMARKS := training schedules fading architectures startup modes sequences side_by_side analog sweeps populations discovery \
-	convolution decisions control botvinick
+	convolution decisions control botvinick conversion
 
 .PHONY: demo test check docs bench
 

@@ -37,6 +37,7 @@ nav:
       - memory.md
       - pytorch.md
       - analog.md
+      - crossbars.md
       - sweeps.md
       - particles.md
       - rules.md

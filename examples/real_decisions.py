@@ -62,7 +62,8 @@ def main(path="real_decisions.png"):
     table = hssm.load_data("cavanagh_theta")
     result = fitted(table)
     result.plot(path)
-    ours, theirs = result.parameters, table.groupby("participant_id").apply(by_hssm)
+    ours, people = result.parameters, table.groupby("participant_id")
+    theirs = people[["stim", "rt", "response"]].apply(by_hssm)
     ours["ddm.threshold"] += OVERSHOOT
     comparison = {
         "mean, ranvier": ours.mean(),
@@ -70,9 +71,8 @@ def main(path="real_decisions.png"):
         "correlation": ours.corrwith(theirs),
         "largest difference": (ours - theirs).abs().max(),
     }
-    print(
-        f"{len(table):,} trials of {len(ours)} people", pd.DataFrame(comparison).round(3), sep="\n"
-    )
+    print(f"{len(table):,} trials of {len(ours)} people")
+    print(pd.DataFrame(comparison).round(3).to_string())
 
 
 if __name__ == "__main__":

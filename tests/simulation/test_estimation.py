@@ -128,3 +128,15 @@ def test_optuna_searches(form):
     )
     pec.run({node: [[2]]})
     assert pec.optimized_parameter_values == pytest.approx({"node.slope": 3}, abs=0.15)
+
+
+def test_inputs_under_the_model_have_an_item_for_each_node():
+    one, two = rv.TransferMechanism(name="one"), rv.TransferMechanism(input_shapes=2)
+    total = rv.TransferMechanism()
+    model = rv.Composition(pathways=[[one, total], [two, total]])
+    pec = rv.ParameterEstimationComposition(
+        {("slope", one): [0, 5]}, total, "differential_evolution", model, initial_seed=0
+    )
+    pec.controller.function.set_pec_objective_function(lambda x: -1 - abs(x.sum() - 16))
+    pec.run({model: [[[1], [2, 3]], [[2], [4, 1]]]})
+    assert pec.optimized_parameter_values == pytest.approx({"one.slope": 2}, abs=0.01)

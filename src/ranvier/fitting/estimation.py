@@ -19,6 +19,7 @@ from ranvier.fitting.model import Design, Model, copied_model, design_for, read_
 from ranvier.fitting.problem import Problem
 from ranvier.fitting.table import Table, as_list
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.shapes import trials_by_port
 from ranvier.ir import Array
 from ranvier.parallel import Workers
 from ranvier.training.runtime import runtime_of
@@ -103,12 +104,11 @@ class ParameterEstimationComposition:
         search = optimization_function
         if not isinstance(search, PECOptimizationFunction):
             search = PECOptimizationFunction(search)
-        self.objective_function = checks.callback(
-            "objective_function", objective_function or search.objective_function
-        )
+        objective = objective_function or search.objective_function
+        search.objective_function = checks.callback("objective_function", objective)
         if data is None and search.method is None:
             raise TypeError(f"{self!r} has no data to score, so it needs an optimization_function")
-        if (data is None) == (self.objective_function is None):
+        if data is not None and objective is not None:
             raise CompositionError(f"{self!r} needs either data or an objective_function, not both")
         self.num_estimates = checks.whole("num_estimates", num_estimates)
         self.num_trials_per_estimate = num_trials_per_estimate
@@ -138,7 +138,7 @@ class ParameterEstimationComposition:
         search.fit_param_names = [*self._names.values()]
         mode = Option("LLVM", lambda value: checks.one_of("comp_execution_mode", value, _MODES))
         options = SimpleNamespace(comp_execution_mode=mode)
-        self.optimization_function = search
+        self.optimization_function: PECOptimizationFunction = search
         self.controller = SimpleNamespace(function=search, parameters=options)
         """Holds the search as ``function``, and ``parameters.comp_execution_mode``."""
         self.optimized_parameter_values: dict[str, float] = {}
@@ -150,6 +150,11 @@ class ParameterEstimationComposition:
 
     def __repr__(self) -> str:
         return f"ParameterEstimationComposition {self.name!r}"
+
+    @property
+    def objective_function(self) -> Callable[[Array], float] | None:
+        """What is optimised if there is no data."""
+        return self.optimization_function.objective_function
 
     def _read_data(self, categorical: Any, mask: object) -> Table | None:
         """Note which columns stand for which ports, and which rows count."""
@@ -187,11 +192,13 @@ class ParameterEstimationComposition:
 
     def _scorer(self, inputs: Any, context: object) -> _Scorer:
         if isinstance(inputs, Mapping) and [*inputs] in ([self.model], [self]):
-            (inputs,) = inputs.values()
+            inputs = _by_port(self.model, *inputs.values())
         mode = _MODES[self.controller.parameters.comp_execution_mode.get()]
         count, objective = self.num_estimates, self.objective_function
         arguments = self._arguments | {"seed": self.initial_seed, "repeats": count}
         arguments |= {"execution_mode": mode, "context": context}
+        if (self._table is None) == (objective is None):
+            raise CompositionError(f"{self!r} needs either data or an objective_function, not both")
         if self._table is not None:
             problem = Problem(self.model, self._table, inputs, arguments)
 
@@ -236,7 +243,8 @@ class ParameterEstimationComposition:
 
             values, self.optimal_value = search.search(scores, design.bounds, self.initial_seed)
         self.optimized_parameter_values = dict(zip(self._names.values(), values, strict=True))
-        self.results = model.simulate(design, np.array(values), range(1))[0, design.conditions]
+        outcomes = model.simulate(design, np.array(values), range(1))
+        self.results = np.asarray(outcomes[0, design.conditions])
         return self.results
 
     def log_likelihood(
@@ -277,6 +285,13 @@ def _model(model: Composition | None, description: Mapping[str, Any]) -> Composi
     (first, *rest) = given if isinstance(given, list | tuple) and given else [given]
     is_whole = isinstance(first, Composition) and not rest and len(description) == 1
     return first if is_whole else Composition(**description)
+
+
+def _by_port(model: Composition, trials: Any) -> Any:
+    """Inputs in which each trial has an item for each of a model's input ports."""
+    ports = runtime_of(model).network.input_ports
+    tables = trials_by_port(f"the inputs for {model!r}", trials, [port.width for port in ports])
+    return dict(zip(ports, tables, strict=True))
 
 
 def _handle(key: Key) -> object:

@@ -75,6 +75,10 @@ class PECOptimizationFunction:
         self.saved_samples: list[Array] = []
         self.saved_values: list[float] = []
 
+    def set_pec_objective_function(self, objective_function: Callable[[Array], float]) -> None:
+        """Give it an ``objective_function``: one of an array (trials, estimates, outcomes)."""
+        self.objective_function = checks.callback("objective_function", objective_function)
+
     def search(self, score: Score, bounds: Array, seed: int | None) -> tuple[list[float], float]:
         """The best values within some bounds, and their score.
 

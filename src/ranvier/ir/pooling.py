@@ -51,7 +51,7 @@ def average_pool(images: Node, rows: Span, columns: Span, divisors: Array) -> No
 def cells_of(span: Span) -> Array:
     """The place in the image of each cell of each window. Those in the padding lie outside it."""
     starts = np.arange(span.positions) * span.stride - span.before
-    return np.add.outer(starts, np.arange(span.kernel))
+    return np.asarray(starts[:, None] + np.arange(span.kernel))
 
 
 def _is_inside(span: Span) -> Array:
