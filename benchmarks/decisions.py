@@ -1,6 +1,8 @@
 """Time simulations of decisions beside ssm-simulators and PsyNeuLink, and a whole fit."""
 
 import argparse
+import contextlib
+import io
 import time
 import warnings
 
@@ -122,7 +124,7 @@ def by_estimation(lib, table, step):
         outcome_variables=[*node.output_ports],
         data=table,
         optimization_function=lib.PECOptimizationFunction(
-            "differential_evolution", max_iterations=4
+            "differential_evolution", max_iterations=2
         ),
         num_estimates=500,
         initial_seed=0,
@@ -130,7 +132,8 @@ def by_estimation(lib, table, step):
     )
     pec.controller.parameters.comp_execution_mode.set("LLVM")
     # No two stimuli are equal, so that ranvier cannot share their simulations.
-    pec.run(inputs={net: np.linspace(0.99, 1.01, len(table))[:, None]})
+    with contextlib.redirect_stdout(io.StringIO()):
+        pec.run(inputs={net: np.linspace(0.99, 1.01, len(table))[:, None]})
     return pec.optimized_parameter_values.values()
 
 

@@ -9,7 +9,7 @@ from support.programs import random_program
 
 from ranvier import ExecutionMode, ir
 from ranvier.backends import Passes, compile_program, optimize
-from ranvier.backends.llvm import host
+from ranvier.backends.llvm import fusion, host, storage
 from ranvier.backends.numpy import NumPyExecutable
 from ranvier.ir import Type
 
@@ -40,6 +40,19 @@ def test_native_code_agrees_and_stays_in_bounds_at_each_width(vector_bytes, seed
     program, args = random_program(seed + vector_bytes)
     target = host()._replace(vector_bytes=vector_bytes)
     assert_agrees(Guarded(optimize(program), "float64", target=target), program, args)
+
+
+@settings(max_examples=80)
+@given(seed=SEEDS, is_differentiable=st.booleans())
+def test_what_is_done_for_large_tensors_changes_nothing(seed, is_differentiable):
+    program, args = random_program(seed, differentiable=is_differentiable)
+    if is_differentiable:
+        slopes = ir.gradients(program.outputs, program.outputs, program.inputs)
+        program = ir.simplify.erase_marks(ir.Program(program.inputs, slopes))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(fusion, "LARGE", 2)
+        patch.setattr(storage, "LARGE", 2)
+        assert_agrees(Guarded(optimize(program), "float64"), program, args)
 
 
 @settings(max_examples=8)

@@ -13,7 +13,6 @@ import pytest
 
 import ranvier as rv
 from ranvier.graph.joining import MOST_NESTED
-from ranvier.graph.scheduler import Schedule
 
 P = rv.ProcessingMechanism
 PYTHON = rv.ExecutionMode.Python
@@ -122,8 +121,11 @@ def peak_bytes(work):
 
 @pytest.mark.parametrize("route", ROUTES)
 def test_each_further_node_takes_the_same_work_to_build_and_schedule(route):
+    def schedule(net):
+        return net.scheduler.schedule(net).count_passes()
+
     def work(count):
-        return lines_run(lambda: Schedule(ROUTES[route](count)).count_passes())
+        return lines_run(lambda: schedule(ROUTES[route](count)))
 
     work(3)
     few, more, most = map(work, (20, 40, 80))

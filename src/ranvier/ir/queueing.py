@@ -15,7 +15,7 @@ from ranvier.ir.ops import Kind, Type
 Nodes = Sequence[Node]
 
 # Handing out runs costs about as much as a few trips, so it waits for this share of idle lanes.
-_IDLE_SHARE = 1 / 6
+_IDLE_SHARE = 1 / 8
 
 
 def queued_while(

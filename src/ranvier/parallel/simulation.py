@@ -36,6 +36,7 @@ _UNFINISHED = "did not finish"
 
 # Few widths, so that another number of repeats seldom needs another program.
 _WIDTHS = (8, 64, 256, 2048)
+_MOST_IDLE_SHARE = 0.5
 # The numbers that all lanes together may have in one tensor.
 _LARGEST_TENSOR = 1 << 16
 
@@ -116,7 +117,8 @@ class Simulator:
             math.prod(x.shape) for x in nodes if ANY not in x.shape and x.shape not in shared
         )
         fitting = [width for width in _WIDTHS if width * largest <= _LARGEST_TENSOR] or [1]
-        return next((width for width in fitting if 8 * width > count), fitting[-1])
+        snug = (width for width in fitting if -count % width <= _MOST_IDLE_SHARE * count)
+        return max(snug, default=fitting[0])
 
     def run(self, block: Block, width: int) -> Outcomes:
         """Simulate a block in so many lanes. Those without a repeat copy the last that has one."""

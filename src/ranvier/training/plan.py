@@ -46,7 +46,7 @@ _RECORDED_BYTES, _RECORDS_PER_STATE, _MOST_RECORDED_BYTES = 3 << 20, 16, 32 << 2
 _MOST_OPEN_TRIALS = 128
 
 # The lanes that a simulation's loops run in. Several vectors hide the latency of a step.
-_QUEUE_BYTES = 256
+_QUEUE_BYTES = 512
 
 # An interval of more work than this, in trials times weights, outweighs a return to Python.
 _MOST_NESTED_WORK = 1 << 22

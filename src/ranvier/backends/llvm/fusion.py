@@ -8,6 +8,12 @@ from ranvier.backends.llvm.memory import squeeze
 from ranvier.ir import Node, Op, Program, Shape
 from ranvier.ir.ops import ELEMENTWISE, VIEWS
 
+# Fewer draws than these fill no loop, and more would leave the nearest cache between stages.
+_STAGED_SIZES = range(64, 1025)
+
+LARGE = 1 << 14
+"""From so many elements on, a pass over a tensor is bound by the caches."""
+
 
 @dataclass(eq=False)
 class Step:
@@ -60,7 +66,9 @@ def schedule(program: Program, passes: Passes) -> Schedule:
         else:
             is_fused = node.op in ELEMENTWISE
             # What is only returned goes last, when it can overwrite the input that it replaces.
+            # So does a view that is only returned, which would keep its source out of a loop.
             is_last = is_fused and not reading
+            is_last |= _is_large_view(node) and all(each.position >= end for each in reading)
             steps.append(step := Step(position + end * is_last, is_fused, squeeze(node.shape)))
         if node.op is Op.MATMUL and step.is_fused:
             step.product = node
@@ -83,6 +91,14 @@ def schedule(program: Program, passes: Passes) -> Schedule:
     return Schedule(steps, last_use)
 
 
+def _is_large_view(node: Node) -> bool:
+    return node.op in VIEWS and _source(node).size >= LARGE
+
+
+def _source(node: Node) -> Node:
+    return _source(node.args[0]) if node.op in VIEWS else node
+
+
 def _reduces_columns(node: Node) -> bool:
     if node.op is not Op.REDUCE:
         return False
@@ -90,10 +106,19 @@ def _reduces_columns(node: Node) -> bool:
     return extent > 1 and any(n > 1 for n in later)
 
 
+def _ends_stage(node: Node, readers: list[tuple[Step, Node]]) -> bool:
+    """Whether a normal draw is cut here. A core overlaps short loops better than one long chain."""
+    if node.size not in _STAGED_SIZES:
+        return False
+    if node.op is Op.RANDOM:
+        return any(reader.op is Op.MUL for _, reader in readers)
+    return node.op is Op.LOG and node.args[0].op is Op.UNIFORM
+
+
 def _joins(
     node: Node, step: Step, readers: list[tuple[Step, Node]], end: int, passes: Passes
 ) -> bool:
-    if not step.is_fused or squeeze(node.shape) != step.shape:
+    if not step.is_fused or squeeze(node.shape) != step.shape or _ends_stage(node, readers):
         return False
     if any(reader is step.product for _, reader in readers):
         return False

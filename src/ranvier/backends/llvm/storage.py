@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from ranvier.backends.llvm.fusion import adds_only_units
+from ranvier.backends.llvm.fusion import LARGE, adds_only_units
 from ranvier.backends.llvm.memory import Arena, Buffer, View
 from ranvier.ir import Node
 
@@ -44,7 +44,16 @@ class Storage:
         It overlaps none of ``reads``, and any of ``in_step`` only element for element.
         """
         choices = [self._wanted[node]] if node in self._wanted else []
+        if node.size >= LARGE:
+            choices += [view for view in in_step if self._could_hold(view, node)]
         return self._first_free(node, choices, Counter(view.buffer for view in reads), in_step)
+
+    def _could_hold(self, view: View, node: Node) -> bool:
+        """Whether an operand is the block's own, and has a place for each element of a result."""
+        is_alike = (view.shape, view.kind) == (node.shape, node.kind)
+        strides = view.squeezed().strides
+        is_own = view.buffer in self._owned and view.buffer.in_arena
+        return is_alike and is_own and all(strides) and strides[-1] == view.itemsize
 
     def carry(self, results: Sequence[Node], args: Sequence[View]) -> list[View]:
         """Memory for results that start as the step's first arguments, and change in place."""
