@@ -35,7 +35,7 @@ MOST_REPEATS, MOST_TRIALS = 1 << 30, 1 << 32
 _UNFINISHED = "did not finish"
 
 # Few widths, so that another number of repeats seldom needs another program.
-_WIDTHS = (8, 64, 256, 2048)
+_WIDTHS = (8, 64, 256, 2048, 8192)
 _MOST_IDLE_SHARE = 0.5
 # The numbers that all lanes together may have in one tensor.
 _LARGEST_TENSOR = 1 << 16
