@@ -10,6 +10,7 @@ from ranvier import compatibility as _compatibility
 from ranvier import keywords as _keywords
 from ranvier.api import core as _core
 from ranvier.api.core import *
+from ranvier.functions.transfer import *  # Nearly every program needs one of this family.
 from ranvier.keywords import *
 
 if _typing.TYPE_CHECKING:

@@ -32,7 +32,7 @@ class Journal:
         self._clock = Clock()
         self._steps: list[list[Any]] = []
         """Time steps, each lot with how often it was repeated."""
-        self._is_between_runs = False
+        self._is_between_runs = self._has_just_begun = False
         # What the clock has yet to hear of.
         self._tally: Tally | None = None
         self._repeats = self._repeats_in_run = self._runs = 0
@@ -56,7 +56,10 @@ class Journal:
 
     def _begin_run(self) -> None:
         self._is_between_runs, self._repeats_in_run = False, 0
-        self._clock.begin(RUN)
+        # Short calls in a loop leave the clock alone, and it need not begin again for each.
+        if not self._has_just_begun:
+            self._clock.begin(RUN)
+            self._has_just_begun = True
 
     @property
     def clock(self) -> Clock:
@@ -65,7 +68,7 @@ class Journal:
         return self._clock
 
     def _catch_up(self) -> None:
-        clock, tally = self._clock, self._tally
+        clock, tally, self._has_just_begun = self._clock, self._tally, False
         if tally is not None and self._repeats:
             clock.begin(TRIAL)
             for what, count in tally.totals.items():
