@@ -11,6 +11,10 @@ plugins:
         python:
           paths: [src]
           options:
+            # Many constructors take the parameters that their class declares, which no signature shows.
+            docstring_options:
+              warn_unknown_params: false
+              warn_missing_types: false
             # The second pattern holds internals that a release offered by accident.
             filters:
               - "!^_"
