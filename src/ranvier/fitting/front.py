@@ -127,7 +127,7 @@ def _signature(problem: Problem) -> Array:
     """A score of each group, and the bounds. They change with the model, the table or the seed."""
     parts = []
     for number, (_, _, design) in enumerate(problem.groups):
-        values = design.values(np.full(len(design.names), 0.382))
+        values = design.probe_values()
         parts += [problem.score(number, values, problem.rough_repeats), *design.bounds.flat]
     sums = np.nansum(problem.observed, 0)
     return np.array([*parts, *sums, problem.repeats, problem.seed % 2**20, problem.lapse])

@@ -14,7 +14,7 @@ from ranvier.graph.learning import Learner
 from ranvier.graph.ports import OutputPort
 from ranvier.ir import Array
 from ranvier.lowering.network import Network
-from ranvier.parallel.grid import Axis, read_grid
+from ranvier.parallel.grid import Axis, Grid, read_grid
 from ranvier.parallel.simulation import MOST_REPEATS, Block, Simulator
 from ranvier.training.arguments import read_settings
 from ranvier.training.data import Dataset, require_fixed
@@ -88,6 +88,10 @@ class Design(NamedTuple):
         values: Array = np.clip(low + points * (high - low), low, high)
         return values
 
+    def probe_values(self) -> Array:
+        """Estimates off the centre, since a round value such as 0 could hide an effect."""
+        return self.values(np.full(len(self.names), 0.382))
+
     def only(self, trials: Array) -> "Design":
         """Some of the simulated trials, each as a row of its own."""
         dataset, rows = _rows_of(self.dataset, trials), np.arange(len(trials))
@@ -147,15 +151,13 @@ class Model(NamedTuple):
 
     def _filling(self, values: Array) -> dict[Slot, Array]:
         pairs = zip(self.axes, values, strict=True)
-        fillings = (axis._replace(values=[value]).filling(0) for axis, value in pairs)
-        return {slot: x for filling in fillings for slot, x in filling.items()}
+        return Grid(tuple(axis._replace(values=[value]) for axis, value in pairs)).filling(0)
 
     def has_independent_trials(self, design: Design) -> bool:
         """Whether some trials give the same in their place as alone, with the same noise."""
         count = min(len(design.uses), max(8 * _PROBES, (1 << 16) // self.width))
         design = design.only(np.arange(count))
-        # A parameter at a round value could hide an effect, as a rate of 0 would.
-        values, repeats = design.values(np.full(len(design.names), 0.382)), range(self.width)
+        values, repeats = design.probe_values(), range(self.width)
         together = self.simulate(design, values, repeats)
         for trial in {1 % count, *np.linspace(0, count - 1, _PROBES + 1, dtype=int)[1:].tolist()}:
             alone = self.simulate(design.only(np.array([trial])), values, repeats, trial)

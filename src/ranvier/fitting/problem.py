@@ -171,11 +171,10 @@ class Problem:
 
         def pilot(trials: int) -> list[Outcome]:
             part = design.only(np.linspace(0, count - 1, min(count, trials), dtype=int))
-            runs = [self.model.simulate(part, design.values(x), repeats) for x in points]
+            runs = np.array([self.model.simulate(part, design.values(x), repeats) for x in points])
             return [
-                described(outcome, self.table, self.observed[:, at], values)
+                described(outcome, self.table, self.observed[:, at], runs[..., at].swapaxes(1, 2))
                 for at, outcome in enumerate(outcomes)
-                for values in [np.array(runs)[..., at].transpose(0, 2, 1)]
             ]
 
         try:

@@ -252,10 +252,8 @@ class Convolution:
         zero = vectors.constant(0, Kind.FLOAT)
 
         def load(view: View, row: int) -> Value:
-            count, lanes = view.shape[1], vectors.lanes
-            found = vectors.load(view.row(code, row), count)
-            picks = (at + lanes * (at >= count) for at in range(lanes))
-            return found if count == lanes else vectors.shuffle(found, zero, picks)
+            count = view.shape[1]
+            return vectors.masked(vectors.load(view.row(code, row), count), count, zero)
 
         def add(left: View, right: View, sums: Values) -> Values:
             if len(left.shape) > 2:

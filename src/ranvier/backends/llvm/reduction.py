@@ -43,10 +43,7 @@ def along_rows(code: Code, factors: Sequence[View], target: View, combine: Op) -
         for row in range(views[0].shape[0]):
             parts = [shared.get(view) or across.load(view.row(code, row), count) for view in views]
             term = functools.reduce(functools.partial(across.apply, Op.MUL, kind), parts)
-            if count < across.lanes:
-                picks = (at + across.lanes * (at >= count) for at in range(across.lanes))
-                term = across.shuffle(term, neutral, picks)
-            found.append(term)
+            found.append(across.masked(term, count, neutral))
         return found
 
     def tile(first: Index, height: int) -> None:

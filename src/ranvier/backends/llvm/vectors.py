@@ -88,6 +88,13 @@ class Vectors:
         text = f"shufflevector {first}, {other}, <{len(mask)} x i32> <{', '.join(mask)}>"
         return Value(f"<{len(mask)} x {first.type.partition(' x ')[2]}", self.code.pure(text))
 
+    def masked(self, value: Value, count: int, filling: Value) -> Value:
+        """The first ``count`` lanes of a vector, and the further lanes of another."""
+        if count == self.lanes:
+            return value
+        picks = (at + self.lanes * (at >= count) for at in range(self.lanes))
+        return self.shuffle(value, filling, picks)
+
     def load(self, view: View, count: int) -> Value:
         """The first ``count`` elements along a view's last axis. Further lanes hold anything."""
         element, stride = self._stored(view.kind), view.strides[-1] if view.shape else 0
