@@ -14,6 +14,7 @@ import ranvier as rv
 from ranvier import ir
 from ranvier.backends import compile_program, optimize
 from ranvier.backends.llvm import NativeExecutable, Target, host, jit, translate
+from ranvier.caching import cached_property
 from ranvier.errors import ProgramError
 from ranvier.ir import ANY, Type
 from ranvier.lowering.loop import lower
@@ -93,6 +94,7 @@ def test_native_code_releases_the_gil():
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
 @pytest.mark.filterwarnings("ignore:.*fork.*")
 def test_a_child_forked_while_another_thread_compiles_can_train():
+    trained(20)  # Python itself cannot fork safely while another thread imports.
     compiling = threading.Thread(target=lambda: [trained(width) for width in range(21, 27)])
     compiling.start()
     children = [
@@ -107,6 +109,34 @@ def test_a_child_forked_while_another_thread_compiles_can_train():
         child.join(60)
         child.kill()
     assert [child.exitcode for child in children] == [0, 0, 0]
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork here")
+@pytest.mark.filterwarnings("ignore:.*fork.*")
+def test_a_child_forked_while_another_thread_frees_code_can_compile():
+    text = "define void @run(ptr %table, i32 %mode) { ret void }"
+    codes = [jit.MachineCode(text, host()) for _ in range(200)]
+    freeing = threading.Thread(target=codes.clear)
+    child = multiprocessing.get_context("fork").Process(target=jit.MachineCode, args=[text, host()])
+    freeing.start()
+    child.start()
+    freeing.join()
+    child.join(60)
+    child.kill()
+    assert child.exitcode == 0
+
+
+def test_a_cached_property_never_waits_for_another_object():
+    class Pair:
+        @cached_property
+        def arrival(self):
+            return both.wait(60)
+
+    both, pairs = threading.Barrier(2), [Pair(), Pair()]
+    with ThreadPoolExecutor(2) as pool:
+        arrivals = list(pool.map(lambda pair: pair.arrival, pairs))
+    assert sorted(arrivals) == [0, 1]
+    assert [pair.arrival for pair in pairs] == arrivals
 
 
 LEAK_CHECK = """

@@ -3,9 +3,10 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from functools import cached_property, partial
+from functools import partial
 from typing import Any
 
+from ranvier.caching import cached_property
 from ranvier.component import Component, Scope, Slot, State
 from ranvier.component.scope import Modulator, endless_loop
 from ranvier.errors import CompositionError

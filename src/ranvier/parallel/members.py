@@ -1,12 +1,12 @@
 """All that a sweep's members are made from, apart from the data."""
 
 import copy
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from ranvier.backends import ExecutionMode
+from ranvier.caching import cached_property
 from ranvier.component import Rows, Slot, State
 from ranvier.graph.learning import SEED, Learner
 from ranvier.graph.projections import is_weights

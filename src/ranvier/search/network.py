@@ -1,11 +1,11 @@
 """A network's training loop, compiled once with the machine in place of its rule."""
 
 from collections.abc import Mapping
-from functools import cached_property
 
 import numpy as np
 
 from ranvier import ir
+from ranvier.caching import cached_property
 from ranvier.component import Scope, Slot
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection

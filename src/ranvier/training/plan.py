@@ -4,13 +4,13 @@ import math
 import threading
 import time
 from collections.abc import Collection, Mapping
-from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from ranvier.backends import Executable, ExecutionMode, choose_mode, compile_program
 from ranvier.backends.base import shape_of
+from ranvier.caching import cached_property
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights

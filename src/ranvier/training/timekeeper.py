@@ -2,11 +2,11 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable, Iterator, Mapping
-from functools import cached_property
 
 import numpy as np
 
 from ranvier import keywords as kw
+from ranvier.caching import cached_property
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError
 from ranvier.graph.clock import LIFE, PASS, RUN, TIME_STEP, TRIAL, TRIALS, Clock, Key, Mark

@@ -4,6 +4,7 @@ import ctypes
 import functools
 import os
 import threading
+import weakref
 from typing import Any, NamedTuple
 
 import llvmlite
@@ -85,13 +86,20 @@ def assembly(text: str, target: Target) -> str:
             return str(machine.emit_assembly(module))
 
 
+def _free(engine: Any) -> None:
+    # llvmlite holds a lock of its own meanwhile, which a forked child would wait on for ever.
+    with _LOCK:
+        engine.close()
+
+
 class MachineCode:
     """The function ``run(pointer, mode)`` of a module. A call releases the GIL."""
 
     def __init__(self, text: str, target: Target) -> None:
         # An engine for each module: a shared one never frees code. It owns module and machine.
         with _LOCK:
-            self._engine = _binding().create_mcjit_compiler(*_prepare(text, target))
-            self._engine.finalize_object()
-            address = self._engine.get_function_address("run")
+            engine = _binding().create_mcjit_compiler(*_prepare(text, target))
+            weakref.finalize(self, _free, engine).atexit = False
+            engine.finalize_object()
+            address = engine.get_function_address("run")
         self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(address)
