@@ -11,6 +11,7 @@ from ranvier.graph.mechanisms import LOGITS
 from ranvier.graph.ports import OutputPort, Port
 from ranvier.graph.projections import IN_USE
 from ranvier.ir import ANY, Kind, Node
+from ranvier.ir.fading import can_fade, quantized
 from ranvier.lowering import eligibility, updating
 from ranvier.lowering.adjusted import AdjustedTrial
 from ranvier.lowering.losses import LABELLED, Comparison, loss_terms, total_loss
@@ -70,6 +71,13 @@ def read_weights(network: Network, scope: Scope) -> list[Slot]:
     return list(in_use)
 
 
+def _quantize_state(scope: Scope, precision: str) -> None:
+    """Keep what one trial hands to the next, such as decaying activity, from becoming subnormal."""
+    state = {slot: x for slot, x in scope.written.items() if slot in scope.inputs}
+    fading = can_fade([*state.values()], [scope.inputs[slot] for slot in state])
+    scope.written |= {slot: quantized(x, precision) for slot, x in state.items() if x in fading}
+
+
 class Steps:
     """Lowers the steps of one request, for each size of minibatch that it has."""
 
@@ -105,6 +113,7 @@ class Steps:
             scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
         records = run(AdjustedTrial(self.network, self.request), scope)
         sent = {Slot(port, SENT): port.send(scope) for port in ports}
+        _quantize_state(scope, self.root.dtype)
         trial = close(scope, records | sent, tidy=True)
         return skipping_gaps(trial, self._is_trial) if self.request.has_gaps else trial
 

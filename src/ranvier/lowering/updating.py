@@ -14,6 +14,7 @@ from ranvier.graph.projections import MappingProjection
 from ranvier.graph.targets import learned_by
 from ranvier.graph.weights import STEP, optimizer_slots
 from ranvier.ir import Kind, Node
+from ranvier.ir.fading import quantized
 from ranvier.keywords import BIAS, VALUE
 from ranvier.lowering.lowered import close, over_trials
 from ranvier.lowering.network import Network
@@ -22,7 +23,7 @@ from ranvier.lowering.sequences import IS_TRIAL, skipping_gaps
 from ranvier.updates import Rule
 from ranvier.updates.local import BY_SIGNAL
 from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS
-from ranvier.updates.underflow import ignores_underflow
+from ranvier.updates.underflow import fading_outputs, ignores_underflow
 
 Signals = Mapping[str, Node]
 
@@ -84,6 +85,8 @@ def descend(
         decay = scope.parameter(network.trainers[slot.owner], "weight_decay")
         gradient = slope + decay * scope.read(slot) if isinstance(decay, Node) else slope
         _apply(network, request, scope, slot, {"grad": gradient, "loss": loss})
+        if isinstance(decay, Node):
+            scope.write(slot, quantized(scope.read(slot), network.root.dtype))
     if any("prev_loss" in network.rule_of(projection).asks for projection in learners):
         scope.write(Slot(network.root, PREVIOUS_LOSS), loss)
     return reported
@@ -204,6 +207,8 @@ def _apply(
         found = {"param": rule.interpret(scope, weights, known)}
     else:
         found = rule.update(known)
+        for name in fading_outputs(rule.formula):
+            found[name] = quantized(found[name], network.root.dtype)
     scope.write(weights, found["param"][0] if weights.name == BIAS else found["param"])
     scope.written.update({slot: found[name] for name, slot in state.items()})
     if updates is not None:

@@ -10,9 +10,11 @@ from torch import Tensor
 from ranvier import checks, ir
 from ranvier.backends.torch import TorchFunction
 from ranvier.errors import ArgumentError, SettingError
+from ranvier.ir.fading import quantized
 from ranvier.rules.hessian import curvature_signals
 from ranvier.updates import Rule, as_rule
 from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS, SIGNALS, Extent
+from ranvier.updates.underflow import fading_outputs
 
 Group = dict[str, Any]
 
@@ -26,14 +28,16 @@ _CONSTANTS = {
 
 
 @functools.lru_cache(256)
-def _update(rule: Rule, shape: ir.Shape) -> tuple[list[str], TorchFunction]:
+def _update(rule: Rule, shape: ir.Shape, precision: str) -> tuple[list[str], TorchFunction]:
     """The names of what a rule takes, and its function for a parameter of some shape."""
     known = {
         name: ir.placeholder(ir.Type(shape if SIGNALS.get(name) != Extent.SCALAR else ()))
         for name in ("param", *rule.asks)
         if name not in SHAPE_SIGNALS
     }
-    program = ir.Program(list(known.values()), list(rule.update(known).values()))
+    fading, found = fading_outputs(rule.formula), rule.update(known)
+    outputs = [quantized(x, precision) if name in fading else x for name, x in found.items()]
+    program = ir.Program(list(known.values()), outputs)
     return list(known), TorchFunction(program, mapped=())
 
 
@@ -154,7 +158,7 @@ class RuleOptimizer(torch.optim.Optimizer):
             )
         known = {"prev_loss": signals.get("loss"), **state, **signals, "step": state["step"] + 1.0}
         known |= {"param": parameter, "grad": grad.to_dense()}
-        names, update = _update(rule, tuple(parameter.shape))
+        names, update = _update(rule, tuple(parameter.shape), torch.finfo(working).dtype)
         given = (known[name] for name in names)
         new, *kept = update(*(x.to(working) if isinstance(x, Tensor) else x for x in given))
         borrowed = (parameter.data_ptr(), known["grad"].data_ptr())

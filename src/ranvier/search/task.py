@@ -24,7 +24,7 @@ from ranvier.lowering.network import Network
 from ranvier.lowering.request import MAX_GRAD_NORM, ORDER, REWARD, Request, rate_slot
 from ranvier.parallel import pulse, require_memory
 from ranvier.schedules import Schedule
-from ranvier.search.bytecode import Bytecode, Capacity
+from ranvier.search.bytecode import Bytecode, Capacity, assemble
 from ranvier.search.network import OpenNetwork
 from ranvier.training import data, loaders
 from ranvier.training.arguments import check_trainable, read_settings
@@ -43,7 +43,7 @@ from ranvier.training.sources import read_sources
 from ranvier.training.tracker import Tracker
 from ranvier.updates import Rule
 from ranvier.updates.operations import CURVATURE_SIGNALS, POSITIONS
-from ranvier.updates.underflow import ignores_underflow
+from ranvier.updates.underflow import ignores_underflow, with_quantized_state
 
 Score = Callable[[dict[str, Array], Array], float]
 
@@ -246,6 +246,9 @@ class Task:
 
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
         """Train by a rule and score it, unless the early loss is above a bar."""
+        exact, wanted = not ignores_underflow(rule.formula), self._settings.checks
+        if exact:
+            bytecode = assemble(with_quantized_state(rule.formula, self._net.dtype))
         plan = self._compiled(rule.is_local, bytecode.capacity)
         network, rates = plan.network, as_rates("learning_rate", rule.learning_rate)
         assert isinstance(network, OpenNetwork)
@@ -253,7 +256,6 @@ class Task:
         for projection in network.trainers:
             rate = rate_of(network, projection, rates if projection in network.replaced else {})
             values[rate_slot(projection)] = np.asarray(rate)
-        exact, wanted = not ignores_underflow(rule.formula), self._settings.checks
         executor = Executor(
             plan,
             self._fresh_state(),

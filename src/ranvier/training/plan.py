@@ -16,6 +16,7 @@ from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights
 from ranvier.graph.weights import is_optimizer_state
 from ranvier.ir import ANY, Array, Shape, callbacks
+from ranvier.ir.fading import unquantized
 from ranvier.lowering.clocks import Schedules
 from ranvier.lowering.intervals import in_intervals
 from ranvier.lowering.lanes import Lanes
@@ -89,10 +90,12 @@ class Plan:
         # NumPy and torch pay for each op, and not for each lane.
         is_queued = request.is_simulation and self.mode is ExecutionMode.LLVMRun
         at_once = _QUEUE_BYTES // np.dtype(root.dtype).itemsize if is_queued else 0
-        self.lanes = Lanes(single, differing, width, at_once)
-        self.lowered = lowered = self.lanes.lowered
         self.flushes = self.mode is ExecutionMode.LLVMRun and request.trains and may_flush(network)
         """Whether subnormal results are rounded to zero, unless a call asks for exact ones."""
+        if self.flushes:
+            single = single._replace(program=unquantized(single.program, root.dtype))
+        self.lanes = Lanes(single, differing, width, at_once)
+        self.lowered = lowered = self.lanes.lowered
         self._device, self._lock = device, threading.Lock()
         self._executables: dict[int, tuple[Executable, Executable]] = {}
 

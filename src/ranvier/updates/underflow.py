@@ -1,6 +1,7 @@
-"""Whether a rule can tell a number that has all but decayed from zero."""
+"""What a rule lets decay towards zero, and whether it can tell the remains from zero."""
 
-from ranvier.updates.formula import Formula
+from ranvier.ir.fading import rounding_offset
+from ranvier.updates.formula import Builder, Formula, Term
 from ranvier.updates.operations import CONSTANT, POSITIONS, READ
 
 # The operands at which an operation jumps, or grows without bound, as they come to zero.
@@ -11,6 +12,27 @@ _SCHEDULED = ("step", "learning_rate", *POSITIONS)
 
 # A constant of this size hides even the root of a subnormal number in float32.
 _LEAST_EPSILON = 1e-16
+
+
+def fading_outputs(formula: Formula) -> tuple[str, ...]:
+    """The names of what a rule may let decay: its state, and a parameter that it scales."""
+    param, following = Term(READ, value="param"), formula.terms[formula.outputs[0]]
+    readers = [term for term in formula.terms if param in map(formula.terms.__getitem__, term.args)]
+    is_only_moved = readers == [following] and following.op in ("add", "subtract")
+    return formula.state if is_only_moved else formula.names
+
+
+def with_quantized_state(formula: Formula, precision: str) -> Formula:
+    """The formula with ``ir.fading.quantized`` written out, for an interpreter of formulas."""
+    builder, positions = Builder(), list[int]()
+    for op, args, value in formula.terms:
+        positions.append(builder.add(op, [positions[arg] for arg in args], value))
+    outputs = {name: positions[at] for name, at in zip(formula.names, formula.outputs, strict=True)}
+    offset = builder.constant(rounding_offset(precision))
+    for name in fading_outputs(formula):
+        total = builder.add("add", [outputs[name], offset])
+        outputs[name] = builder.add("subtract", [total, offset])
+    return builder.finish(outputs)
 
 
 def ignores_underflow(formula: Formula) -> bool:
