@@ -1,6 +1,5 @@
 """Tasks on this process's threads. Native code releases the GIL, so they run side by side."""
 
-import os
 import threading
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
@@ -9,7 +8,9 @@ from contextvars import ContextVar
 from functools import partial
 from typing import Any
 
-from ranvier import checks
+from ranvier.backends.threads import get_num_threads as get_num_threads
+from ranvier.backends.threads import is_alone
+from ranvier.backends.threads import set_num_threads as set_num_threads
 
 Listener = Callable[[float], None]
 Completed = Generator[tuple[int, Any], None, None]
@@ -17,25 +18,7 @@ Completed = Generator[tuple[int, Any], None, None]
 POLL_SECONDS = 0.1
 """How long the caller waits for tasks before it reports progress."""
 
-MOST_THREADS = 1024
-
-_chosen: int | None = None
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
-
-
-def set_num_threads(count: int | None) -> None:
-    """Choose how many threads sweeps, populations and searches use. None means one a core."""
-    global _chosen
-    if count is not None and checks.whole("the number of threads", count) > MOST_THREADS:
-        raise checks.refuse("the number of threads", f"at most {MOST_THREADS}", count)
-    _chosen = None if count is None else int(count)
-
-
-def get_num_threads() -> int:
-    """How many threads sweeps, populations and searches use."""
-    if _chosen is not None:
-        return _chosen
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def pulse(fraction: float) -> None:
@@ -45,17 +28,18 @@ def pulse(fraction: float) -> None:
 
 
 @contextmanager
-def listening(listener: Listener) -> Iterator[None]:
-    """Send this thread's pulses to a listener."""
-    token = _listener.set(listener)
+def listening(listener: Listener, *, has_peers: bool = True) -> Iterator[None]:
+    """Send this thread's pulses to a listener. Beside other tasks, its networks use one core."""
+    token, alone = _listener.set(listener), is_alone.set(has_peers or is_alone.get())
     try:
         yield
     finally:
+        is_alone.reset(alone)
         _listener.reset(token)
 
 
 class Threads:
-    """No thread outlives a call, so a fork between calls is safe."""
+    """None of these threads outlives a call, so a fork between calls is safe."""
 
     def __init__(self, shared: object) -> None:
         self._shared = shared
@@ -86,7 +70,7 @@ def _in_turn(work: Callable[[Any], Any], tasks: Sequence[Any], report: Listener)
             outer(0.0)
 
     for position, task in enumerate(tasks):
-        with listening(partial(hear, position)):
+        with listening(partial(hear, position), has_peers=False):
             result = work(task)
         hear(position, 1.0)
         yield position, result

@@ -1,17 +1,17 @@
 """Translate a program step by step. The body of a loop or a branch is a block of its own."""
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ranvier.backends.base import Passes
-from ranvier.backends.llvm import product, reduction, tables
+from ranvier.backends.llvm import product, tables
 from ranvier.backends.llvm.code import Code, Index
-from ranvier.backends.llvm.convolution import Convolution
-from ranvier.backends.llvm.elementwise import copy
 from ranvier.backends.llvm.fused import FusedLoop
 from ranvier.backends.llvm.fusion import Step, aliases, schedule
-from ranvier.backends.llvm.memory import Arena, View
+from ranvier.backends.llvm.kernels import Formula, Kernels
+from ranvier.backends.llvm.memory import Arena, View, squeeze
+from ranvier.backends.llvm.sharing import Sharing
 from ranvier.backends.llvm.storage import Storage
 from ranvier.errors import ProgramError
 from ranvier.ir import ANY, Node, Op, Program, Type
@@ -27,6 +27,7 @@ class Unit:
 
     code: Code
     arena: Arena
+    sharing: Sharing
     passes: Passes
     constants: dict[Node, View] = field(default_factory=dict)
 
@@ -44,6 +45,8 @@ class Block:
         self.unit, self.code, self.program = unit, unit.code, program
         self.destinations = destinations
         self.plan = schedule(program, unit.passes)
+        is_long = len(self.plan.steps) > _LONGEST_INLINE_BLOCK
+        self.kernels = Kernels(unit.code, unit.arena, unit.sharing, is_long)
         self.storage = Storage(unit.arena, self.plan.last_use, unit.passes.in_place)
         self.storage.now = -1
         for node, view in zip(program.inputs, inputs, strict=True):
@@ -70,7 +73,7 @@ class Block:
         overwritten = {target.buffer for target in moves.values()}
         found = [self.duplicate(view) if view.buffer in overwritten else view for view in found]
         for position, target in moves.items():
-            self._kernel(copy, found[position], target)
+            self.kernels.copy(found[position], target)
         return [target or source for source, target in zip(found, self.destinations, strict=True)]
 
     def _view(self, node: Node) -> View:
@@ -80,25 +83,10 @@ class Block:
             self.unit.constants[node] = self.unit.arena.allocate(node.type)
         return self.unit.constants[node]
 
-    def _kernel(self, write: Callable[..., None], *views: View) -> None:
-        """Call ``write(code, *views)``, in this function or in one of its own."""
-        if len(self.plan.steps) <= _LONGEST_INLINE_BLOCK:
-            write(self.code, *views)
-            return
-        # Offsets go as literals. As pointers, they would be thousands of values live at once.
-        inner = Code(self.code.module, ["ptr", "i64"] * len(views))
-        pairs = zip(inner.parameters[::2], inner.parameters[1::2], strict=True)
-        starts = [
-            inner.get(f"getelementptr i8, ptr {base}, i64 {offset}") for base, offset in pairs
-        ]
-        moved = zip(views, starts, strict=True)
-        write(inner, *(replace(view, pointer=start, offset=0) for view, start in moved))
-        self.code.call(inner, [(view.pointer, view.offset) for view in views])
-
     def duplicate(self, view: View) -> View:
         """A copy in new memory."""
         fresh = self.unit.arena.allocate(Type(view.shape, view.kind))
-        self._kernel(copy, view, fresh)
+        self.kernels.copy(view, fresh)
         return fresh
 
     def _factors(self, node: Node) -> list[View]:
@@ -116,26 +104,15 @@ class Block:
         targets = self._in_table(step, [node for node, _ in loop.operands]) or [
             self.storage.place(node, factors, sources) for node in step.stored
         ]
-        count = len(sources)
+        formula = Formula(loop.compute, loop.cost, sources, targets)
         if step.reduction is not None:
-
-            def fold(code: Code, total: View, *views: View) -> None:
-                loop.write_with_reduction(code, views[:count], views[count:], total)
-
-            self._kernel(fold, self.storage.place(step.reduction, sources), *sources, *targets)
-            return
-        if not factors:
-            self._kernel(
-                lambda code, *v: loop.write(code, v[:count], v[count:]), *sources, *targets
-            )
-            return
-        height = product.strip_height(self.code.module, *factors)
-        strip = self.unit.arena.allocate(Type((height, factors[1].shape[1])))
-
-        def write(code: Code, left: View, right: View, strip: View, *views: View) -> None:
-            loop.write_after_product(code, (left, right), strip, views[:count], views[count:])
-
-        self._kernel(write, *factors, strip, *sources, *targets)
+            (combine, axis), (terms,) = step.reduction.attr, step.reduction.args
+            total = self.storage.place(step.reduction, sources)
+            self.kernels.fold(formula, total, combine, len(squeeze(terms.shape[:axis])))
+        elif factors:
+            self.kernels.map_product(formula, *factors)
+        else:
+            self.kernels.map(formula)
 
     def _in_table(self, step: Step, operands: Sequence[Node]) -> list[View]:
         """The row that the next step would scatter this one's result to, if it can go there now."""
@@ -172,25 +149,20 @@ class Block:
             return
         match node.op:
             case Op.MATMUL:
-                factors = self._factors(node)
-                self._kernel(product.multiply, *factors, self.storage.place(node, args))
+                left, right = self._factors(node)
+                self.kernels.multiply(left, right, self.storage.place(node, args))
             case Op.CONVOLVE | Op.CONVOLVE_BACK | Op.CORRELATE:
-                kernel = Convolution(self.code.module, node)
-                buffers = [self.unit.arena.allocate(of) for of in kernel.buffers()]
-                self._kernel(kernel.write, *args, self.storage.place(node, args), *buffers)
+                self.kernels.convolve(node, args[0], args[1], self.storage.place(node, args))
             case Op.REDUCE:
-                target = self.storage.place(node, args)
-                self._kernel(
-                    lambda code, x, y: reduction.reduce(code, x, y, *node.attr), *args, target
-                )
+                self.kernels.reduce(args[0], self.storage.place(node, args), *node.attr)
             case Op.CONCAT:
                 target, start = self.storage.place(node, args), 0
                 for part in args:
                     extent = part.shape[node.attr]
-                    self._kernel(copy, part, target.narrow(self.code, node.attr, start, extent))
+                    self.kernels.copy(part, target.narrow(self.code, node.attr, start, extent))
                     start += extent
             case Op.GATHER:
-                tables.gather(self.code, args[0], args[1], self.storage.place(node, args))
+                self.kernels.gather(args[0], args[1], self.storage.place(node, args))
             case Op.SCATTER | Op.SCATTER_ADD:
                 (table,) = self._carry([node], args)
                 update = tables.scatter if node.op is Op.SCATTER else tables.scatter_add
@@ -222,7 +194,7 @@ class Block:
         old, new = flat.reshaped(source.shape), flat.reshaped(node.shape)
         assert old is not None
         assert new is not None
-        self._kernel(copy, source, old)
+        self.kernels.copy(source, old)
         return new
 
     def _carry(self, results: Sequence[Node], args: Sequence[View]) -> list[View]:
@@ -230,7 +202,7 @@ class Block:
         state = self.storage.carry(results, args)
         for start, view in zip(args, state, strict=False):
             if not start.coincides(view):
-                self._kernel(copy, start, view)
+                self.kernels.copy(start, view)
         return state
 
     def _scan(self, node: Node, args: list[View]) -> None:
@@ -263,7 +235,7 @@ class Block:
         self.code.each(count, step)
         for last, source, target in zip(is_last, found, state, strict=False):
             if last:
-                self._kernel(copy, source, target)
+                self.kernels.copy(source, target)
 
     def _while(self, node: Node, args: list[View]) -> None:
         state = self._carry(node.results(), args)

@@ -113,6 +113,11 @@ class Code:
         ] = None
         return Value(result, self.pure(f"call {result} @llvm.{name}({', '.join(map(str, args))})"))
 
+    def prefetch(self, address: str) -> None:
+        """Start to bring a line into the nearest cache. The address need not be valid."""
+        self.module.declarations["declare void @llvm.prefetch.p0(ptr, i32, i32, i32)"] = None
+        self.do(f"call void @llvm.prefetch.p0(ptr {address}, i32 0, i32 3, i32 1)")
+
     def loop(
         self,
         stop: Index,

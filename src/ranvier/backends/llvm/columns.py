@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from ranvier.backends.llvm.code import Code, Index, Value, Values
+from ranvier.backends.llvm.code import Code, Index, Module, Value, Values
 from ranvier.backends.llvm.elementwise import Compute
 from ranvier.backends.llvm.memory import View, lanes_for
 from ranvier.backends.llvm.vectors import Vectors
@@ -12,9 +12,12 @@ from ranvier.ir import Op
 _MOST_VECTORS = 8
 _MOST_INSTRUCTIONS = 96
 
-# A matrix beyond this size comes from a far cache. It is taken in bands of rows, in memory order.
-_LARGEST_UNBANDED_BYTES = 256 << 10
-_BAND_ROWS = 16
+BAND_ROWS = 16
+
+
+def is_far(module: Module, size: int) -> bool:
+    """Whether so many bytes are likely to come from beyond the core's own caches."""
+    return size > module.target.second_cache_bytes // 4
 
 
 @dataclass
@@ -25,11 +28,13 @@ class ColumnFold:
     combine: Op
     compute: Compute
     cost: int
+    is_banded: bool
+    """Whether to go through bands of rows, in memory order, as suits a far cache."""
 
     def write(
         self, sources: Sequence[View], targets: Sequence[View], total: View, axis: int
     ) -> None:
-        """Combine terms along an axis. No view has a unit axis, and ``total`` lacks that one."""
+        """Combine terms along an axis. The views have one shape, and ``total`` lacks that axis."""
         self._sources = len(sources)
         self._vectors = Vectors(self.code, lanes_for(self.code.module, total.shape[-1]))
         *outer, last = (other for other in range(len(total.shape) + 1) if other != axis)
@@ -44,7 +49,7 @@ class ColumnFold:
             )
             return
         rows, width = views[0].shape
-        if rows * width * total.itemsize <= _LARGEST_UNBANDED_BYTES:
+        if not self.is_banded:
             self._band(views, total, is_first=True)
             return
 
@@ -59,7 +64,7 @@ class ColumnFold:
             self._vectors.lanes,
             lambda at, count: self._vectors.store(total.narrow(code, 0, at, count), count, neutral),
         )
-        code.tiles(rows, _BAND_ROWS, band)
+        code.tiles(rows, BAND_ROWS, band)
 
     def _band(self, views: list[View], total: View, is_first: bool) -> None:
         # Each vector of a tile needs a register for its total, and one for each operand it keeps.

@@ -12,18 +12,22 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from ranvier.backends.llvm.code import Code, Index, Module, Value, Values
+from ranvier.backends.llvm.columns import is_far
 from ranvier.backends.llvm.elementwise import copy, map_elements
-from ranvier.backends.llvm.memory import View, lanes_for, round_up
+from ranvier.backends.llvm.memory import LINE, View, lanes_for, round_up
 from ranvier.backends.llvm.product import best_tile
 from ranvier.backends.llvm.reduction import across_lanes
+from ranvier.backends.llvm.sharing import Span, cut
 from ranvier.backends.llvm.vectors import Vectors
-from ranvier.ir import Kind, Node, Op, Type
+from ranvier.ir import Kind, Node, Op, Shape, Type
 from ranvier.ir.ops import IMAGES, KERNELS, RESULTS, ROLES, Window
 
 # About this many multiplications make the cost of going round a loop negligible.
 _UNROLLED_TERMS = 48
-# The vectors of images and results that the sums for the kernels go over before they are stored.
-_BAND_BYTES = 256 << 10
+# With fewer parts of the batch than this, threads share the filters or channels too.
+_ENOUGH_PARTS = 8
+_TERMS_FOR_A_COPY = 128
+_PARTIAL_SUM_BYTES = 4 << 20
 # What is left of the speed when vectors are put together from single numbers.
 _COPIED_SINGLY, _LOADED_SINGLY = 0.7, 0.25
 
@@ -41,13 +45,55 @@ class Convolution:
         along_rows *= _LOADED_SINGLY if self._window.columns.stride > 1 else 1
         self._is_along_batch = batch > 1 and batch / round_up(batch, most) > along_rows
         self._lanes = lanes_for(module, batch if self._is_along_batch else width)
+        self._batch, self._weights = batch, math.prod(shapes[KERNELS])
+        self._itemsize = Kind.FLOAT.dtype(module.precision).itemsize
+        self.cost = self._weights * math.prod(shapes[RESULTS][1:]) // self._lanes
+        """About how many vector instructions it takes."""
 
-    def buffers(self) -> list[Type]:
-        """The memory for a part of the padded images, and for the same part of the results."""
-        rows, columns, _ = self._window
+    def parts(self, most_sums: int) -> tuple[Shape, Shape]:
+        """The samples and the layers that can be worked on apart, and how many make a part.
+
+        The layers are the channels on the way back, and otherwise the filters.
+        """
+        # Samples in one cache line stay with one thread.
+        samples = max(self._lanes if self._is_along_batch else 1, LINE // self._itemsize)
+        if self._op is Op.CORRELATE:
+            sums = min(most_sums, max(1, _PARTIAL_SUM_BYTES // (self._weights * self._itemsize)))
+            samples = round_up(-(-self._batch // sums), self._lanes if self._is_along_batch else 1)
+        layers = self._channels if self._op is Op.CONVOLVE_BACK else self._filters
+        # Each part copies all that it reads, which only many taps and layers make up for.
+        taps = self._window.rows.kernel * self._window.columns.kernel
+        pieces = -(-_ENOUGH_PARTS // -(-self._batch // samples)) if self._window.groups == 1 else 1
+        size = round_up(
+            max(-(-layers // pieces), _TERMS_FOR_A_COPY // taps), LINE // self._itemsize
+        )
+        return (self._batch, layers), (min(samples, self._batch), min(size, layers))
+
+    def narrowed(
+        self, code: Code, views: Sequence[View], samples: Span, layers: Span
+    ) -> list[View]:
+        """The two operands and the target, for one part."""
+        spans: dict[str, list[Span | None]] = {
+            IMAGES: [None, None, None, samples],
+            RESULTS: [layers, None, None, samples],
+            KERNELS: [None, None, None, layers],
+        }
+        if self._op is Op.CONVOLVE_BACK:
+            spans[IMAGES][0], spans[RESULTS][0] = layers, None
+            spans[KERNELS] = [layers] if self._window.groups == 1 else []
+        roles = zip(views, ROLES[self._op], strict=True)
+        return [cut(code, view, *spans[role]) for view, role in roles]
+
+    def buffers(self, layers: int | None = None) -> list[Type]:
+        """The memory for some of the padded images, and for the same samples of the results."""
+        (rows, columns, _), is_back = self._window, self._op is Op.CONVOLVE_BACK
         shapes = [
-            (self._channels, rows.padded, columns.padded),
-            (self._filters, rows.positions, columns.positions),
+            (layers if layers and is_back else self._channels, rows.padded, columns.padded),
+            (
+                layers if layers and not is_back else self._filters,
+                rows.positions,
+                columns.positions,
+            ),
         ][: 1 if self._op is Op.CONVOLVE else 2]
         if not self._is_along_batch:
             return [Type(shape) for shape in shapes]
@@ -66,7 +112,7 @@ class Convolution:
 
         def part(first: Index, count: int) -> None:
             images, results = (given[r].narrow(code, 3, first, count) for r in (IMAGES, RESULTS))
-            padded = self._in_buffer(views[3], self._channels, count)
+            padded = self._in_buffer(views[3], images.shape[0], count)
             inside = padded.narrow(code, 1, rows.before, rows.size)
             inside = inside.narrow(code, 2, columns.before, columns.size)
             if self._op is Op.CONVOLVE_BACK:
@@ -74,7 +120,7 @@ class Convolution:
             else:
                 copy(code, images, inside)
             if self._op is not Op.CONVOLVE:
-                copy(code, results, results := self._in_buffer(views[4], self._filters, count))
+                copy(code, results, results := self._in_buffer(views[4], results.shape[0], count))
             self._groups(self._windows(padded), given[KERNELS], results)
             if self._op is Op.CONVOLVE_BACK:
                 copy(code, inside, images)
@@ -84,7 +130,7 @@ class Convolution:
     def _in_buffer(self, buffer: View, channels: int, count: int) -> View:
         """A buffer as (channels, rows, columns, batch)."""
         if not self._is_along_batch:
-            return buffer.unsqueezed((*buffer.shape, 1))
+            return buffer.unsqueezed((*buffer.shape, 1)).narrow(self._code, 0, 0, channels)
         used = buffer.narrow(self._code, 2, 0, channels).narrow(self._code, 3, 0, count)
         return replace(used, room=self._lanes).axes((2, 0, 1, 3))
 
@@ -221,7 +267,7 @@ class Convolution:
         height = max(
             n
             for n in range(1, extent + 1)
-            if n == 1 or (not extent % n and n * size <= _BAND_BYTES)
+            if n == 1 or (not extent % n and not is_far(code.module, n * size))
         )
 
         def band(top: Index, rows: int) -> None:

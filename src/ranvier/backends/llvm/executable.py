@@ -17,7 +17,10 @@ from ranvier.backends.llvm.blocks import Block, Unit
 from ranvier.backends.llvm.code import Code, Module
 from ranvier.backends.llvm.flushing import FLUSH_TO_ZERO, with_mode
 from ranvier.backends.llvm.jit import MachineCode, Target, host
-from ranvier.backends.llvm.memory import LINE, Arena, View, outside
+from ranvier.backends.llvm.memory import LINE, Arena, View, outside, round_up
+from ranvier.backends.llvm.sharing import Sharing
+from ranvier.backends.llvm.team import Team, team
+from ranvier.backends.threads import threads_for_program
 from ranvier.ir import ANY, Array, Kind, Node, Op, Program, Shape, Type
 
 # A smaller arena is kept between calls; a larger one would hold too much in the cache of programs.
@@ -36,6 +39,10 @@ class Translation(NamedTuple):
     views: dict[Node, View]
     constants: dict[Node, View]
     outputs: list[View]
+    call: View | None
+    """Where shared loops find the team, if there are any."""
+    threads: int
+    scratch: int
 
 
 def translate(
@@ -44,7 +51,9 @@ def translate(
     """Write a program for a processor."""
     module = Module(target, precision)
     code = Code(module, ["ptr"])
-    unit = Unit(code, Arena(module, code.parameters[0]), passes)
+    arena = Arena(module, code.parameters[0])
+    sharing = Sharing(code, arena)
+    unit = Unit(code, arena, sharing, passes)
     scans = [node for node in program.nodes if node.op is Op.SCAN]
     tensors = [*program.inputs, *(result for scan in scans for result in scan.results())]
     open_ended = [node for node in tensors if ANY in node.shape]
@@ -66,8 +75,9 @@ def translate(
         for view in block.write()
     ]
     module.define(with_mode(code), "run")
+    shared = sharing.call, sharing.threads, sharing.scratch
     return Translation(
-        str(module), unit.arena.size, table, open_ended, views, unit.constants, outputs
+        str(module), arena.size, table, open_ended, views, unit.constants, outputs, *shared
     )
 
 
@@ -90,6 +100,9 @@ class Workspace:
         inputs = [layout.views[node] for node in executable.program.inputs]
         self.inputs = [(at, over(view)) for at, view in enumerate(inputs) if view.buffer.in_arena]
         self.outputs = [over(view) for view in layout.outputs if view.buffer.in_arena]
+        self.call = None if layout.call is None else over(layout.call)
+        self.scratch: Array = np.empty(0, _BYTE)
+        self.team: Team | None = None
 
 
 class NativeExecutable(Executable):
@@ -145,14 +158,27 @@ class NativeExecutable(Executable):
                 length = common_length([len(arrays[position]) for position in sequences])
             arrays.append(self.allocate((length, *row), dtype))
         self._write_table(space.table, 0, *_addresses(arrays), *map(len, arrays))
+        if space.call is not None:
+            space.call[:] = self._enlist(space)
         self._code.run(space.address, self._mode)
         outputs = [*map(np.ndarray.copy, space.outputs)]
         for at, position in self._returned:
             is_given = position < len(self._given)
             outputs.insert(at, arrays[position].copy() if is_given else arrays[position])
-        if self.layout.size <= _KEPT_ARENA_BYTES:
+        if self.layout.size + len(space.scratch) <= _KEPT_ARENA_BYTES:
             self._idle.append(space)
         return outputs
+
+    def _enlist(self, space: Workspace) -> list[int]:
+        """Find threads and their scratch memory, and give what shared loops need to know."""
+        threads, stride = min(threads_for_program(), self.layout.threads), self.layout.scratch
+        # The workspace keeps the team's memory alive, should a fork replace the team meanwhile.
+        space.team = helpers = team()
+        helpers.grow(threads)
+        if len(space.scratch) < threads * stride + LINE:
+            space.scratch = self.allocate((threads * stride + LINE,), _BYTE)
+        start = round_up(space.scratch.ctypes.data, LINE)
+        return [helpers.share, helpers.address, threads, start, stride]
 
 
 class _Stack(NamedTuple):

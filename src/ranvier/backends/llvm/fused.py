@@ -1,14 +1,9 @@
-"""Write the loops of a step that works element by element, after a product or before a sum."""
+"""The formula of a step that works element by element, after a product or before a sum."""
 
 import math
-from collections.abc import Sequence
 
-from ranvier.backends.llvm.code import Code, Index, Values
-from ranvier.backends.llvm.columns import ColumnFold
-from ranvier.backends.llvm.elementwise import map_elements
+from ranvier.backends.llvm.code import Values
 from ranvier.backends.llvm.fusion import Step
-from ranvier.backends.llvm.memory import View, squeeze
-from ranvier.backends.llvm.product import multiply
 from ranvier.backends.llvm.vectors import Vectors
 from ranvier.ir import Node, Op, Shape
 from ranvier.ir.approximations import EXPANDED
@@ -40,45 +35,12 @@ class FusedLoop:
         self.operands = {operand: loops[reader] for (_, reader), operand in self._reads.items()}
         """From each node read, with the axes that it repeats along, to the shape it is read as."""
         work = sum(_EXPANSION_COST if node.op in EXPANDED else 1 for node in step.nodes)
-        self._cost = work + len(self.operands) + len(step.stored) + (step.product is not None)
+        ends = (step.product is not None) + (step.reduction is not None)
+        self.cost = work + len(self.operands) + len(step.stored) + ends
+        """About how many instructions a vector takes."""
 
-    def write(self, code: Code, sources: Sequence[View], targets: Sequence[View]) -> None:
-        """Store the step's results. The sources are the operands, then any product."""
-        map_elements(code, sources, targets, self._compute, self._cost)
-
-    def write_with_reduction(
-        self, code: Code, sources: Sequence[View], targets: Sequence[View], total: View
-    ) -> None:
-        """Store the step's results, and reduce its terms into a total as they are made."""
-        assert self._step.reduction is not None
-        (combine, axis), (terms,) = self._step.reduction.attr, self._step.reduction.args
-        ins, outs = ([view.squeezed() for view in views] for views in (sources, targets))
-        fold = ColumnFold(code, combine, self._compute, self._cost + 1)
-        fold.write(ins, outs, total.squeezed(), len(squeeze(terms.shape[:axis])))
-
-    def write_after_product(
-        self,
-        code: Code,
-        factors: Sequence[View],
-        strip: View,
-        sources: Sequence[View],
-        targets: Sequence[View],
-    ) -> None:
-        """Multiply a strip of rows at a time, and finish each strip while it is in the cache."""
-        left, right = factors
-
-        def finish(first: Index, height: int) -> None:
-            product = strip.narrow(code, 0, 0, height)
-            multiply(code, left.narrow(code, 0, first, height), right, product)
-            ins, outs = (
-                [view.squeezed().narrow(code, 0, first, height) for view in views]
-                for views in (sources, targets)
-            )
-            self.write(code, [*ins, product], outs)
-
-        code.tiles(left.shape[0], strip.shape[0], finish)
-
-    def _compute(self, vectors: Vectors, loaded: Values) -> Values:
+    def compute(self, vectors: Vectors, loaded: Values) -> Values:
+        """From the operands and then any product, what is stored and then any term of a sum."""
         operands = dict(zip(self.operands, loaded, strict=False))
         values = {} if self._step.product is None else {self._step.product: loaded[-1]}
         for node in self._step.nodes:

@@ -22,13 +22,15 @@ if hasattr(os, "register_at_fork"):
 
 
 class Target(NamedTuple):
-    """A processor: LLVM's names for it, and the size and number of its vector registers."""
+    """A processor: LLVM's names for it, its vector registers, and a core's own caches."""
 
     triple: str
     cpu: str
     features: str
     vector_bytes: int
     registers: int
+    first_cache_bytes: int = 32 << 10
+    second_cache_bytes: int = 512 << 10
 
 
 @functools.cache
@@ -58,8 +60,9 @@ def host() -> Target:
             flattened = features.flatten()
         except RuntimeError:  # Some systems do not report them; the CPU's name then implies them.
             features, flattened = {}, ""
+    # LLVM does not tell the sizes of caches. These are the least that such cores commonly have.
     if features.get("avx512f"):
-        return Target(triple, cpu, flattened, 64, 32)
+        return Target(triple, cpu, flattened, 64, 32, second_cache_bytes=1 << 20)
     registers = 16 if triple.startswith("x86") else 32
     return Target(triple, cpu, flattened, 32 if features.get("avx") else 16, registers)
 
@@ -98,8 +101,16 @@ class MachineCode:
     def __init__(self, text: str, target: Target) -> None:
         # An engine for each module: a shared one never frees code. It owns module and machine.
         with _LOCK:
-            engine = _binding().create_mcjit_compiler(*_prepare(text, target))
+            self._engine = engine = _binding().create_mcjit_compiler(*_prepare(text, target))
             weakref.finalize(self, _free, engine).atexit = False
             engine.finalize_object()
-            address = engine.get_function_address("run")
-        self.run = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(address)
+        self.run = self.function("run")
+
+    def function(self, name: str) -> Any:
+        """A function of the module that takes a pointer and a 32-bit number."""
+        return ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_int32)(self.address(name))
+
+    def address(self, name: str) -> int:
+        """Where a function of the module starts."""
+        with _LOCK:
+            return int(self._engine.get_function_address(name))

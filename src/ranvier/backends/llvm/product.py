@@ -1,10 +1,11 @@
 """Matrix products, with the running sums of a whole tile held in registers."""
 
 import functools
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from ranvier.backends.llvm.code import Code, Index, Module, Value, Values
-from ranvier.backends.llvm.memory import View, lanes_for
+from ranvier.backends.llvm.memory import LINE, View, lanes_for
 from ranvier.backends.llvm.reduction import CHAINS, along_rows
 from ranvier.backends.llvm.vectors import Vectors
 from ranvier.ir import Kind, Op
@@ -36,6 +37,36 @@ def strip_height(module: Module, left: View, right: View) -> int:
     return best_tile(rows, -(-columns // lanes_for(module, columns)), module.target.registers).rows
 
 
+def _is_by_columns(right: View) -> bool:
+    return right.strides[0] == right.itemsize and right.strides[1] != right.itemsize
+
+
+def cost(module: Module, left: View, right: View) -> int:
+    """About how many vector instructions a product takes. Few rows share no loads."""
+    (rows, depth), columns = left.shape, right.shape[1]
+    if columns == 1:
+        rows, columns = columns, rows
+    return max(rows, _ROWS_WORTH_PACKING) * depth * -(-columns // lanes_for(module, columns))
+
+
+def block_shape(module: Module, left: View, right: View) -> tuple[int, int]:
+    """The rows and columns of a large product to make at a time.
+
+    Blocks go down a panel of columns. Its part of the right operand fills half of the nearest
+    cache, if it can be so narrow.
+    """
+    (rows, depth), columns = left.shape, right.shape[1]
+    lanes = lanes_for(module, columns)
+    if columns == 1:
+        return min(rows, 4 * lanes_for(module, rows)), 1
+    if _is_by_columns(right):
+        return rows, min(columns, max(lanes, LINE // right.itemsize))
+    tile = best_tile(rows, -(-columns // lanes), module.target.registers)
+    width = tile.vectors * lanes
+    tiles = module.target.first_cache_bytes // (2 * depth * width * right.itemsize)
+    return tile.rows, min(columns, width * max(1, tiles))
+
+
 @functools.cache
 def best_tile(rows: int, vectors: int, registers: int) -> Tile:
     """The tile that needs the fewest cycles, on a core with two loads and two sums to a cycle."""
@@ -64,12 +95,16 @@ def best_tile(rows: int, vectors: int, registers: int) -> Tile:
     return min(fitting, key=cycles)
 
 
-def multiply(code: Code, left: View, right: View, target: View) -> None:
-    """Store the product of two matrices."""
+def multiply(
+    code: Code, left: View, right: View, target: View, next_read: Sequence[View] = ()
+) -> None:
+    """Store the product of two matrices. Meanwhile, fetch some of its shape into the cache."""
+    next_read = [view for view in next_read if view.strides[0] and view.strides[1] == view.itemsize]
     if right.shape[1] == 1:
+        next_read = []
         left, right, target = (view.axes((1, 0)) for view in (right, left, target))
     (rows, depth), columns = left.shape, right.shape[1]
-    if right.strides[0] == right.itemsize and right.strides[1] != right.itemsize:
+    if _is_by_columns(right):
 
         def dots(row: Index) -> None:
             factors = [left.row(code, row).broadcast((columns, depth)), right.axes((1, 0))]
@@ -81,18 +116,35 @@ def multiply(code: Code, left: View, right: View, target: View) -> None:
     tile = best_tile(rows, -(-columns // vectors.lanes), code.module.target.registers)
 
     def panel(start: Index, width: int) -> None:
-        factor, result = (view.narrow(code, 1, start, width) for view in (right, target))
+        factor, *results = (v.narrow(code, 1, start, width) for v in (right, target, *next_read))
 
         def block(first: Index, height: int) -> None:
-            part, sums = (view.narrow(code, 0, first, height) for view in (left, result))
-            _multiply_tile(vectors, part, factor, sums)
+            part, *sums = (view.narrow(code, 0, first, height) for view in (left, *results))
+            _multiply_tile(vectors, part, factor, *sums)
 
         code.tiles(rows, tile.rows, block)
 
     code.tiles(columns, tile.vectors * vectors.lanes, panel)
 
 
-def _multiply_tile(vectors: Vectors, left: View, right: View, target: View) -> None:
+def _fetch(code: Code, views: Sequence[View], term: Index, depth: int) -> None:
+    """Prefetch a row of some views at every few terms, so that all have come by the last."""
+    height, width = views[0].shape
+    shift = max(1, depth // height).bit_length() - 1
+
+    def fetch() -> None:
+        row = code.pure(f"lshr i64 {term}, {shift}")
+        for view in views:
+            for offset in range(0, width * view.itemsize, LINE):
+                code.prefetch(view.row(code, row).address(code, offset))
+
+    remainder = code.pure(f"and i64 {term}, {(1 << shift) - 1}")
+    code.either(code.pure(f"icmp eq i64 {remainder}, 0"), fetch, lambda: None)
+
+
+def _multiply_tile(
+    vectors: Vectors, left: View, right: View, target: View, *next_read: View
+) -> None:
     code, (height, depth), width = vectors.code, left.shape, right.shape[1]
     runs = [(at, min(vectors.lanes, width - at)) for at in range(0, width, vectors.lanes)]
     size = height * len(runs)
@@ -104,6 +156,8 @@ def _multiply_tile(vectors: Vectors, left: View, right: View, target: View) -> N
     def add_terms(start: Index, count: int, sums: Values) -> Values:
         scales, lines = left.narrow(code, 1, start, count), right.narrow(code, 0, start, count)
         totals = list(sums)
+        if next_read:
+            _fetch(code, next_read, start, depth)
         for term in range(count):
             line = lines.row(code, term)
             loaded = [vectors.load(line.narrow(code, 0, *run), run[1]) for run in runs]
