@@ -100,7 +100,8 @@ def _loop(
         records=request.records | {TALLY}, is_uneven=request.is_uneven or is_uneven
     )
     plan = runtime.plan(request, settings.mode)
-    if settings.checks is None:  # Otherwise, how it is compiled depends on how many there are.
+    # How it is compiled depends on how many checks there are, and on how many active units.
+    if settings.checks is None and not plan.sparse_candidates(dataset.tables):
         plan.compiled()
     return Loop(plan, given)
 
@@ -323,7 +324,14 @@ class _Steps:
         remember_columns(self.runtime.graph, dataset.names, learns=self.settings.learns)
         values = {**given, **dataset.tables}
         executor = Executor(
-            plan, state, values, [sampler], tracker, first_trial=first_trial, checker=self._checker
+            plan,
+            state,
+            values,
+            [sampler],
+            tracker,
+            first_trial=first_trial,
+            checker=self._checker,
+            is_brief=steps is not None or (tracker.stop - tracker.position) * sampler.batch == 1,
         )
         is_long = steps is None and tracker.stop - tracker.position > tracker.epoch_steps
         replays = Replays(self.history, dataset, executor) if is_long else None

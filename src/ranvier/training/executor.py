@@ -44,7 +44,8 @@ class Executor:
     ``values`` stand in for the state's arrays, and take over what each slice writes. There is one
     sampler for all lanes, or one for each. With ``exact``, no subnormal result is rounded to zero.
     Conditions see the trials of each epoch numbered from ``first_trial``. The ``checker`` makes
-    the checks that the tracker finds due.
+    the checks that the tracker finds due. With ``is_brief``, the steps are too few to be worth a
+    search of the inputs for their active units.
     """
 
     def __init__(
@@ -58,13 +59,15 @@ class Executor:
         exact: bool = False,
         first_trial: int = 0,
         checker: Checker | None = None,
+        is_brief: bool = False,
     ) -> None:
-        self.plan, self.state, self.values = plan, state, values
+        sparse = {} if is_brief else plan.sparse_tables(values)
+        self.plan, self.state, self.values = plan, state, values | sparse if sparse else values
         self.samplers, self.tracker, self._first_trial = samplers, tracker, first_trial
         self.checker = checker
         self.cuts: list[int] = []
         """The steps before which a slice must end."""
-        self._exact_until = tracker.stop if exact or not plan.flushes else 0
+        self._exact_until = tracker.stop if exact or not (plan.flushes or sparse) else 0
 
     def slices(self, most: int | None = None) -> Iterator[Slice]:
         """Take all the steps that are left, or no more than so many."""

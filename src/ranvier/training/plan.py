@@ -4,6 +4,7 @@ import math
 import threading
 import time
 from collections.abc import Collection, Mapping
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ import numpy as np
 from ranvier.backends import Executable, ExecutionMode, choose_mode, compile_program
 from ranvier.backends.base import shape_of
 from ranvier.caching import cached_property
+from ranvier.checks import is_finite
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights
@@ -24,6 +26,7 @@ from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.lowered import Lowered
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import (
+    INPUT,
     LOSS,
     ORDER,
     OVERRUN,
@@ -35,6 +38,7 @@ from ranvier.lowering.request import (
 )
 from ranvier.lowering.scoring import lower_score
 from ranvier.lowering.updating import may_flush
+from ranvier.training import sparse
 from ranvier.training.timekeeper import Timekeeper
 
 SLICE_SECONDS = 0.1
@@ -51,6 +55,9 @@ _QUEUE_BYTES = 512
 
 # An interval of more work than this, in trials times weights, outweighs a return to Python.
 _MOST_NESTED_WORK = 1 << 22
+
+Sparsity = tuple[tuple[Slot, int], ...]
+"""The tables that come with lists of their active units, each with the length of those."""
 
 
 class Outcome(NamedTuple):
@@ -94,10 +101,12 @@ class Plan:
         """Whether subnormal results are rounded to zero, unless a call asks for exact ones."""
         if self.flushes:
             single = single._replace(program=unquantized(single.program, root.dtype))
-        self.lanes = Lanes(single, differing, width, at_once)
+        self._single = single
+        self._in_lanes = partial(Lanes, differing=differing, width=width, at_once=at_once)
+        self.lanes = self._in_lanes(single)
         self.lowered = lowered = self.lanes.lowered
         self._device, self._lock = device, threading.Lock()
-        self._executables: dict[int, tuple[Executable, Executable]] = {}
+        self._executables: dict[tuple[int, Sparsity], tuple[Executable, Executable]] = {}
 
         names = (ORDER, LOSS, TERMS, OVERRUN, RESULTS, SAMPLES, TARGETS)
         self.order, self.loss, self.terms, self.overrun, self.results, samples, self.targets = (
@@ -113,6 +122,10 @@ class Plan:
 
         self._shapes = [node.shape for node in lowered.program.inputs]
         self._fitting: list[Shape] | None = None
+        # Lanes that meet different patterns would each need other rows of the same vectors.
+        has_rows = self.mode is ExecutionMode.LLVMRun and self.order not in self.lanes.varying
+        wide = (Slot(port, INPUT) for port in network.input_ports if port.width >= sparse.NARROWEST)
+        self._wide = [s for s in wide if has_rows and s in lowered.reads and s not in differing]
         itemsize = np.dtype(root.dtype).itemsize
         recorded = lowered.program.outputs[len(lowered.writes) :]
         sizes = {s: abs(x.size) * itemsize for s, x in zip(lowered.records, recorded, strict=True)}
@@ -134,17 +147,31 @@ class Plan:
         """What tells a context's journal of the trials that this runs."""
         return Timekeeper(Schedules(self.network, self.request))
 
-    def compiled(self, interval: int = 0) -> tuple[Executable, Executable]:
+    def sparse_candidates(self, tables: Mapping[Slot, Array]) -> list[Slot]:
+        """The inputs that may turn out to have few active units."""
+        return [s for s in self._wide if s in tables and sparse.looks_sparse(tables[s])]
+
+    def sparse_tables(self, tables: Mapping[Slot, Array]) -> dict[Slot, Array]:
+        """Stand-ins for those inputs that have few active units, with which steps cost less."""
+        found = {slot: sparse.with_lists(tables[slot]) for slot in self.sparse_candidates(tables)}
+        return {slot: table for slot, table in found.items() if table is not tables[slot]}
+
+    def compiled(self, interval: int = 0, sparsity: Sparsity = ()) -> tuple[Executable, Executable]:
         """The loop, perhaps over intervals: as it mostly runs, and with exact subnormals."""
+        key = interval, sparsity
         with self._lock:
-            if interval not in self._executables:
-                program, dtype = self.lowered.program, self.network.root.dtype
+            if key not in self._executables:
+                lowered = self.lowered
+                if sparsity:
+                    single = sparse.reading_lists(self._single, dict(sparsity))
+                    lowered = self._in_lanes(single).lowered
+                program, dtype = lowered.program, self.network.root.dtype
                 if interval:
                     per_step = (self.order, *self.per_step)
-                    program = in_intervals(self.lowered, interval, per_step, self.snapshots)
+                    program = in_intervals(lowered, interval, per_step, self.snapshots)
                 exact = compile_program(program, self.mode, dtype, self._device)
-                self._executables[interval] = exact.flushing() if self.flushes else exact, exact
-            return self._executables[interval]
+                self._executables[key] = exact.flushing() if self.flushes else exact, exact
+            return self._executables[key]
 
     def can_nest(self, interval: int) -> bool:
         """Whether a loop over intervals of so many steps saves time, and fits into a slice."""
@@ -163,14 +190,20 @@ class Plan:
     ) -> Outcome:
         """Run the program on what is given, and otherwise on what a state holds.
 
-        With an ``interval``, which divides the steps, the outcome has a snapshot after each.
+        With an ``interval``, which divides the steps, the outcome has a snapshot after each. With
+        ``exact``, subnormal results are kept, and inactive units are multiplied like any others.
         """
         _, reads, writes, records = self.lowered
         args = [given[slot] if slot in given else state.read(slot) for slot in reads]
         if [*map(shape_of, args)] != self._fitting:
             args = [*map(self._fitted, reads, args, self._shapes)]
             self._fitting = [*map(shape_of, args)]
-        run = (self._executables.get(interval) or self.compiled(interval))[exact]
+        sparsity: Sparsity = ()
+        if self._wide and not exact and (lists := self._lists(args)):
+            sparsity = tuple((slot, units.shape[1]) for slot, (units, _) in lists.items())
+            args += [array for pair in lists.values() for array in pair]
+        key = interval, sparsity
+        run = (self._executables.get(key) or self.compiled(*key))[exact]
         for slot in (self.order, *self.per_step) if interval else ():
             args[reads.index(slot)] = given[slot].reshape(-1, interval, *given[slot].shape[1:])
         start = time.perf_counter()
@@ -184,6 +217,13 @@ class Plan:
         by_step = {s: x.reshape(steps, *x.shape[2:]) for s, x in zip(records, stacks, strict=False)}
         snapshots = dict(zip(self.snapshots, stacks[len(records) :], strict=True))
         return Outcome(written, by_step, snapshots)
+
+    def _lists(self, args: list[Array]) -> dict[Slot, tuple[Array, Array]]:
+        """The lists of active units that may be used. Zero times an infinite weight is no zero."""
+        given = dict(zip(self.lowered.reads, args, strict=True))
+        lists = {slot: pair for slot in self._wide if (pair := sparse.lists_of(given[slot]))}
+        weights = (array for slot, array in given.items() if is_weights(slot))
+        return lists if lists and all(map(is_finite, weights)) else {}
 
     def _fitted(self, slot: Slot, array: Array, shape: Shape) -> Array:
         if ANY not in shape:

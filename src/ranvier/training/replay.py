@@ -79,7 +79,7 @@ class Replays:
 
         def run() -> Mapping[Slot, Array]:
             history.is_read = True
-            given = inputs | {plan.order: order.array()}
+            given = inputs | plan.sparse_tables(tables) | {plan.order: order.array()}
             return plan.execute(state, given, shape[0], exact=is_exact).records
 
         return Replay(tables, order, run)

@@ -40,9 +40,13 @@ def has_loss(network: Network, dataset: Dataset) -> bool:
 
 def records_of(plan: Plan, dataset: Dataset, state: State, values: Values) -> Values:
     """What a score records, from a state in which some values take the place of its own."""
-    outcome = _execute(plan, dataset, state, values)
+    outcome = _execute(plan, _with_sparse_tables(plan, dataset), state, values)
     require_ended(plan, outcome)
     return outcome.records
+
+
+def _with_sparse_tables(plan: Plan, dataset: Dataset) -> Dataset:
+    return dataset._replace(tables=dataset.tables | plan.sparse_tables(dataset.tables))
 
 
 def _execute(plan: Plan, dataset: Dataset, state: State, values: Values) -> Outcome:
@@ -100,6 +104,7 @@ class Checker:
 
     def __init__(self, wanted: Checks, compile: Callable[[Request], Plan]) -> None:
         self._scorings, self._compile = scorings(wanted), compile
+        self._datasets: dict[str, Dataset] = {}
 
     def __call__(self, state: State, values: Values, snapshots: Values) -> Scores:
         """The checks of a network in each of the states that some stacks of its slots hold."""
@@ -107,7 +112,9 @@ class Checker:
         for name, scoring in self._scorings.items():
             plan = self._compile(scoring.request._replace(stacked=(*snapshots,)))
             given = {**values, **snapshots, Slot(plan.network.root, CHECK): np.arange(count)}
-            records = _execute(plan, scoring.dataset, state, given).records
+            if name not in self._datasets:
+                self._datasets[name] = _with_sparse_tables(plan, scoring.dataset)
+            records = _execute(plan, self._datasets[name], state, given).records
             if plan.overrun in records:
                 scores.overruns.append(plan.lanes.spread(plan.overrun, records[plan.overrun]))
             if plan.results in records:
