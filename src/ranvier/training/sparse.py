@@ -35,7 +35,7 @@ def _most_active(table: Array) -> int:
 def looks_sparse(table: Array) -> bool:
     """Whether the first and last patterns have few active units. Dense data costs no more."""
     most = _most_active(table)
-    return np.count_nonzero(table[0]) <= most and np.count_nonzero(table[-1]) <= most
+    return bool(np.count_nonzero(table[0]) <= most and np.count_nonzero(table[-1]) <= most)
 
 
 def with_lists(table: Array) -> Array:

@@ -7,6 +7,8 @@ from typing import Any, NoReturn
 
 import torch
 from torch import Tensor
+from torch.overrides import TorchFunctionMode
+from torch.utils._pytree import tree_map_only
 
 from ranvier.errors import ProgramError, SettingError, TraceError
 from ranvier.ir import Shape
@@ -21,6 +23,16 @@ class Supplied:
     def __call__(self, *tensors: Tensor) -> NoReturn:
         """Refuse to run: only the function that it stands for can."""
         raise ProgramError(f"the program needs the supplied function {self.position}")
+
+
+class _OnCpu(TorchFunctionMode):
+    """Brings every operand to the CPU. A loss may hold tensors on the device that it runs on."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: object, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = tree_map_only(Tensor, Tensor.cpu, (args, kwargs or {}))
+        return function(*args, **kwargs)
 
 
 @dataclass(frozen=True)
@@ -74,7 +86,8 @@ class Differentiated:
         if isinstance(self.loss, torch.nn.Module) and not self._is_built_in:
             return  # It may count its calls, or keep a running mean.
         try:
-            self(*(torch.full(shape, value, dtype=torch.float64) for value in (0.25, 0.5)))
+            with _OnCpu():
+                self(*(torch.full(shape, value, dtype=torch.float64) for value in (0.25, 0.5)))
         except SettingError:
             raise
         except Exception as error:
