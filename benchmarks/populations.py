@@ -1,9 +1,11 @@
-"""Time a swarm's move beside Nytorch and a PGPE generation beside EvoTorch, then ten times more."""
+"""Time a swarm's move beside Nytorch, PGPE beside EvoTorch, and CartPole's episodes beside JAX."""
 
 import argparse
 import logging
+import runpy
 import tracemalloc
 import warnings
+from pathlib import Path
 
 import harness
 import numpy as np
@@ -17,6 +19,7 @@ from ranvier import particles
 
 INERTIA, PULL = 0.7298, 1.49618
 SIGMA = 0.1
+CartPole = runpy.run_path(Path(__file__).parents[1] / "examples/cartpole.py")["CartPole"]
 
 
 def layers():
@@ -130,6 +133,74 @@ def evotorch_stepper(size, images, labels):
     return PGPE(problem, popsize=size, stdev_init=SIGMA, **rates).step
 
 
+def pole_policies(size, dtype, are_good):
+    """Policies of 4-8-1 tanh units: random ones, or small changes to one that lasts."""
+    widths_and_functions = [(4, rv.Linear), (8, rv.Tanh), (1, rv.Linear)]
+    nodes = [rv.TransferMechanism(input_shapes=n, function=f) for n, f in widths_and_functions]
+    net = rv.AutodiffComposition(nodes, dtype=dtype, seed=0)
+    population = particles.Population(net, size, seed=0).randn()
+    if are_good:
+        balancing = np.concatenate([np.repeat([0.1, 0.3, 2.0, 1.0], 8), np.ones(8)])
+        population.weights = balancing + 0.02 * population.weights.numpy()
+    return population
+
+
+def jax_players(population, starts):
+    """CartPole under jit, vmap and scan, in several layouts, of which the fastest is the peer."""
+    import jax
+    import jax.numpy as jnp
+
+    jax.config.update("jax_enable_x64", True)
+    first, second = (w.numpy() for w in population.named_weights().values())
+    first, second = (np.repeat(w, len(starts), axis=0) for w in (first, second[..., 0]))
+    starts = np.tile(starts, (len(population), 1))
+
+    def episode(first, second, start, unroll):
+        def step(carry, _):
+            (place, speed, angle, spin), is_up, total = carry
+            # Written out, the products fuse with the rest. As dots they are batched, and slower.
+            hidden = jnp.tanh(sum(x * row for x, row in zip(carry[0], first, strict=True)))
+            action = sum(x * weight for x, weight in zip(hidden, second, strict=True))
+            sine, cosine = jnp.sin(angle), jnp.cos(angle)
+            drive = jnp.where(action > 0, 10 / 1.1, -10 / 1.1) + 0.05 / 1.1 * spin**2 * sine
+            turning = (9.8 * sine - cosine * drive) / (0.5 * (4 / 3 - 0.1 / 1.1 * cosine**2))
+            moving = drive - 0.05 / 1.1 * turning * cosine
+            place, angle = place + 0.02 * speed, angle + 0.02 * spin
+            state = place, speed + 0.02 * moving, angle, spin + 0.02 * turning
+            stays_up = is_up & (abs(place) <= 2.4) & (abs(angle) <= float(np.radians(12)))
+            return (state, stays_up, total + is_up), None
+
+        carry = tuple(start), True, jnp.zeros((), start.dtype)
+        return jax.lax.scan(step, carry, length=CartPole.max_steps, unroll=unroll)[0][2]
+
+    def player(axis, unroll):
+        arrays = [jnp.asarray(np.moveaxis(x, 0, axis)) for x in (first, second, starts)]
+        play = jax.jit(jax.vmap(lambda *own: episode(*own, unroll), in_axes=axis))
+        return lambda: np.asarray(play(*arrays))
+
+    return {
+        "JAX, episodes first": player(0, 1),
+        "JAX, episodes last": player(-1, 1),
+        "JAX, episodes last, unrolled": player(-1, 2),
+    }
+
+
+def pole_players(population, episodes, with_jax):
+    """Each contender gives the returns of the same policies from the same starts."""
+    fitness = particles.Episodes(CartPole(), episodes, seed=0)
+    players = {"ranvier": lambda: fitness.returns(population).numpy().ravel()}
+    if with_jax:
+        member = population[0]
+        starts = np.stack([fitness.replay(member, at).states[0] for at in range(episodes)])
+        players |= jax_players(population, starts)
+    ours = players["ranvier"]()
+    for name, play in players.items():
+        # Rounding can tip a push the other way, and so change a few episodes.
+        if np.mean(play() == ours) < 0.95:
+            raise SystemExit(f"{name} plays other episodes, so its time would mean nothing")
+    return players, ours.mean()
+
+
 def peak_bytes(make):
     """The most that NumPy holds while a search is built and takes two steps."""
     tracemalloc.start()
@@ -143,7 +214,7 @@ def peak_bytes(make):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peers", nargs="*", default=["nytorch", "evotorch"])
+    parser.add_argument("--peers", nargs="*", default=["nytorch", "evotorch", "jax"])
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to check the script")
     options = parser.parse_args()
     size, patterns, rounds, calls = (8, 16, 1, 1) if options.smoke else (256, 256, 7, 5)
@@ -175,6 +246,13 @@ def main():
     if "evotorch" in options.peers:
         generations["EvoTorch SupervisedNE"] = evotorch_stepper(size, *data)
     race(f"One PGPE generation of {size} such networks on {patterns} digits", generations)
+
+    for dtype in ("float32",) if options.smoke else ("float32", "float64"):
+        for are_good in (False, True):
+            population = pole_policies(size, dtype, are_good)
+            players, steps = pole_players(population, 4, "jax" in options.peers)
+            title = f"4 CartPole episodes for each of {size} policies of 4-8-1, {dtype}"
+            race(f"{title}, which last {steps:.0f} of 500 steps on average", players)
 
     for title, make in {
         "A swarm move": lambda count: swarm_mover(start(count)),

@@ -1,7 +1,7 @@
-"""Evolve a controller that balances Gymnasium's CartPole.
+"""Evolve a controller that balances a pole on a cart.
 
-Each member of the population plays in an environment of its own, and one native call gives the
-actions of all of them.
+The environment is NumPy code, so the episodes of all members run as one native program. It has the
+equations and constants of Gymnasium's CartPole-v1.
 """
 
 import argparse
@@ -9,10 +9,29 @@ import argparse
 import numpy as np
 
 import ranvier as rv
-from ranvier import checks
-from ranvier.particles import PGPE, Population
+from ranvier.particles import PGPE, Environment, Episodes, Population
 
-gymnasium = checks.optional_module("gymnasium", "The CartPole example")
+
+class CartPole(Environment):
+    """The state is the cart's place and speed, and the pole's angle and spin."""
+
+    max_steps = 500
+    gravity, cart_mass, pole_mass, half_length, force, time_step = 9.8, 1.0, 0.1, 0.5, 10.0, 0.02
+
+    def reset(self, random):
+        return random.uniform(-0.05, 0.05, size=4)
+
+    def step(self, state, action, random):
+        _, speed, angle, spin = state
+        mass, sine, cosine = self.cart_mass + self.pole_mass, np.sin(angle), np.cos(angle)
+        share = self.pole_mass / mass
+        push = np.where(action[0] > 0, self.force / mass, -self.force / mass)
+        drive = push + share * self.half_length * spin**2 * sine
+        inertia = self.half_length * (4 / 3 - share * cosine**2)
+        turning = (self.gravity * sine - cosine * drive) / inertia
+        moving = drive - share * self.half_length * turning * cosine
+        state = state + self.time_step * np.stack([speed, moving, spin, turning])
+        return state, 1.0, (abs(state[0]) > 2.4) | (abs(state[2]) > np.radians(12))
 
 
 def controller():
@@ -23,34 +42,18 @@ def controller():
     return rv.AutodiffComposition(pathway, seed=0)
 
 
-def play(population, seed):
-    """For how many steps, of at most 500, each member keeps its pole up."""
-    games = gymnasium.make_vec("CartPole-v1", len(population), "vector_entry_point")
-    observations, _ = games.reset(seed=seed)
-    steps, is_playing = np.zeros(len(population)), np.ones(len(population), bool)
-    while is_playing.any():
-        actions = (population.respond(observations)[:, 0] > 0).long().numpy()
-        observations, _, has_fallen, is_out_of_time, _ = games.step(actions)
-        steps += is_playing
-        is_playing &= ~(has_fallen | is_out_of_time)
-    games.close()
-    return steps
-
-
 def main(size=64, generations=20, path=None):
     search = PGPE(Population(controller(), size, seed=0))
-    result = search.minimize(
-        lambda candidates: 500 - play(candidates, candidates.generation), generations
-    )
+    result = search.minimize(Episodes(CartPole(), episodes=4, seed=0), generations)
 
-    # One episode is a noisy test, so the best score was partly luck. The centre is the safer pick.
-    steps = play(Population(search.center, 100, spread=0), seed=generations).mean()
+    steps = Episodes(CartPole(), episodes=100, seed=1).lengths(Population.of([result.best]))
+    steps = steps.numpy().mean()
     print(f"The pole stays up for {steps:.0f} of 500 steps, on average over 100 new episodes")
     if path:
         from matplotlib import pyplot
 
         axes = result.plot()
-        axes.set(ylabel="steps short of 500", title="CartPole by PGPE")
+        axes.set(ylabel="minus the mean return", title="CartPole by PGPE")
         axes.figure.savefig(path, dpi=150)
         pyplot.close(axes.figure)
     return steps

@@ -16,6 +16,7 @@ from ranvier.graph.weights import forget_updates
 from ranvier.ir import ANY, Array, Kind, Node, Type
 from ranvier.keywords import TRAINING_SET
 from ranvier.lowering.lowered import Lowered, close
+from ranvier.lowering.policy import Policy
 from ranvier.lowering.request import INPUT, LOSS, ORDER, RESULTS, Request
 from ranvier.lowering.scoring import lower_score
 from ranvier.memory import require_memory
@@ -37,7 +38,7 @@ from ranvier.training.settings import Settings
 from ranvier.training.sources import Source
 from ranvier.training.tracker import Tracker
 
-_WEIGHTS = "weights of members"
+_WEIGHTS, _OBSERVATIONS = "weights of members", "observations of members"
 _KEPT_PLANS = 16
 
 
@@ -63,6 +64,12 @@ class Ensemble:
         self.size = sum(map(math.prod, self.shapes))
         self.dtype: str = self.net.dtype
         self._plans: Local[Plan] = Local(_KEPT_PLANS)
+        self._policy: Local[Policy] = Local()
+
+    @property
+    def policy(self) -> Policy:
+        """One trial of a member."""
+        return self._policy.get(lambda: Policy(self.runtime.network))
 
     def vector(self, seed: int | None = None) -> Array:
         """The composition's weights or, for a seed, those that it would start from with it."""
@@ -106,19 +113,81 @@ class Ensemble:
     ) -> Array:
         """Each member's outputs for inputs of its own, as (members, [patterns,] width)."""
         rows, ports = self.rows(weights), self.runtime.network.input_ports
-        seen = checks.real_array("observations", observations, self.dtype, DataError)
+        seen = self._observed(observations, len(rows))
         edges = np.cumsum([port.width for port in ports])
-        if seen.ndim not in (2, 3) or (len(seen), seen.shape[-1]) != (len(rows), edges[-1]):
-            raise DataError(
-                f"observations must have the shape ({len(rows)}, {edges[-1]}) or "
-                f"({len(rows)}, patterns, {edges[-1]}), but have {seen.shape}"
-            )
         tables = np.split(seen.reshape(-1, edges[-1]), edges[:-1], axis=1)
         given = {Slot(port, INPUT): table for port, table in zip(ports, tables, strict=True)}
         order = np.arange(len(tables[0])).reshape(len(rows), -1)
         dataset = Dataset(given, order.shape[1])
         found = self.evaluate(dataset, RESULTS, execution_mode, rows, order)
         return found if seen.ndim == 3 else found[:, 0]
+
+    def advance(
+        self, weights: object, observations: object, states: Sequence[Array] | None
+    ) -> tuple[Array, list[Array]]:
+        """As ``respond``, from the states that an earlier call gave. Gives the next ones too."""
+        rows, policy, results = self.rows(weights), self.policy, Slot(self.net, RESULTS)
+        seen = self._observed(observations, len(rows))
+        plan = self.plan(Request(), None, Policy, self._lower_advance)
+        states = self._first_states(len(rows)) if states is None else states
+        kept = {slot: array.copy() for slot, array in zip(policy.carried, states, strict=True)}
+        trials = seen.reshape(len(rows), -1, policy.inputs)
+        found = np.empty((*trials.shape[:2], policy.outputs), self.dtype)
+        for trial in range(trials.shape[1]):
+            given = {
+                Slot(self.net, _WEIGHTS): rows,
+                Slot(self.net, _OBSERVATIONS): trials[:, trial],
+            }
+            start = 0
+            while start < len(rows):
+                part = slice(start, start + plan.slice_steps)
+                own = {slot: array[part] for slot, array in (given | kept).items()}
+                records = plan.execute(self.state, own, len(rows[part])).records
+                for slot, array in (kept | {results: found[:, trial]}).items():
+                    array[part] = records[slot]
+                start = part.stop
+        return found if seen.ndim == 3 else found[:, 0], [*kept.values()]
+
+    def restarted(self, states: Sequence[Array], members: Array) -> list[Array]:
+        """States in which some members start again. Their noise goes on."""
+        kept = dict(zip(self.policy.carried, map(np.copy, states), strict=True))
+        for (slot, array), first in zip(kept.items(), self._first_states(1), strict=True):
+            if slot != self.policy.counter:
+                array[members] = first
+        return [*kept.values()]
+
+    def _first_states(self, count: int) -> list[Array]:
+        return [
+            np.full((count, *of.shape), self.state.read(slot), of.kind.dtype(self.dtype))
+            for slot, of in self.policy.carried.items()
+        ]
+
+    def _observed(self, observations: object, count: int) -> Array:
+        seen = checks.real_array("observations", observations, self.dtype, DataError)
+        width = sum(port.width for port in self.runtime.network.input_ports)
+        if seen.ndim not in (2, 3) or (len(seen), seen.shape[-1]) != (count, width):
+            raise DataError(
+                f"observations must have the shape ({count}, {width}) or "
+                f"({count}, patterns, {width}), but have {seen.shape}"
+            )
+        return seen
+
+    def _lower_advance(self) -> Lowered:
+        """A scan over members, each of which takes one trial from its own state."""
+        scope, policy = Scope(), self.policy
+        types = {
+            Slot(self.net, _WEIGHTS): Type((self.size,)),
+            Slot(self.net, _OBSERVATIONS): Type((policy.inputs,)),
+            **policy.carried,
+        }
+
+        def member(_: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            action, state, _failed = policy(scope, self.matrices(rows[0]), rows[1], rows[2:])
+            return [], [action, *state]
+
+        stacks = [scope.read(slot, Type((ANY, *of.shape), of.kind)) for slot, of in types.items()]
+        slots = [Slot(self.net, RESULTS), *policy.carried]
+        return close(scope, dict(zip(slots, ir.scan(member, [], stacks)[1], strict=True)))
 
     def rows(self, weights: object) -> Array:
         """Checked weights, as (members, size)."""

@@ -2,7 +2,10 @@
 
 from typing import TYPE_CHECKING
 
+from ranvier.parallel.environment import Environment
+from ranvier.parallel.episodes import Episode
 from ranvier.particles.absent import absent
+from ranvier.particles.episodes import Episodes
 from ranvier.particles.errors import SpeciesError
 from ranvier.particles.fitness import EachMember, Supervised
 from ranvier.particles.methods import (
@@ -31,6 +34,9 @@ __all__ = [
     "PGPE",
     "DifferentialEvolution",
     "EachMember",
+    "Environment",
+    "Episode",
+    "Episodes",
     "Generation",
     "GeneticAlgorithm",
     "GetNytoModule",

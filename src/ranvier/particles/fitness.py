@@ -14,6 +14,7 @@ from ranvier import checks
 from ranvier.errors import DataError, SettingError
 from ranvier.ir import Array
 from ranvier.parallel import Workers, pulse, require_memory
+from ranvier.particles.bounds import Bounds
 from ranvier.particles.templates.base import Descent, Job, Template
 from ranvier.schedules import Schedule, as_schedule
 from ranvier.training.arguments import as_norm
@@ -25,6 +26,7 @@ class Members(Protocol):
     template: Template
     executor: object
     generation: int
+    bounds: Bounds | None
 
     @property
     def weights(self) -> torch.Tensor:
@@ -39,6 +41,9 @@ class Fitness:
     Within a ``with`` block, which ``minimize`` opens by itself, the workers keep their data and
     compiled code from call to call.
     """
+
+    reevaluations = 0
+    """How often ``minimize`` evaluates its finalists again, unless it is told."""
 
     def __init__(self) -> None:
         self._prepared: tuple[Template, int, Any] | None = None
@@ -152,7 +157,9 @@ class Supervised(Fitness):
         """Each member's loss over all the patterns."""
         # Each generation takes up the minibatches where the one before left off.
         descent = self._descent._replace(start=population.generation * self._descent.steps)
-        task = functools.partial(_losses, descent=descent, generation=population.generation)
+        task = functools.partial(
+            _losses, descent=descent, generation=population.generation, bounds=population.bounds
+        )
         parts = self._spread(population, task)
         losses, weights = zip(*parts, strict=True)
         if self._descent.steps:
@@ -188,11 +195,12 @@ def _outputs(job: Job, rows: Array) -> Array:
 
 
 def _losses(
-    jobs: _Jobs, rows: Array, descent: Descent, generation: int
+    jobs: _Jobs, rows: Array, descent: Descent, generation: int, bounds: Bounds | None
 ) -> tuple[Array, Array | None]:
     if not descent.steps:
         return jobs.scoring.losses(rows, generation), None
     rows = jobs.training.descend(rows, descent)
+    rows = rows if bounds is None else bounds.clip(rows)
     return jobs.scoring.losses(rows, generation), rows
 
 

@@ -15,6 +15,7 @@ from ranvier.errors import ArgumentError, NotFoundError
 from ranvier.ir import Array
 from ranvier.parallel import check_executor, require_memory
 from ranvier.particles.arithmetic import Arithmetic, Operator, as_scalar, wrong_operand
+from ranvier.particles.bounds import Bounds
 from ranvier.particles.errors import SpeciesError
 from ranvier.particles.fitness import EachMember, Responses, Supervised
 from ranvier.particles.templates import template_of
@@ -56,6 +57,9 @@ class Population(Arithmetic):
         self.seed, self.executor = as_seed(seed), executor
         self.generation = 0
         """For the candidates of a search, how many generations came before them."""
+        self.bounds: Bounds | None = None
+        """For the candidates of a search, its bounds. Gradient steps end within them."""
+        self._states: Any = None
         self.template = template_of(module_or_net)
         start = self.template.start
         what = f"a Population of {size} members with {len(start)} weights each"
@@ -135,6 +139,9 @@ class Population(Arithmetic):
         # A client belongs to its process.
         return {**vars(self), "executor": None}
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"bounds": None, "_states": None, **state})
+
     def __copy__(self) -> Self:
         return self.clone()
 
@@ -144,8 +151,10 @@ class Population(Arithmetic):
         return twin
 
     def clone(self) -> Self:
-        """A copy."""
-        return self._with(self._weights.clone())
+        """A copy, with the state that ``respond`` has kept."""
+        twin = self._with(self._weights.clone())
+        twin._states = copy.deepcopy(self._states)
+        return twin
 
     def rand(self, *, seed: int | None = None) -> Self:
         """A population of weights that are uniform on [0, 1): by default, the next of its seed."""
@@ -163,9 +172,30 @@ class Population(Arithmetic):
         """Every member's output for the same inputs, with the members along a new first axis."""
         return Responses(inputs)(self)
 
-    def respond(self, observations: object) -> torch.Tensor:
-        """Each member's output for its own row of the observations, computed in this thread."""
-        return torch.from_numpy(self.template.respond(self._weights.numpy(), observations))
+    def respond(self, observations: object, *, keep_state: bool = False) -> torch.Tensor:
+        """Each member's output for its own row of the observations, computed in this thread.
+
+        Args:
+            observations: The inputs, with the members along the first axis.
+            keep_state: Whether each member goes on from its last such call, as a recurrent policy
+                must. Otherwise all start from the original's state, and nothing is kept.
+        """
+        rows = self._weights.numpy()
+        if not checks.flag("keep_state", keep_state):
+            return torch.from_numpy(self.template.respond(rows, observations))
+        outputs, self._states = self.template.advance(rows, observations, self._states)
+        return torch.from_numpy(outputs)
+
+    def reset(self, members: Any = None) -> None:
+        """Put the state that ``respond`` has kept back to the original's.
+
+        Args:
+            members: A mask, such as the flags of the episodes that have ended, or positions. By
+                default, all members.
+        """
+        positions = self._positions(slice(None) if members is None else members, may_be_empty=True)
+        if self._states is not None:
+            self._states = self.template.restarted(self._states, positions)
 
     def losses(
         self, inputs: object, targets: object = None, loss: Callable[..., Any] | None = None
@@ -210,7 +240,7 @@ class Population(Arithmetic):
 
     def _with(self, weights: torch.Tensor) -> Self:
         twin = object.__new__(type(self))
-        vars(twin).update(vars(self), _weights=weights)
+        vars(twin).update(vars(self), _weights=weights, _states=None)
         return twin
 
     def _drawn(self, draw: Callable[..., Array], seed: int | None) -> Self:
@@ -218,13 +248,13 @@ class Population(Arithmetic):
         rows = draw(random, tuple(self._weights.shape), self.template.start.dtype)
         return self._with(torch.from_numpy(rows))
 
-    def _positions(self, index: Any) -> Array:
+    def _positions(self, index: Any, *, may_be_empty: bool = False) -> Array:
         index = index.cpu().numpy() if isinstance(index, torch.Tensor) else index
         try:
             positions = np.asarray(np.arange(len(self))[index])
         except (IndexError, TypeError, ValueError):
-            positions = np.zeros(0)
-        if not positions.size or positions.ndim > 1:
+            positions = np.zeros((0, 0))
+        if not (positions.size or may_be_empty) or positions.ndim > 1:
             raise NotFoundError(
                 f"{checks.shown(index)} selects no members of a population of {len(self)}; "
                 "give a position, a slice, a list of positions or a mask"

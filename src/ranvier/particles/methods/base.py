@@ -14,9 +14,11 @@ from ranvier.component import Setting
 from ranvier.errors import DataError, SettingError
 from ranvier.ir import Array
 from ranvier.parallel import require_memory
+from ranvier.particles.bounds import Bounds, BoundsLike, read_bounds
 from ranvier.particles.fitness import Fitness
 from ranvier.particles.methods import checkpoint as files
-from ranvier.particles.methods.record import Generation, Result, Standing
+from ranvier.particles.methods.record import Choice, Generation, Result, Standing
+from ranvier.particles.methods.reevaluation import choose
 from ranvier.particles.population import Population, as_seed, stream
 from ranvier.storage.atomic import PathLike, as_path
 from ranvier.training.progress import Progress
@@ -55,13 +57,19 @@ class Method(ABC):
 
     A member fails if its fitness or any of its weights is NaN or infinite; it then ranks last.
     Each generation's random draws depend on ``seed``, by default the population's, and its number.
+
+    No candidate lies outside the ``bounds``. They are a tuple (low, high) for all weights, a dict
+    of such pairs by the names of ``named_weights``, or a list with a pair for each weight. A limit
+    is a number, an array, or None for no limit.
     """
 
     least_size: ClassVar[int] = 2
     copies: ClassVar[int]
     """How many arrays of the population's size a generation needs at once."""
 
-    def __init__(self, population: Population, seed: int | None = None) -> None:
+    def __init__(
+        self, population: Population, seed: int | None = None, bounds: BoundsLike | None = None
+    ) -> None:
         if not isinstance(population, Population):
             raise checks.refuse(f"the first argument of {self!r}", "a Population", population)
         checks.whole(f"the size of a population for {self!r}", len(population), self.least_size)
@@ -72,7 +80,10 @@ class Method(ABC):
             raise SettingError(f"{self!r} cannot start from weights that are not finite")
         self._like, self._size = population[:1], len(rows)
         seed = population.seed if seed is None else as_seed(seed)
-        self._standing = Standing(seed, 0, np.inf, rows[0].copy(), self._start(rows))
+        limits = None if bounds is None else read_bounds(bounds, population.template)
+        self._standing = Standing(seed, 0, np.inf, rows[0], {}, limits)
+        rows = rows if limits is None else _brought_within(limits, rows)
+        self._standing = Standing(seed, 0, np.inf, rows[0].copy(), self._start(rows), limits)
         self._history: list[Generation] = []
         self._asked: tuple[Standing, Population, Any] | None = None
 
@@ -91,8 +102,20 @@ class Method(ABC):
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         """The next state, in new arrays wherever it differs."""
 
+    def _finalists(self, state: Arrays) -> Array:
+        """Rows that may be the best, the likeliest first. There are at least as many as members."""
+        return self._propose(state, self._random(_ASKING))[0]
+
+    def _bounded(self, rows: Array) -> Array:
+        return rows if self.bounds is None else self.bounds.clip(rows)
+
     def _bytes_needed(self, rows: Array) -> int:
         return self.copies * rows.nbytes
+
+    @property
+    def bounds(self) -> Bounds | None:
+        """The rows ``low`` and ``high``, which no candidate goes beyond."""
+        return self._standing.bounds
 
     @property
     def generation(self) -> int:
@@ -101,15 +124,18 @@ class Method(ABC):
 
     @property
     def best_fitness(self) -> float:
-        """The lowest fitness so far, or infinity if there was no finite one."""
-        return self._standing.best_fitness
+        """The fitness of ``best``, or infinity if there was no finite one."""
+        return self._choice().fitness
 
     @property
     def best(self) -> Any:
-        """A new member with the weights that had the lowest fitness, or None if there are none."""
+        """A new member with the weights that had the lowest fitness, or None if there are none.
+
+        From ``reevaluate`` until the next generation, it is the member that was chosen there.
+        """
         if self.best_fitness == np.inf:
             return None
-        return self._like.template.member(self._standing.best_weights)
+        return self._like.template.member(self._choice().weights)
 
     @property
     def history(self) -> tuple[Generation, ...]:
@@ -122,9 +148,7 @@ class Method(ABC):
         if self._asked is None or self._asked[0] is not standing:
             with np.errstate(all="ignore"):
                 rows, note = self._propose(standing.arrays, self._random(_ASKING))
-            candidates = self._like.with_weights(rows)
-            candidates.generation = standing.generation
-            self._asked = standing, candidates, note
+            self._asked = standing, self._population_of(rows, standing.generation), note
         return self._asked[1]
 
     def tell(self, fitness: object, candidates: Population | None = None) -> None:
@@ -133,15 +157,8 @@ class Method(ABC):
         if self._asked is None or self._asked[0] is not standing:
             raise SettingError(f"{self!r} has no candidates out; call ask() before each tell()")
         _, asked, note = self._asked
-        rows = self._told_rows(asked if candidates is None else candidates)
-        scores = checks.real_array("fitness", fitness, error=DataError)
-        if scores.shape not in ((self._size,), (self._size, 1)):
-            raise DataError(
-                f"fitness must be one number for each of the {self._size} candidates, "
-                f"but it is {checks.shown(scores)}"
-            )
-        is_sound = np.isfinite(scores.ravel()) & np.isfinite(rows).all(axis=1)
-        scores = np.where(is_sound, scores.ravel(), np.inf)
+        rows, scores = self._judged(fitness, asked if candidates is None else candidates)
+        is_sound = scores < np.inf
         winner = scores.argmin()
         best, best_fitness = standing.best_weights, standing.best_fitness
         if scores[winner] < best_fitness:
@@ -153,8 +170,33 @@ class Method(ABC):
         number, failed = standing.generation + 1, int((~is_sound).sum())
         row = Generation(number, best_fitness, float(scores[winner]), median, failed)
         self._history[standing.generation :] = [row]
-        self._standing = Standing(standing.seed, number, best_fitness, best, arrays)
+        self._standing = Standing(standing.seed, number, best_fitness, best, arrays, self.bounds)
         self._asked = None
+
+    def reevaluate(self, fitness: Callable[[Population], object], times: int = 16) -> None:
+        """Choose ``best`` by evaluating again, since under noise the lowest score is partly luck.
+
+        The finalists are the best so far and the method's present members. ``best_fitness`` becomes
+        the winner's mean over evaluations that did not choose it. Later generations do not change.
+
+        Args:
+            fitness: As for ``minimize``. Each call gets a full population, of a new ``generation``.
+            times: How often to call it, at least twice.
+        """
+        standing, times = self._standing, checks.whole("times", times, 2)
+        if not callable(fitness):
+            raise checks.refuse("fitness", "a function of a Population", fitness)
+
+        def evaluate(rows: Array, number: int) -> tuple[Array, Array]:
+            finalists = self._population_of(rows, standing.generation + number)
+            return self._judged(fitness(finalists), finalists)
+
+        with np.errstate(all="ignore"):
+            rows = np.vstack([standing.best_weights, self._finalists(standing.arrays)])
+        with fitness if isinstance(fitness, Fitness) else contextlib.nullcontext():
+            self._standing = standing._replace(chosen=choose(rows[: self._size], evaluate, times))
+        if self._asked is not None and self._asked[0] is standing:
+            self._asked = self._standing, *self._asked[1:]
 
     def minimize(
         self,
@@ -162,6 +204,7 @@ class Method(ABC):
         generations: int,
         *,
         target: float | None = None,
+        reevaluations: int | None = None,
         callback: Callable[[Self], object] | None = None,
         checkpoint: PathLike | None = None,
         checkpoint_every: int | None = None,
@@ -172,6 +215,10 @@ class Method(ABC):
         It stops early once the best fitness is at most ``target``, or ``callback(self)``, which
         follows each generation, returns True. The file ``checkpoint`` is written at the start,
         every ``checkpoint_every`` generations (10) and at the end, also after an error or Ctrl-C.
+
+        For a noisy fitness, ``reevaluations`` is the number of further calls with which
+        ``reevaluate`` chooses the best member at the end, and confirms that a target was reached.
+        It is 16 for ``Episodes``, and otherwise 0.
         """
         if not callable(fitness):
             raise checks.refuse("fitness", "a function of a Population", fitness)
@@ -183,6 +230,23 @@ class Method(ABC):
             "checkpoint_every", 10 if checkpoint_every is None else checkpoint_every
         )
         goal = -np.inf if target is None else checks.number("target", target)
+        if reevaluations is None:
+            reevaluations = fitness.reevaluations if isinstance(fitness, Fitness) else 0
+        if checks.whole("reevaluations", reevaluations, 0) == 1:
+            raise checks.refuse("reevaluations", "0, or at least 2", reevaluations)
+        again = 0
+
+        def has_reached(*, is_last: bool = False) -> bool:
+            nonlocal again
+            if not reevaluations:
+                return self.best_fitness <= goal
+            latest = self._history[-1].best if self.generation else np.inf
+            is_due = self._standing.best_fitness < np.inf if is_last else latest <= goal
+            if is_due and self._standing.chosen is None:
+                self.reevaluate(fitness, reevaluations)
+                again += reevaluations
+            return self._standing.chosen is not None and self.best_fitness <= goal
+
         first, message = self.generation, "ran all its generations"
         last = first + checks.whole("generations", generations, 0)
 
@@ -195,7 +259,7 @@ class Method(ABC):
                 stack.callback(self.save, checkpoint)
             # Candidates that an interrupted fitness has half changed are drawn again.
             stack.callback(setattr, self, "_asked", None)
-            while self.generation < last and self.best_fitness > goal:
+            while self.generation < last and not has_reached():
                 self.tell(fitness(self.ask()))
                 progress.update(self.generation, lambda: self.best_fitness)
                 if checkpoint is not None and self.generation % every == 0:
@@ -204,11 +268,12 @@ class Method(ABC):
                 if isinstance(answer, bool | np.bool_) and answer:
                     message = "was stopped by its callback"
                     break
-        if self.best_fitness <= goal:
+            is_reached = has_reached(is_last=True)
+        if is_reached:
             message = "reached its target"
         elif self.best_fitness == np.inf:
             message = "found no member with a finite fitness"
-        counts = self.generation, self.generation * self._size
+        counts = self.generation, (self.generation + again) * self._size
         return Result(self.best, self.best_fitness, *counts, f"{self!r} {message}", self.history)
 
     def save(self, path: PathLike) -> None:
@@ -223,6 +288,32 @@ class Method(ABC):
 
     def _random(self, purpose: int) -> Random:
         return stream(self._standing.seed, purpose, self.generation)
+
+    def _choice(self) -> Choice:
+        standing = self._standing
+        return standing.chosen or Choice(standing.best_weights, standing.best_fitness)
+
+    def _population_of(self, rows: Array, generation: int) -> Population:
+        candidates = self._like.with_weights(self._bounded(rows))
+        candidates.generation, candidates.bounds = generation, self.bounds
+        return candidates
+
+    def _judged(self, fitness: object, candidates: object) -> tuple[Array, Array]:
+        """The candidates' rows, and their scores, which are infinite for those that failed."""
+        rows = self._told_rows(candidates)
+        scores = checks.real_array("fitness", fitness, error=DataError)
+        if scores.shape not in ((self._size,), (self._size, 1)):
+            raise DataError(
+                f"fitness must be one number for each of the {self._size} candidates, "
+                f"but it is {checks.shown(scores)}"
+            )
+        if self.bounds is not None and self.bounds.excludes(rows).any():
+            raise DataError(
+                f"candidates of {self!r} were moved out of its bounds; before scoring them, set "
+                "candidates.weights = search.bounds.clip(candidates.weights.numpy())"
+            )
+        is_sound = np.isfinite(scores.ravel()) & np.isfinite(rows).all(axis=1)
+        return rows, np.where(is_sound, scores.ravel(), np.inf)
 
     def _told_rows(self, candidates: object) -> Array:
         if not isinstance(candidates, Population) or len(candidates) != self._size:
@@ -240,6 +331,18 @@ class Method(ABC):
             "dtype": template.start.dtype.name,
             **{name: getattr(self, name) for name in settings},
         }
+
+
+def _brought_within(bounds: Bounds, rows: Array) -> Array:
+    """Starting members, reflected at the bounds. Clipping could make them all alike."""
+    nearest = bounds.clip(rows)
+    with np.errstate(all="ignore"):
+        span = bounds.high.astype(float) - bounds.low
+        beyond = np.abs(rows - nearest)
+        # Members that all lie far outside start at the bound, and not as far inside.
+        beyond = (beyond - beyond.min(axis=0)) % (2 * span)
+        depth = np.where(span > 0, np.minimum(beyond, 2 * span - beyond), 0)
+    return bounds.clip((nearest + np.sign(nearest - rows) * depth).astype(rows.dtype))
 
 
 def require_variety(method: Method, rows: Array) -> None:

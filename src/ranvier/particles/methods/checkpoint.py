@@ -10,7 +10,8 @@ import safetensors.numpy
 
 from ranvier import checks
 from ranvier.ir import Array
-from ranvier.particles.methods.record import Generation, Standing
+from ranvier.particles.bounds import Bounds
+from ranvier.particles.methods.record import Choice, Generation, Standing
 from ranvier.storage.atomic import write_atomically
 from ranvier.storage.reading import POPULATION, read_tensors, reading
 
@@ -26,6 +27,10 @@ def _digest(seed: object, arrays: dict[str, Array]) -> str:
 def _arrays(standing: Standing, history: list[Generation]) -> dict[str, Array]:
     arrays = {f"state/{name}": array for name, array in standing.arrays.items()}
     arrays["best"] = standing.best_weights
+    if standing.bounds is not None:
+        arrays["bounds"] = np.stack(standing.bounds)
+    if standing.chosen is not None:
+        arrays["chosen"], arrays["chosen fitness"] = map(np.asarray, standing.chosen)
     arrays["history"] = np.array(history, float).reshape(-1, len(Generation._fields))
     return {name: np.asarray(array, order="C") for name, array in arrays.items()}
 
@@ -64,7 +69,12 @@ def _standing(
     seed: object, arrays: dict[str, Array], like: Standing
 ) -> tuple[Standing, list[Generation]]:
     rows = arrays.pop("history", np.zeros(()))
-    wanted = {key: array for key, array in _arrays(like, []).items() if key != "history"}
+    row = like.best_weights
+    expected = like._replace(
+        bounds=Bounds(row, row) if "bounds" in arrays else None,
+        chosen=Choice(row, 0.0) if "chosen" in arrays else None,
+    )
+    wanted = {key: array for key, array in _arrays(expected, []).items() if key != "history"}
     forms = [{key: (a.shape, a.dtype) for key, a in side.items()} for side in (arrays, wanted)]
     is_history = (
         rows.shape[1:] == (len(Generation._fields),) and np.isfinite(rows[:, [0, -1]]).all()
@@ -74,4 +84,13 @@ def _standing(
     history = [Generation(int(n), a, b, c, int(failed)) for n, a, b, c, failed in rows.tolist()]
     best_fitness = history[-1].best_so_far if history else np.inf
     state = {key: arrays[f"state/{key}"] for key in like.arrays}
-    return Standing(seed, len(history), best_fitness, arrays["best"], state), history
+    bounds = expected.bounds and Bounds(*arrays["bounds"])
+    if like.bounds is not None and not (bounds and np.array_equal(bounds, like.bounds)):
+        raise ValueError(
+            f"it was saved with {'other' if bounds else 'no'} bounds; build the search without "
+            "any, and it takes those of the file"
+        )
+    chosen = expected.chosen and Choice(arrays["chosen"], float(arrays["chosen fitness"]))
+    return Standing(
+        seed, len(history), best_fitness, arrays["best"], state, bounds, chosen
+    ), history

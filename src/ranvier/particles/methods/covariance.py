@@ -9,6 +9,7 @@ from ranvier import checks
 from ranvier.component import Setting
 from ranvier.errors import DivergenceError
 from ranvier.ir import Array
+from ranvier.particles.bounds import BoundsLike
 from ranvier.particles.methods.base import Arrays, Method, Random, Told, deviation_of, drift
 from ranvier.particles.population import Population
 
@@ -37,12 +38,13 @@ class CMAES(Method):
         *,
         sigma: float | None = None,
         diagonal: bool | None = None,
+        bounds: BoundsLike | None = None,
         seed: int | None = None,
     ) -> None:
         width = population.weights.shape[1] if isinstance(population, Population) else 0
         self.diagonal = width > MOST_WEIGHTS_FOR_FULL if diagonal is None else diagonal
         self._first_sigma = sigma
-        super().__init__(population, seed)
+        super().__init__(population, seed, bounds)
 
     @property
     def center(self) -> Any:
@@ -78,6 +80,11 @@ class CMAES(Method):
         rows = samples.astype(self._like.template.start.dtype)
         return rows, (strategy, samples)
 
+    def _finalists(self, state: Arrays) -> Array:
+        return np.vstack(
+            [state["_mean"], super()._finalists(state)], dtype=self._like.template.start.dtype
+        )
+
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         if not np.isfinite(told.fitness).any():
             return state  # There is no order to learn from.
@@ -100,7 +107,7 @@ class CMAES(Method):
             variances = learnt["_C"]
             identity = np.eye(len(variances)) if variances.ndim == 2 else 1.0
             learnt["_C"] = variances + _LEAST_VARIANCE * variances.max() * identity
-        return learnt | {"_mean": learnt["_mean"] + common}
+        return learnt | {"_mean": self._bounded(learnt["_mean"] + common)}
 
 
 def _within_reach(state: Arrays, points: Array) -> Array:

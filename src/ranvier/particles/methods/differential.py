@@ -5,6 +5,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Setting
 from ranvier.ir import Array
+from ranvier.particles.bounds import BoundsLike
 from ranvier.particles.methods.base import Arrays, Method, Random, Told, require_variety, within
 from ranvier.particles.population import Population
 
@@ -42,10 +43,11 @@ class DifferentialEvolution(Method):
         scale: float = 0.6,
         crossover_rate: float = 0.9,
         strategy: str = "rand",
+        bounds: BoundsLike | None = None,
         seed: int | None = None,
     ) -> None:
         self.scale, self.crossover_rate, self.strategy = scale, crossover_rate, strategy
-        super().__init__(population, seed)
+        super().__init__(population, seed, bounds)
 
     def _start(self, rows: Array) -> Arrays:
         require_variety(self, rows)
@@ -63,9 +65,16 @@ class DifferentialEvolution(Method):
             challengers += members[base]
         else:
             challengers += members + self.scale * (members[state["scores"].argmin()] - members)
+        if self.bounds is not None:
+            # Halfway to the bound: members that all lay on it would have no difference to leave by.
+            halfway = (members + self.bounds.clip(challengers)) / 2
+            challengers = np.where(self.bounds.excludes(challengers), halfway, challengers)
         is_new = random.random(members.shape, np.float32) < self.crossover_rate
         is_new[np.arange(size), random.integers(width, size=size)] = True
         return np.where(is_new, challengers, members), None
+
+    def _finalists(self, state: Arrays) -> Array:
+        return state["members"][np.argsort(state["scores"], kind="stable")]
 
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         # A tie goes to the challenger, so that members drift across plateaus.

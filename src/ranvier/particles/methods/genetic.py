@@ -4,6 +4,7 @@ import numpy as np
 
 from ranvier.errors import SettingError
 from ranvier.ir import Array
+from ranvier.particles.bounds import BoundsLike
 from ranvier.particles.methods.base import (
     Arrays,
     Method,
@@ -42,12 +43,13 @@ class GeneticAlgorithm(Method):
         crossover_rate: float = 0.9,
         mutation_rate: float = 0.02,
         sigma: float | None = None,
+        bounds: BoundsLike | None = None,
         seed: int | None = None,
     ) -> None:
         self.elites, self.tournament = elites, tournament
         self.crossover_rate, self.mutation_rate = crossover_rate, mutation_rate
         self._first_sigma = sigma
-        super().__init__(population, seed)
+        super().__init__(population, seed, bounds)
         self._check_size()
 
     @property

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 
 from ranvier.ir import Array
+from ranvier.particles.bounds import BoundsLike
 from ranvier.particles.methods.base import Arrays, Method, Random, Told, deviation_of, drift, within
 from ranvier.particles.population import Population
 
@@ -39,11 +40,12 @@ class PGPE(Method):
         sigma_learning_rate: float = 0.5,
         momentum: float = 0.7,
         sigma: float | None = None,
+        bounds: BoundsLike | None = None,
         seed: int | None = None,
     ) -> None:
         self.learning_rate, self.sigma_learning_rate = learning_rate, sigma_learning_rate
         self.momentum, self._first_sigma = momentum, sigma
-        super().__init__(population, seed)
+        super().__init__(population, seed, bounds)
 
     @property
     def center(self) -> Any:
@@ -51,7 +53,7 @@ class PGPE(Method):
         return self._like.template.member(self._standing.arrays["center"])
 
     def _start(self, rows: Array) -> Arrays:
-        center = rows.mean(axis=0)
+        center = self._bounded(rows.mean(axis=0))
         sigma = np.full_like(center, deviation_of(self, rows, self._first_sigma))
         return {"center": center, "sigma": sigma, "speed": np.zeros_like(center)}
 
@@ -69,7 +71,10 @@ class PGPE(Method):
         np.subtract(center, plus, out=minus)
         plus += center
         rows[2 * pairs :] = center
-        return rows
+        return self._bounded(rows)
+
+    def _finalists(self, state: Arrays) -> Array:
+        return np.vstack([state["center"], super()._finalists(state)])
 
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         noise, mean_asked = told.note
@@ -86,4 +91,8 @@ class PGPE(Method):
         center = state["center"] + speed
         if not np.array_equal(told.rows.mean(axis=0), mean_asked):
             center += drift(told.rows - self._candidates(state, noise))
-        return {"center": center, "sigma": sigma * np.exp(change), "speed": speed}
+        sigma = sigma * np.exp(change)
+        if self.bounds is not None:
+            # With a wider law, nearly all candidates would lie on the bounds.
+            sigma = np.minimum(sigma, self.bounds.high / 2 - self.bounds.low / 2)
+        return {"center": self._bounded(center), "sigma": sigma, "speed": speed}

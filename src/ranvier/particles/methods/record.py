@@ -10,6 +10,7 @@ import numpy as np
 from ranvier.drawing.curves import new_axes, save_figure
 from ranvier.errors import SettingError
 from ranvier.ir import Array
+from ranvier.particles.bounds import Bounds
 from ranvier.storage.atomic import PathLike
 
 if TYPE_CHECKING:
@@ -29,6 +30,13 @@ class Generation(NamedTuple):
     """How many members had a fitness, or a weight, that was not finite."""
 
 
+class Choice(NamedTuple):
+    """A member's weights, and its fitness."""
+
+    weights: Array
+    fitness: float
+
+
 class Standing(NamedTuple):
     """All that a search goes on from. It is replaced whole, so an interruption cannot tear it."""
 
@@ -37,6 +45,9 @@ class Standing(NamedTuple):
     best_fitness: float
     best_weights: Array
     arrays: dict[str, Array]
+    bounds: Bounds | None = None
+    chosen: Choice | None = None
+    """The best member by evaluating again, until the next generation."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +55,7 @@ class Result:
     """The outcome of ``minimize``, over all generations so far, restored ones included."""
 
     best: Any = field(repr=False)
-    """The best member ever told, or None if every one failed."""
+    """The best member ever told, or the one that evaluating again chose. None if all failed."""
     fitness: float
     generations: int
     evaluations: int

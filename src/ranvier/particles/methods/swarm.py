@@ -5,12 +5,16 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import Setting
 from ranvier.ir import Array
+from ranvier.particles.bounds import BoundsLike
 from ranvier.particles.methods.base import Arrays, Method, Random, Told, require_variety, within
 from ranvier.particles.population import Population
 
 # A move goes through this many weights at a time, so that its dozen passes stay in the cache.
 _BLOCK = 1 << 15
 _LEVELS = 1 << 16
+
+_REBOUND = 0.5
+"""The share of its speed with which a member turns back at a bound."""
 
 
 def _levels(random: Random, count: int) -> Array:
@@ -43,11 +47,12 @@ class ParticleSwarm(Method):
         cognitive: float = 1.49618,
         social: float = 1.49618,
         max_speed: float | None = None,
+        bounds: BoundsLike | None = None,
         seed: int | None = None,
     ) -> None:
         self.inertia, self.cognitive, self.social = inertia, cognitive, social
         self.max_speed = max_speed
-        super().__init__(population, seed)
+        super().__init__(population, seed, bounds)
 
     def _start(self, rows: Array) -> Arrays:
         require_variety(self, rows)
@@ -57,6 +62,9 @@ class ParticleSwarm(Method):
 
     def _propose(self, state: Arrays, random: Random) -> tuple[Array, None]:
         return state["places"].copy(), None
+
+    def _finalists(self, state: Arrays) -> Array:
+        return state["bests"][np.argsort(state["scores"], kind="stable")]
 
     def _update(self, state: Arrays, told: Told, random: Random) -> Arrays:
         has_improved = told.fitness < state["scores"]
@@ -80,5 +88,9 @@ class ParticleSwarm(Method):
         failed = np.flatnonzero(told.fitness == np.inf)
         lost = failed[~np.isfinite(places[failed]).all(axis=1)]
         places[lost], speeds[lost] = bests[lost], 0
+        if self.bounds is not None:
+            # A member that kept its speed, or lost all of it, would stay at the bound.
+            speeds[self.bounds.excludes(places)] *= -_REBOUND
+            places = self.bounds.clip(places)
         scores = np.minimum(told.fitness, state["scores"])
         return {"places": places, "speeds": speeds, "bests": bests, "scores": scores}

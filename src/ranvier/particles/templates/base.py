@@ -10,6 +10,7 @@ import torch
 from ranvier import checks
 from ranvier.errors import ArgumentError, SettingError
 from ranvier.ir import Array, Shape
+from ranvier.parallel import Ensemble
 from ranvier.particles.errors import SpeciesError
 from ranvier.schedules import Schedule
 
@@ -68,6 +69,18 @@ class Template(ABC):
     def respond(self, weights: Array, observations: object) -> Array:
         """Each member's output for an input of its own."""
 
+    @abstractmethod
+    def advance(self, weights: Array, observations: object, states: Any) -> tuple[Array, Any]:
+        """As ``respond``, from the states that the last call gave, or None. Gives the next too."""
+
+    @abstractmethod
+    def restarted(self, states: Any, members: Array) -> Any:
+        """The states, with the members at some positions back at their start."""
+
+    @abstractmethod
+    def ensemble(self, inputs: int) -> tuple[Ensemble, Array | slice]:
+        """The members as compositions of so many inputs, and the columns that make their rows."""
+
     def columns(self) -> dict[str, slice]:
         """Where in a row each array lies."""
         ends = np.cumsum([math.prod(shape) for shape in self.shapes.values()]).tolist()
@@ -121,6 +134,18 @@ class VectorTemplate(Template):
         raise self._runs_nothing()
 
     def respond(self, weights: Array, observations: object) -> Array:
+        """Refuse: there is nothing to run."""
+        raise self._runs_nothing()
+
+    def advance(self, weights: Array, observations: object, states: Any) -> tuple[Array, Any]:
+        """Refuse: there is nothing to run."""
+        raise self._runs_nothing()
+
+    def restarted(self, states: Any, members: Array) -> Any:
+        """Refuse: there is nothing to run."""
+        raise self._runs_nothing()
+
+    def ensemble(self, inputs: int) -> tuple[Ensemble, Array | slice]:
         """Refuse: there is nothing to run."""
         raise self._runs_nothing()
 

@@ -61,6 +61,20 @@ class CompositionTemplate(Template):
         """Observations are (members, width) or (members, patterns, width)."""
         return self._ensemble.respond(weights, observations)
 
+    def advance(
+        self, weights: Array, observations: object, states: list[Array] | None
+    ) -> tuple[Array, list[Array]]:
+        """The states are arrays with a row for each member."""
+        return self._ensemble.advance(weights, observations, states)
+
+    def restarted(self, states: list[Array], members: Array) -> list[Array]:
+        """Those members go back to the state of the original."""
+        return self._ensemble.restarted(states, members)
+
+    def ensemble(self, inputs: int) -> tuple[Ensemble, slice]:
+        """The members as they are."""
+        return self._ensemble, slice(None)
+
 
 def _shapes(ensemble: Ensemble) -> dict[str, tuple[int, ...]]:
     return dict(zip(ensemble.names, map(tuple, ensemble.shapes), strict=True))

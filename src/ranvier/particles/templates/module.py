@@ -12,15 +12,17 @@ import torch
 from torch import nn
 
 from ranvier import checks
-from ranvier.errors import DataError, SettingError
+from ranvier.composition.loading import from_torch
+from ranvier.errors import DataError, ModeError, RanvierError, SettingError
 from ranvier.ir import Array
+from ranvier.parallel import Ensemble
 from ranvier.particles.copying import Memo, duplicate, parameter_like
 from ranvier.particles.link import links_of
 from ranvier.particles.module import NytoModule
 from ranvier.particles.product import strangers
 from ranvier.particles.species import ParamConfig
 from ranvier.particles.templates.base import Template
-from ranvier.particles.templates.module_job import ModuleJob, as_arguments
+from ranvier.particles.templates.module_job import ModuleJob, as_arguments, as_array
 
 _CALLS_OF_A_DRAW = 4096
 """How far the counts in the stream of a seeded analog layer lie apart, from draw to draw."""
@@ -134,6 +136,51 @@ class ModuleTemplate(Template):
 
     def respond(self, weights: Array, observations: object) -> Array:
         """Each member is called on its own row of the observations."""
+        job, arguments = self._responder(weights, observations)
+        return job.respond(weights, arguments)
+
+    def advance(
+        self, weights: Array, observations: object, states: list[nn.Module | None] | None
+    ) -> tuple[Array, list[nn.Module | None]]:
+        """Each member has a module of its own, since one may keep its state in any attribute."""
+        _, arguments = self._responder(weights, observations)
+        modules = [self._twin() if own is None else own for own in states or [None] * len(weights)]
+        named, outputs = dict(self._module.named_parameters()), []
+        with torch.no_grad():
+            for module, row, *inputs in zip(
+                modules, torch.tensor(weights), *arguments, strict=True
+            ):
+                parameters = self._parameters(row, named)
+                output = torch.func.functional_call(module, parameters, tuple(inputs))
+                outputs.append(output[None])
+        return as_array(outputs), [*modules]
+
+    def restarted(self, states: list[nn.Module | None], members: Array) -> list[nn.Module | None]:
+        """Those members get a new copy of the original when they next respond."""
+        ended = set(members.ravel().tolist())
+        return [None if position in ended else own for position, own in enumerate(states)]
+
+    def ensemble(self, inputs: int) -> tuple[Ensemble, Array]:
+        """The module as ``from_torch`` reads it."""
+        problem = f"{self.title} cannot play episodes as native code"
+        advice = "use a composition, or play them with respond(observations, keep_state=True)"
+        # With each weight set to the number of its column, the composition shows where it went.
+        numbers = np.arange(len(self.start), dtype=self.start.dtype)
+        numbered = self.member(numbers).eval().requires_grad_()
+        try:
+            example = torch.zeros(1, inputs, dtype=self._dtype)
+            ensemble = Ensemble(from_torch(numbered, example, bias_nodes=False))
+        except RanvierError as error:
+            raise ModeError(f"{problem} on {inputs} inputs ({error}); {advice}") from error
+        columns = ensemble.vector()
+        if not np.array_equal(np.sort(columns), numbers):
+            raise ModeError(f"{problem}, as it varies other weights than its layers'; {advice}")
+        return ensemble, columns.astype(int)
+
+    def _responder(
+        self, weights: Array, observations: object
+    ) -> tuple[ModuleJob, tuple[torch.Tensor, ...]]:
+        """Checked observations, and a job that has tried the module on one of them."""
         arguments = self._arguments("observations", observations)
         for argument in arguments:
             if argument.shape[:1] != weights.shape[:1]:
@@ -145,7 +192,12 @@ class ModuleTemplate(Template):
         if (job := self._responders.get(kind)) is None:
             job = ModuleJob(self, tuple(a[0] for a in arguments), None, None, len(weights))
             self._responders = {kind: job}
-        return job.respond(weights, arguments)
+        return job, arguments
+
+    def _twin(self) -> nn.Module:
+        """A copy of the module in eval mode, which shares only its parameters."""
+        same = {id(parameter): parameter for parameter in self._module.parameters()}
+        return duplicate(self._module, same).eval()
 
     def trainable(self) -> torch.Tensor:
         """For each column, whether gradient steps change it."""
@@ -162,8 +214,7 @@ class ModuleTemplate(Template):
         try:
             module = self._idle.pop()
         except IndexError:
-            same = {id(parameter): parameter for parameter in self._module.parameters()}
-            module = duplicate(self._module, same).eval()
+            module = self._twin()
         named = dict(module.named_parameters())
 
         def forward(row: torch.Tensor, *inputs: torch.Tensor) -> Any:

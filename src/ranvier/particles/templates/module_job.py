@@ -111,13 +111,13 @@ class ModuleJob:
             blocks = [
                 run(rows, *(own[at] for own in observations)) for at, rows in self._split(weights)
             ]
-        return _as_array(blocks)
+        return as_array(blocks)
 
     def losses(self, weights: Array, generation: int = 0) -> Array:
         """(members,)."""
         with self._template.borrowed(generation) as (_, forward), torch.no_grad():
             run = self._mapped(self._loss_of(forward, slice(None)))
-            return _as_array([run(rows) for _, rows in self._split(weights)])
+            return as_array([run(rows) for _, rows in self._split(weights)])
 
     def descend(self, weights: Array, descent: Descent) -> Array:
         """Plain gradient descent, on minibatches in order. Frozen parameters stay."""
@@ -228,6 +228,7 @@ def _gradient(values: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
     return torch.autograd.grad(values.sum(), rows, materialize_grads=True)[0]
 
 
-def _as_array(blocks: list[torch.Tensor]) -> Array:
+def as_array(blocks: list[torch.Tensor]) -> Array:
+    """Blocks of members' results, end to end, in a type that NumPy has."""
     joined = torch.cat(blocks).cpu()
     return (joined.float() if joined.dtype == torch.bfloat16 else joined).numpy()
