@@ -82,6 +82,17 @@ def test_bounds_and_the_chosen_member_survive_a_checkpoint(method, tmp_path):
         method(population, bounds=(-1, 1)).load(path)
 
 
+@pytest.mark.parametrize("is_module", [False, True])
+def test_each_gradient_step_is_clipped(is_module):
+    nodes = [rv.TransferMechanism(input_shapes=width) for width in (2, 1)]
+    net = nn.Linear(2, 1, bias=False) if is_module else rv.AutodiffComposition(nodes, seed=0)
+    population = Population(net, 2, seed=0)
+    candidates = particles.ParticleSwarm(population, bounds=[(0, 0.25), (None, None)]).ask()
+    # Clipped only at the end, the free weight would not make up for the other.
+    candidates.learn([[1.0, 1.0]], [[3.0]], steps=40, learning_rate=0.2)
+    np.testing.assert_allclose(candidates.weights, [[0.25, 2.75]] * 2, atol=1e-5)
+
+
 def noisy(seed):
     random = np.random.default_rng(seed)
     return lambda c: (c.weights.numpy() ** 2).sum(axis=1) + random.normal(size=len(c))

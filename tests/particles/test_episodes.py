@@ -184,6 +184,39 @@ def test_draws_follow_their_laws_and_generations_meet_new_ones():
     assert not np.isin(fitness.replay(member, generation=1).states[1:, 0], draws[:, 0]).any()
 
 
+def test_whole_numbers_index_the_tables_of_an_environment():
+    class Grid(Environment):
+        max_steps, moves = 12, np.array([[0, 1], [1, 0], [0, -1], [-1, 0]])
+
+        def __init__(self):
+            self.prizes = np.arange(25.0).reshape(5, 5)
+
+        def reset(self, random):
+            return random.integers(4, size=2)
+
+        def step(self, state, action, random):
+            row, column = state = np.clip(state + self.moves[action.argmax()], 0, 4)
+            return state, self.prizes[row, column], row == 4
+
+    nodes = [rv.TransferMechanism(input_shapes=width) for width in (2, 4)]
+    population = Population(rv.AutodiffComposition(nodes, seed=0), 20, spread=3, seed=0)
+    (matrices,), grid = population.named_weights().values(), Grid()
+    fitness = Episodes(grid, 3, seed=0)
+    starts = [fitness.replay(population[0], number).states[0] for number in range(3)]
+
+    def play(matrix, state):
+        total = 0
+        for _ in range(grid.max_steps):
+            state, reward, is_done = grid.step(state, state @ matrix, None)
+            total += reward
+            if is_done:
+                break
+        return total
+
+    wanted = [[play(matrix, start) for start in starts] for matrix in matrices.numpy()]
+    np.testing.assert_array_equal(fitness.returns(population), wanted)
+
+
 def test_a_search_resumes_and_its_best_is_evaluated_again(tmp_path):
     population, fitness = Population(policy(4), 16, seed=0), Episodes(CartPole(), seed=0)
     whole = PGPE(population).minimize(fitness, 4)

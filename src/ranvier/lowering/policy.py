@@ -51,8 +51,9 @@ class Policy:
 
         What is neither among the weights nor ``carried`` is read from the scope.
         """
-        parts = np.split(observation, np.cumsum([port.width for port in self._ports])[:-1])
-        known = {Slot(port, INPUT): part for port, part in zip(self._ports, parts, strict=True)}
-        known |= {**weights, **dict(zip(self.carried, state, strict=True))}
+        known, start = {**weights, **dict(zip(self.carried, state, strict=True))}, 0
+        for port in self._ports:
+            known[Slot(port, INPUT)] = observation[start : start + port.width]
+            start += port.width
         *following, action, overrun = self._trial.inlined(scope, known).values()
         return ir.where(overrun, np.nan, action), following, overrun

@@ -66,6 +66,9 @@ class Ensemble:
         self._plans: Local[Plan] = Local(_KEPT_PLANS)
         self._policy: Local[Policy] = Local()
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update({"_policy": Local(), **state})
+
     @property
     def policy(self) -> Policy:
         """One trial of a member."""
@@ -288,11 +291,13 @@ class Problem:
         schedule: str | Schedule | None = None,
         max_grad_norm: float | None = None,
         sequences_per_minibatch: int | None = None,
+        bounds: tuple[Array, Array] | None = None,
     ) -> Array:
         """The weights after some steps of the composition's optimizer, from minibatch ``start`` on.
 
         A minibatch is all patterns by default. A member that fails keeps the weights of its last
-        whole step. The other options are those of ``learn``.
+        whole step. Each step's weights are clipped to the ``bounds``, which are two rows. The other
+        options are those of ``learn``.
         """
         self._require_targets()
         ensemble, dataset, runtime = self.ensemble, self.dataset, self.ensemble.runtime
@@ -321,9 +326,13 @@ class Problem:
             tracker.begin(range(first, first + steps), sampler.epoch_steps)
             values = {**given, **dataset.tables, **ensemble.matrices(row)}
             executor = Executor(plan, state, values, [sampler], tracker)
-            for _ in executor.slices():
-                pulse((position + tracker.steps / steps) / len(found))
-            row[:] = np.concatenate([executor.values[slot].ravel() for slot in ensemble.slots])
+            for count in [steps] if bounds is None else [1] * steps:
+                for _ in executor.slices(count):
+                    pulse((position + tracker.steps / steps) / len(found))
+                row[:] = np.concatenate([executor.values[slot].ravel() for slot in ensemble.slots])
+                if bounds is not None:
+                    np.clip(row, *bounds, out=row)
+                    executor.values = {**executor.values, **ensemble.matrices(row.copy())}
         return found
 
     def _require_targets(self) -> None:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import copy
+import inspect
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -97,6 +99,21 @@ class Environment(ABC):
         return state
 
 
+class _Table(np.ndarray):
+    """An array of constants, in which a traced index can look things up."""
+
+    def __getitem__(self, key: Any) -> Any:
+        is_traced = ir.build.holds_nodes(key)
+        return _traced(self)[key] if is_traced else super().__getitem__(key)
+
+
+def _with_tables(environment: Environment) -> Environment:
+    twin = copy.copy(environment)
+    for name, value in inspect.getmembers_static(twin, lambda x: type(x) is np.ndarray):
+        vars(twin)[name] = value.view(_Table)
+    return twin
+
+
 def _parts(value: Any) -> list[Node]:
     if isinstance(value, dict):
         return [ir.as_node(value[name]) for name in sorted(value)]
@@ -107,7 +124,7 @@ class Dynamics:
     """An environment's methods as programs, which take and give the parts of a state."""
 
     def __init__(self, environment: Environment, precision: str) -> None:
-        self._environment, self._precision = environment, precision
+        self._environment, self._precision = _with_tables(environment), precision
         self.title = type(environment).__name__
         self._form: Any = None
         self.reset = self._trace("reset", self._reset, _KEY)

@@ -118,9 +118,12 @@ class Rollouts:
     def _compile(self, width: int | None) -> _Compiled:
         """The program for so many episodes, or else for a replay."""
         ensemble, scope = self._ensemble, Scope()
-        own = [*map(ir.placeholder, (Type((ensemble.size,)), _COUNT, Type((), Kind.BOOL)))]
+        types = Type((ensemble.size,)), _COUNT, Type((), Kind.BOOL)
+        row, number, is_wanted = own = [*map(ir.placeholder, types)]
         seed, times = ir.placeholder(_COUNT), ir.placeholder(Type((ANY,), Kind.INT))
-        outputs = self._episode(scope, *own, seed, times if width is None else None)
+        outputs = self._episode(
+            scope, row, number, is_wanted, seed, times if width is None else None
+        )
         inputs = [*own, seed, *scope.inputs.values(), *([times] if width is None else [])]
         single = optimize(Program(inputs, outputs))
         if any(node.op in CALLS for node in single.all_nodes()):

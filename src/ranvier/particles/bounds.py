@@ -62,7 +62,8 @@ def _is_pair_for_each(given: Any, width: int) -> bool:
 
 
 def _length(value: Any) -> int:
-    return len(value) if isinstance(value, list | tuple) or getattr(value, "ndim", 0) else 0
+    is_sized = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
+    return len(value) if is_sized else 0
 
 
 def _limits(what: str, pair: Any, shape: Shape) -> Array:

@@ -156,10 +156,9 @@ class Supervised(Fitness):
     def __call__(self, population: Members) -> torch.Tensor:
         """Each member's loss over all the patterns."""
         # Each generation takes up the minibatches where the one before left off.
-        descent = self._descent._replace(start=population.generation * self._descent.steps)
-        task = functools.partial(
-            _losses, descent=descent, generation=population.generation, bounds=population.bounds
-        )
+        start = population.generation * self._descent.steps
+        descent = self._descent._replace(start=start, bounds=population.bounds)
+        task = functools.partial(_losses, descent=descent, generation=population.generation)
         parts = self._spread(population, task)
         losses, weights = zip(*parts, strict=True)
         if self._descent.steps:
@@ -195,12 +194,11 @@ def _outputs(job: Job, rows: Array) -> Array:
 
 
 def _losses(
-    jobs: _Jobs, rows: Array, descent: Descent, generation: int, bounds: Bounds | None
+    jobs: _Jobs, rows: Array, descent: Descent, generation: int
 ) -> tuple[Array, Array | None]:
     if not descent.steps:
         return jobs.scoring.losses(rows, generation), None
     rows = jobs.training.descend(rows, descent)
-    rows = rows if bounds is None else bounds.clip(rows)
     return jobs.scoring.losses(rows, generation), rows
 
 

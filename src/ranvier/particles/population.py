@@ -58,7 +58,7 @@ class Population(Arithmetic):
         self.generation = 0
         """For the candidates of a search, how many generations came before them."""
         self.bounds: Bounds | None = None
-        """For the candidates of a search, its bounds. Gradient steps end within them."""
+        """For the candidates of a search, its bounds. Gradient steps stay within them."""
         self._states: Any = None
         self.template = template_of(module_or_net)
         start = self.template.start

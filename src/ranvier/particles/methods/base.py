@@ -294,7 +294,7 @@ class Method(ABC):
         return standing.chosen or Choice(standing.best_weights, standing.best_fitness)
 
     def _population_of(self, rows: Array, generation: int) -> Population:
-        candidates = self._like.with_weights(self._bounded(rows))
+        candidates: Population = self._like.with_weights(self._bounded(rows))
         candidates.generation, candidates.bounds = generation, self.bounds
         return candidates
 

@@ -26,6 +26,8 @@ class Descent(NamedTuple):
     schedule: Schedule | None = None
     max_grad_norm: float | None = None
     sequences_per_minibatch: int | None = None
+    bounds: tuple[Array, Array] | None = None
+    """The two rows to which each step's weights are clipped."""
 
 
 class Job(Protocol):

@@ -149,6 +149,10 @@ class ModuleJob:
                         norms = slopes.norm(dim=1, keepdim=True) + NORM_FLOOR
                         slopes = slopes * (descent.max_grad_norm / norms).clamp(max=1)
                     rows = rows - rate * slopes
+                    if descent.bounds is not None:
+                        # Weights that have diverged stay so, and are found below.
+                        within = rows.clamp(*map(torch.tensor, descent.bounds))
+                        rows = torch.where(rows.isfinite(), within, rows)
                     pulse(at.start / len(weights))
                 is_finite = rows.isfinite().all(dim=1, keepdim=True).numpy()
                 np.copyto(result[at], rows.detach().numpy(), where=is_finite)
