@@ -10,6 +10,7 @@ from functools import partial
 from typing import Any, cast
 
 import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
 from numpy.typing import ArrayLike, NDArray
 
 from ranvier import checks
@@ -104,6 +105,8 @@ class Cosine:
 
     def __call__(self, step: Steps, steps: int) -> ArrayLike:
         """The factors of any steps."""
+        if _is_traced(step):
+            return self.final + (1 - self.final) * np.square(np.cos(np.pi / 2 * step / steps))
         first = np.min(step)
         return self.over(range(first, np.max(step) + 1), steps).take(step - first)
 
@@ -121,6 +124,11 @@ class Cosine:
         return self.final + (1 - self.final) * found if self.final else found
 
 
+def _is_traced(step: object) -> bool:
+    """Whether a rule is asking, for a setting that follows the schedule."""
+    return isinstance(step, NDArrayOperatorsMixin)
+
+
 def _linear(final: float, step: Steps, steps: int) -> ArrayLike:
     return 1 + (final - 1) / steps * step
 
@@ -132,6 +140,8 @@ def _step_decay(every: int | None, factor: float, step: Steps, steps: int) -> Ar
 def _warmup(length: int | None, then: Schedule, step: Steps, steps: int) -> ArrayLike:
     length = length or -(-steps // 10)
     found, is_later = (step + 1) / length, step >= length
+    if _is_traced(step):
+        return np.where(is_later, then(step - length, steps - length), found)
     if (later := step[is_later] - length).size:
         span = range(later.min(), later.max() + 1)
         found[is_later] = factors(then, span, steps - length)[later - span.start]

@@ -11,7 +11,6 @@ from torch import optim
 import ranvier as rv
 from ranvier import rules
 from ranvier.errors import SettingError
-from ranvier.updates.catalogue import CATALOGUE
 
 
 class FromPaper(optim.Optimizer):
@@ -108,14 +107,14 @@ def pair(name, settings):
     return getattr(rules, name)(**renamed), partial(REFERENCES[name], **settings)
 
 
-@pytest.mark.parametrize(("name", "settings"), [*((name, {}) for name in CATALOGUE), *SETTINGS])
+@pytest.mark.parametrize(("name", "settings"), [*((name, {}) for name in REFERENCES), *SETTINGS])
 def test_as_a_torch_optimizer(name, settings):
     rule, reference = pair(name, settings)
     wanted = dicts.drive(reference, 20)
     torch.testing.assert_close(dicts.drive(rule.optimizer, 20), wanted, rtol=1e-10, atol=1e-12)
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", REFERENCES)
 def test_in_float32(name):
     rule, reference = pair(name, {})
     found, wanted = (dicts.drive(make, 8, torch.float32) for make in (rule.optimizer, reference))
@@ -167,7 +166,7 @@ def trained_in_torch(reference):
     return torch.cat([weight.detach().flatten() for weight in weights]).numpy()
 
 
-@pytest.mark.parametrize("name", CATALOGUE)
+@pytest.mark.parametrize("name", REFERENCES)
 def test_as_optimizer_type_by_name(name, mode):
     wanted = trained_in_torch(REFERENCES[name])
     np.testing.assert_allclose(trained_in_a_composition(name, mode), wanted, rtol=1e-9, atol=1e-11)

@@ -40,7 +40,7 @@ def test_a_file_that_an_editor_saved_again_loads(encoding, tmp_path):
         (lambda text: "[" * 100_000, "is not JSON"),
         (lambda text: "[]", 'has no "format"'),
         (lambda text: text + " " * 2**22, "over the limit of 4,194,304 bytes"),
-        (lambda text: text.replace('"version": 1', '"version": 2'), "upgrade ranvier"),
+        (lambda text: text.replace('"version": 1', '"version": 3'), "upgrade ranvier"),
         (lambda text: text.replace('"name"', '"name": "a", "name"'), "the key 'name' twice"),
         (lambda text: text.replace("multiply", "system"), "the rule is damaged"),
     ],

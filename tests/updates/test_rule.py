@@ -173,7 +173,7 @@ def test_a_rule_builds_on_another():
         (lambda param: {"param": param[0]}, {}, TraceError, "indexing"),
         (lambda param: {"param": param * np.ones(3)}, {}, TraceError, "single numbers"),
         (lambda param: {"param": np.sort(param)}, {}, TraceError, "numpy.sort"),
-        (lambda param: {"param": param @ param}, {}, TraceError, "pre @ post"),
+        (lambda param: {"param": param @ param}, {}, TraceError, "no matrix product"),
         (lambda param: {"param": param.sum(0)}, {}, TraceError, "keepdims"),
         (lambda param: {"param": param.sum(-1, keepdims=True)}, {}, TraceError, "axis=0 or 1"),
         (lambda param: {"param": None}, {}, TraceError, "single numbers"),
@@ -222,5 +222,5 @@ def test_damaged_data_is_refused_or_gives_a_rule_that_runs():
         else:
             program_of(rule, signals((2, 2), rule.state))
     assert 400 < refusals < 600
-    with pytest.raises(FileError, match="version 2"):
-        Rule.from_dict(data | {"format": "ranvier.rule", "version": 2})
+    with pytest.raises(FileError, match="version 3"):
+        Rule.from_dict(data | {"format": "ranvier.rule", "version": 3})

@@ -19,7 +19,7 @@ from ranvier.graph.crossbars import DEVICE_STATE, TAP, VARIATION, Mountable
 from ranvier.graph.edges import EdgeType, as_feedback
 from ranvier.graph.log import MODULATED
 from ranvier.graph.ports import InputPort, OutputPort
-from ranvier.graph.weights import COLUMN, COUNT, NUMBER, ROW, Start, as_bias, forget_updates
+from ranvier.graph.weights import COUNT, Start, as_bias, forget_updates, item_shapes
 from ranvier.ir import Array, Node
 from ranvier.keywords import BIAS, MATRIX, VALUE, VARIABLE
 from ranvier.updates import Rule, as_rule
@@ -371,9 +371,8 @@ class MappingProjection(Mountable):
         if slot.name == BIAS:
             return ir.Type((columns,))
         rows += slot.name == TRACE and BIAS in self.starts
-        shapes = {NUMBER: (), COUNT: (), COLUMN: (rows, 1), ROW: (1, columns)}
         kind = ir.Kind.INT if slot.item == COUNT else ir.Kind.FLOAT
-        return ir.Type(shapes.get(slot.item, (rows, columns)), kind)
+        return ir.Type(item_shapes(rows, columns).get(slot.item, (rows, columns)), kind)
 
     def _check_shapes(self) -> None:
         if None not in self.ends:

@@ -17,10 +17,17 @@ from ranvier.keywords import BIAS
 from ranvier.updates import Rule
 from ranvier.updates.encoding import encode
 from ranvier.updates.formula import Formula
+from ranvier.updates.operations import NOISE
+from ranvier.updates.shapes import COLUMNS, FULL, ROWS
 
 NUMBER, COUNT, COLUMN, ROW = -1, -2, -3, -4
 """The items of slots that hold one float, one int, and a float for each sending or receiving unit.
 """
+ROWS_BY_ROWS, COLUMNS_BY_COLUMNS, ONE_BY_ONE = -5, -6, -7
+"""The items of slots that hold a square, whose side is the senders, the receivers, or 1."""
+
+_MATRIX_ITEMS = {FULL: 0, ROWS: ROWS_BY_ROWS, COLUMNS: COLUMNS_BY_COLUMNS}
+_BIAS_ITEMS = {FULL: ROW, ROWS: ONE_BY_ONE, COLUMNS: COLUMNS_BY_COLUMNS}
 
 STEP = "step"
 """The name of the count among a rule's state. It is a signal's, so no tensor can have it."""
@@ -89,7 +96,13 @@ def as_bias(what: str, value: object, width: int | None) -> Array:
 
 def kept_by(rule: Rule) -> tuple[str, ...]:
     """The names of what a rule keeps between steps: its state, and their count if it needs one."""
-    return rule.state if {STEP, "prev_loss"}.isdisjoint(rule.asks) else (*rule.state, STEP)
+    counts = not {STEP, "prev_loss", NOISE}.isdisjoint(rule.signals)
+    return (*rule.state, STEP) if counts else rule.state
+
+
+def state_item(weights: Slot, extent: int) -> int:
+    """The item of a slot that holds state of some extent, for a matrix or a bias."""
+    return (_BIAS_ITEMS if weights.name == BIAS else _MATRIX_ITEMS)[extent]
 
 
 def optimizer_slots(weights: Slot, rule: Rule) -> dict[str, Slot]:
@@ -97,10 +110,10 @@ def optimizer_slots(weights: Slot, rule: Rule) -> dict[str, Slot]:
 
     Rules of different formulas share nothing, whatever they call their state.
     """
-    item = ROW if weights.name == BIAS else 0
+    items = {name: state_item(weights, extent) for name, extent in rule.formula.shapes.items()}
     key = f"for the {weights.name} by formula {_digest(rule.formula)}"
     return {
-        name: Slot(weights.owner, f"{OPTIMIZER}{name} {key}", COUNT if name == STEP else item)
+        name: Slot(weights.owner, f"{OPTIMIZER}{name} {key}", items.get(name, COUNT))
         for name in kept_by(rule)
     }
 
@@ -117,6 +130,13 @@ def forget_updates(
     for slot in [slot for slot in state.values if slot.owner in projections]:
         if is_optimizer_state(slot) and slot not in kept:
             state.write(slot, None)
+
+
+def item_shapes(rows: int, columns: int) -> dict[int, Shape]:
+    """The shape of each item, for a matrix of some shape."""
+    vectors = {NUMBER: (), COUNT: (), COLUMN: (rows, 1), ROW: (1, columns)}
+    sides = {ROWS_BY_ROWS: rows, COLUMNS_BY_COLUMNS: columns, ONE_BY_ONE: 1}
+    return {**vectors, **{item: (side, side) for item, side in sides.items()}}
 
 
 @functools.lru_cache(256)

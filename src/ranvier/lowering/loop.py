@@ -10,10 +10,10 @@ from ranvier.ir import ANY, Kind, Node
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
 from ranvier.lowering.pulsing import within_bounds
-from ranvier.lowering.request import ORDER, RATE_FACTOR, Request
+from ranvier.lowering.request import OF_SCHEDULE, ORDER, Request
 from ranvier.lowering.step import Steps
 
-PER_STEP = {TRIAL_NUMBER: Kind.INT, REPEAT: Kind.INT, RATE_FACTOR: Kind.FLOAT}
+PER_STEP = {TRIAL_NUMBER: Kind.INT, REPEAT: Kind.INT, **dict.fromkeys(OF_SCHEDULE, Kind.FLOAT)}
 
 
 def lower(network: Network, request: Request) -> Lowered:

@@ -11,6 +11,7 @@ from ranvier.graph.projections import MappingProjection
 from ranvier.graph.timing import Timing
 from ranvier.graph.weights import NUMBER
 from ranvier.ir import Program
+from ranvier.updates.operations import SCHEDULE_SIGNALS
 
 # Names of slots that a call fills. Those of ports hold a table with one row for each pattern.
 INPUT, TARGET, ORDER, CLOCK, RESET_TO = "input", "target", "order", "clock", "reset to"
@@ -20,6 +21,8 @@ MASK, REWARD, STARTS = "target mask", "reward", "sequence start"
 
 RATE_FACTOR, MAX_GRAD_NORM = "factor of the schedule", "max_grad_norm"
 """What multiplies every rate at a step, and the length to which gradients are clipped."""
+OF_SCHEDULE = (RATE_FACTOR, *SCHEDULE_SIGNALS)
+"""The slots that a schedule fills with a number for each step."""
 
 SIMULATION_SEED = "seed of the simulation"
 

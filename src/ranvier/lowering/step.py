@@ -121,11 +121,15 @@ class Steps:
         """The step for a minibatch of some size, whose patterns the slot ``ORDER`` names."""
         scope, root = self._scope(), self.root
         count, (rows, trials) = scope.read(self.counter), self._rows(scope, size)
+        points = updating.gradient_points(self.network, scope, self.descending)
+        scope.written |= points
         in_use = read_weights(self.network, scope)
         if self.request.trains:
             eligibility.attach(self.network, scope)
             rows |= self.pulsing.attach(scope, size)
         stacks = self._forward(scope, rows, size)
+        for slot in points:
+            del scope.written[slot]
         records = {slot: stacks[slot] for slot in self.trial.records if slot.name != SENT}
         comparisons = [self._comparison(objective, rows, stacks) for objective in self.objectives]
         if self.request.trains:

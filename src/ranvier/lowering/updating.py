@@ -9,7 +9,7 @@ import numpy as np
 from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.errors import GradientError, SettingError
-from ranvier.graph.learning import PREVIOUS_LOSS
+from ranvier.graph.learning import PREVIOUS_LOSS, SEED
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.targets import learned_by
 from ranvier.graph.weights import STEP, optimizer_slots
@@ -22,13 +22,23 @@ from ranvier.lowering.request import MAX_GRAD_NORM, RATE_FACTOR, Request, rate_s
 from ranvier.lowering.sequences import IS_TRIAL, skipping_gaps
 from ranvier.updates import Rule
 from ranvier.updates.local import BY_SIGNAL
-from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS
+from ranvier.updates.operations import (
+    CURVATURE_SIGNALS,
+    NDIM,
+    NOISE,
+    NOISE_KEY,
+    SCHEDULE_SIGNALS,
+    SHAPE_SIGNALS,
+)
 from ranvier.updates.underflow import fading_outputs, ignores_underflow
 
 Signals = Mapping[str, Node]
 
 # As in torch, this is added to the norm that clipping divides by.
 NORM_FLOOR = 1e-6
+
+# The streams of trials begin with 0 or 1.
+_NOISE_STREAM = 2
 
 
 class OpenRule(Rule, ABC):
@@ -38,11 +48,36 @@ class OpenRule(Rule, ABC):
     def interpret(self, scope: Scope, weights: Slot, known: Signals) -> Node:
         """The new weights. Whatever state the rule has is left in the scope."""
 
+    @abstractmethod
+    def offset(self, scope: Scope, weights: Slot) -> Node | None:
+        """What is added to the weights where the gradient is taken, if anything."""
+
 
 def may_flush(network: Network) -> bool:
     """Whether no rule would notice subnormal results rounded to zero, leaving aside open ones."""
     rules = dict.fromkeys(map(network.rule_of, network.trainers))
     return all(isinstance(rule, OpenRule) or ignores_underflow(rule.formula) for rule in rules)
+
+
+def gradient_points(
+    network: Network, scope: Scope, learners: Sequence[MappingProjection]
+) -> dict[Slot, Node]:
+    """The weights that a step's forward pass sees, where a rule offsets them from the stored."""
+    slots = [slot for projection in learners for slot in projection.weight_slots]
+    offsets = {slot: _offset(network, scope, slot) for slot in slots}
+    return {
+        slot: scope.read(slot) + offset.reshape(scope.read(slot).shape)
+        for slot, offset in offsets.items()
+        if offset is not None
+    }
+
+
+def _offset(network: Network, scope: Scope, weights: Slot) -> Node | None:
+    rule = network.rule_of(weights.owner)
+    if isinstance(rule, OpenRule):
+        return rule.offset(scope, weights)
+    name = rule.formula.offset
+    return None if name is None else scope.read(optimizer_slots(weights, rule)[name])
 
 
 def gradients(
@@ -81,10 +116,12 @@ def descend(
         slopes = {slot: slope * factor for slot, slope in slopes.items()}
         # An infinite norm would turn all gradients into zeros, and training would go on.
         reported = ir.where(norm < np.inf, loss, np.nan)
+    points = gradient_points(network, scope, learners)
     for slot, slope in slopes.items():
         decay = scope.parameter(network.trainers[slot.owner], "weight_decay")
-        gradient = slope + decay * scope.read(slot) if isinstance(decay, Node) else slope
-        _apply(network, request, scope, slot, {"grad": gradient, "loss": loss})
+        if isinstance(decay, Node):
+            slope = slope + decay * points.get(slot, scope.read(slot))
+        _apply(network, request, scope, slot, {"grad": slope, "loss": loss})
         if isinstance(decay, Node):
             scope.write(slot, quantized(scope.read(slot), network.root.dtype))
     if any("prev_loss" in network.rule_of(projection).asks for projection in learners):
@@ -186,17 +223,25 @@ def _apply(
     if weights.name == BIAS:
         param = stored[None]
         signals = {name: x[None] if name == "grad" else x for name, x in signals.items()}
+    root, followed = network.root, [name for name in SCHEDULE_SIGNALS if name in rule.signals]
     known = {
         "param": param,
         "step": ir.cast(step, Kind.FLOAT),
         "learning_rate": rate,
+        NDIM: ir.constant(float(stored.ndim)),
+        **{name: scope.read(Slot(root, name), ir.Type()) for name in followed},
         **signals,
         **{name: scope.read(slot) for name, slot in state.items()},
     }
+    if NOISE in rule.signals:
+        stream = scope.at(_NOISE_STREAM, *network.paths[projection], int(weights.name == BIAS))
+        known[NOISE_KEY] = ir.random.fold(
+            ir.random.fold(scope.read(Slot(root, SEED)), stream.place), step
+        )
     if "loss" in signals:
         before = scope.read(Slot(network.root, PREVIOUS_LOSS))
         known["prev_loss"] = ir.where(step == 1, signals["loss"], before)
-    if missing := [name for name in rule.asks if name not in (*known, *SHAPE_SIGNALS)]:
+    if missing := [name for name in rule.asks if name not in (*known, *SHAPE_SIGNALS, NOISE)]:
         source = "rewards=" if missing[0] == "reward" else "targets, and no local activity"
         if missing[0] in CURVATURE_SIGNALS:
             source = "a torch optimizer, from its method optimizer()"

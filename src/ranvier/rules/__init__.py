@@ -20,14 +20,19 @@ from ranvier.rules.shipped import (
     lamb,
     lion,
     lookahead,
+    muon,
     oja,
     radam,
     reward_hebbian,
     rmsprop,
     rprop,
+    schedule_free,
     sgd,
     signsgd,
+    soap,
 )
+from ranvier.updates.matrix import eigenbasis, inverse_root, orthogonalize
+from ranvier.updates.settings import scheduled
 
 if TYPE_CHECKING:
     from ranvier.rules.graphs.checking import KINDS
@@ -56,21 +61,28 @@ __all__ = [
     "adam",
     "adamw",
     "bcm",
+    "eigenbasis",
     "genome_from_graph_dict",
     "hebbian",
+    "inverse_root",
     "kohonen",
     "lamb",
     "lion",
     "lookahead",
+    "muon",
     "oja",
+    "orthogonalize",
     "radam",
     "rebuild",
     "rebuild_and_script",
     "reward_hebbian",
     "rmsprop",
     "rprop",
+    "schedule_free",
+    "scheduled",
     "sgd",
     "signsgd",
+    "soap",
     "to_graph_dict",
 ]
 

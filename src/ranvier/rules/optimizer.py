@@ -1,20 +1,19 @@
 """A rule as a ``torch.optim.Optimizer``."""
 
-import functools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from ranvier import checks, ir
-from ranvier.backends.torch import TorchFunction
+from ranvier import checks
 from ranvier.errors import ArgumentError, SettingError
-from ranvier.ir.fading import quantized
 from ranvier.rules.hessian import curvature_signals
+from ranvier.rules.tensors import View, update_of, with_senders_first
 from ranvier.updates import Rule, as_rule
-from ranvier.updates.operations import CURVATURE_SIGNALS, SHAPE_SIGNALS, SIGNALS, Extent
-from ranvier.updates.underflow import fading_outputs
+from ranvier.updates.operations import CURVATURE_SIGNALS, NOISE, PROGRESS, SCHEDULE_STEPS
+from ranvier.updates.rule import STORED
+from ranvier.updates.shapes import FULL
 
 Group = dict[str, Any]
 
@@ -23,34 +22,40 @@ _LOSSES = ("loss", "prev_loss")
 _CONSTANTS = {
     *("weight_decay", "decoupled_weight_decay", "momentum", "dampening", "nesterov", "betas"),
     *("eps", "alpha", "centered", "amsgrad", "lr_decay", "initial_accumulator_value", "etas"),
-    *("step_sizes", "maximize", "differentiable", "k"),
+    *("step_sizes", "maximize", "differentiable", "k", "ns_coefficients", "ns_steps"),
+    *("adjust_lr_fn", "shampoo_beta", "precondition_frequency", "precondition_1d", "correct_bias"),
+    *("normalize_grads", "warmup_steps", "r", "weight_lr_power"),
 }
 
 
-@functools.lru_cache(256)
-def _update(rule: Rule, shape: ir.Shape, precision: str) -> tuple[list[str], TorchFunction]:
-    """The names of what a rule takes, and its function for a parameter of some shape."""
-    known = {
-        name: ir.placeholder(ir.Type(shape if SIGNALS.get(name) != Extent.SCALAR else ()))
-        for name in ("param", *rule.asks)
-        if name not in SHAPE_SIGNALS
-    }
-    fading, found = fading_outputs(rule.formula), rule.update(known)
-    outputs = [quantized(x, precision) if name in fading else x for name, x in found.items()]
-    program = ir.Program(list(known.values()), outputs)
-    return list(known), TorchFunction(program, mapped=())
+_POINT = "gradient point"
+"""The state that keeps a parameter's value for training, while ``eval`` shows the weights."""
 
 
 class RuleOptimizer(torch.optim.Optimizer):
     """Applies a rule to each parameter that has a gradient.
 
-    A group may have its own ``"lr"`` and its own ``"rule"``. Each parameter's state has ``step``,
-    the rule's own state by name and, if the rule reads it, ``prev_loss``.
+    A group may have its own ``"lr"`` and its own ``"rule"``, and ``"senders_first": True`` for
+    weights that are stored as an embedding's are. Each parameter's state has ``step``, the rule's
+    own state by name and, if the rule reads it, ``prev_loss``.
     """
 
-    def __init__(self, rule: Rule, parameters: Iterable[Any], lr: float | None = None) -> None:
+    def __init__(
+        self,
+        rule: Rule,
+        parameters: Iterable[Any] | nn.Module,
+        lr: float | None = None,
+        schedule_steps: int | None = None,
+    ) -> None:
         self.rule, self._given_rate = rule, lr
         self._rules: list[Rule] = []
+        self._senders_first: set[Tensor] = set()
+        self._schedule_steps = schedule_steps
+        if schedule_steps is not None:
+            self._schedule_steps = checks.count("schedule_steps", schedule_steps)
+        if isinstance(parameters, nn.Module):
+            self._senders_first.update(with_senders_first(parameters))
+            parameters = parameters.parameters()
         rate = rule.learning_rate if lr is None else lr
         try:
             super().__init__(parameters, {} if rate is None else {"lr": rate})
@@ -60,6 +65,11 @@ class RuleOptimizer(torch.optim.Optimizer):
             raise SettingError(f"the parameters for {rule!r} cannot be used: {error}") from None
         if lr is not None and not any("learning_rate" in used.asks for used in self._rules):
             raise _no_rate_error(rule)
+        if schedule_steps is not None and not any(used.follows_schedule for used in self._rules):
+            raise SettingError(
+                f"schedule_steps has no effect, since nothing in {rule!r} follows a schedule; for "
+                "the rate, use one of torch's schedulers"
+            )
 
     def add_param_group(self, param_group: Group) -> None:
         """Add some parameters, with any ``"lr"`` and ``"rule"`` of their own."""
@@ -72,6 +82,14 @@ class RuleOptimizer(torch.optim.Optimizer):
                 f"{rule!r} learns from activity, which a torch optimizer does not see; use it in "
                 "a composition"
             )
+        if rule.follows_schedule and self._schedule_steps is None:
+            raise SettingError(
+                f"{rule!r} follows a schedule, so it must know how many steps that has; give "
+                "optimizer() schedule_steps="
+            )
+        senders_first = checks.flag("senders_first of a group", group.pop("senders_first", False))
+        if senders_first and rule.axes == STORED:
+            raise SettingError(f'senders_first has no effect on {rule!r}, which has axes="stored"')
         _refuse_constants(group)
         self._set_rate(group, rule)
         super().add_param_group(group)
@@ -82,6 +100,7 @@ class RuleOptimizer(torch.optim.Optimizer):
         if "learning_rate" not in rule.asks:
             group.pop("lr", None)
         self._rules.append(rule)
+        self._senders_first.update(group["params"] if senders_first else ())
 
     def _set_rate(self, group: Group, rule: Rule) -> None:
         given = [group.pop(key) for key in ("lr", "learning_rate") if key in group]
@@ -107,6 +126,11 @@ class RuleOptimizer(torch.optim.Optimizer):
         """
         for group, rule in zip(self.param_groups, self._rules, strict=True):
             _refuse_late_settings(group, rule)
+        if any(_POINT in self.state[parameter] for parameter, _ in self._offsets()):
+            raise SettingError(
+                f"the parameters hold the average of {self.rule!r}, since eval() was called; call "
+                "train() of the optimizer before the next gradient"
+            )
         if closure is not None:
             if loss is not None or not callable(closure):
                 raise ArgumentError("step takes a function as closure, or loss=, and not both")
@@ -123,6 +147,29 @@ class RuleOptimizer(torch.optim.Optimizer):
                     if "prev_loss" in rule.asks and self.state.get(parameter):
                         self.state[parameter]["prev_loss"] = shared["loss"]
         return loss
+
+    def eval(self) -> None:
+        """Put the weights to use in the parameters, such as the average of a schedule-free rule.
+
+        Until ``train`` is called, they no longer hold the point at which gradients are taken.
+        For a rule with no ``offset`` the two are the same, and nothing changes.
+        """
+        for parameter, offset in self._offsets():
+            if _POINT not in self.state[parameter]:
+                self.state[parameter][_POINT] = parameter.detach().clone()
+                parameter.detach().sub_(offset)
+
+    def train(self) -> None:
+        """Undo ``eval``, exactly."""
+        for parameter, _ in self._offsets():
+            if _POINT in self.state[parameter]:
+                parameter.detach().copy_(self.state[parameter].pop(_POINT))
+
+    def _offsets(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for group, rule in zip(self.param_groups, self._rules, strict=True):
+            for parameter in group["params"] if rule.formula.offset else ():
+                if state := self.state.get(parameter):
+                    yield parameter, state[rule.formula.offset]
 
     def _curvatures(self, loss: object) -> dict[Tensor, dict[str, Tensor]]:
         """These signals come first, since moving any parameter would spoil the loss's graph."""
@@ -152,21 +199,34 @@ class RuleOptimizer(torch.optim.Optimizer):
         state, grad = self.state[parameter], parameter.grad
         assert grad is not None
         working = _working_dtype(parameter)
+        view, offset = (
+            View.of(rule, parameter, parameter in self._senders_first),
+            rule.formula.offset,
+        )
         if not state:
-            state.update(
-                {name: torch.zeros_like(parameter, dtype=working) for name in rule.state}, step=0
-            )
-        known = {"prev_loss": signals.get("loss"), **state, **signals, "step": state["step"] + 1.0}
-        known |= {"param": parameter, "grad": grad.to_dense()}
-        names, update = _update(rule, tuple(parameter.shape), torch.finfo(working).dtype)
+            for name, extent in rule.formula.shapes.items():
+                state[name] = parameter.new_zeros(view.shape_of(extent), dtype=working)
+            state["step"] = 0
+        known = {"prev_loss": signals.get("loss"), **signals, **self._schedule_at(state["step"])}
+        known |= {**state, "step": state["step"] + 1.0, "grad": grad.to_dense()}
+        known["param"] = parameter if offset is None else parameter - state[offset]
+        if NOISE in rule.signals:
+            known[NOISE] = torch.randn_like(parameter, dtype=working)
+        names, update = update_of(rule, view, torch.finfo(working).dtype)
         given = (known[name] for name in names)
         new, *kept = update(*(x.to(working) if isinstance(x, Tensor) else x for x in given))
         borrowed = (parameter.data_ptr(), known["grad"].data_ptr())
         for name, value in zip(rule.state, kept, strict=True):
             must_copy = value.data_ptr() in borrowed
             state[name] = value.to(working, copy=must_copy).contiguous()
-        parameter.copy_(new)
+        parameter.copy_(new if offset is None else new + state[offset])
         state["step"] += 1
+
+    def _schedule_at(self, step: int) -> dict[str, float]:
+        """The signals of the schedule. After its end, they stay those of its last step."""
+        if (steps := self._schedule_steps) is None:
+            return {}
+        return {PROGRESS: min(step, steps - 1) / steps, SCHEDULE_STEPS: float(steps)}
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
         """Continue from a ``state_dict``. If it does not fit the rules, nothing changes."""
@@ -185,7 +245,8 @@ class RuleOptimizer(torch.optim.Optimizer):
                 raise SettingError(f"only one of {rule!r} and the state_dict has a learning rate")
             for key, parameter in zip(saved["params"], group["params"], strict=True):
                 if state := state_dict["state"].get(key):
-                    _check_state(f"the saved state of parameter {key}", state, rule, parameter)
+                    view = View.of(rule, parameter, parameter in self._senders_first)
+                    _check_state(f"the saved state of parameter {key}", state, rule, view)
                     if _working_dtype(parameter) != parameter.dtype:
                         exact += [(parameter, name, state[name]) for name in rule.state]
         super().load_state_dict(state_dict)
@@ -194,8 +255,13 @@ class RuleOptimizer(torch.optim.Optimizer):
             self.state[parameter][name] = tensor.to(parameter.device, working, copy=True)
 
     def __getstate__(self) -> dict[str, Any]:
-        own = {name: getattr(self, name) for name in ("rule", "_rules", "_given_rate")}
-        return super().__getstate__() | own
+        own = ("rule", "_rules", "_given_rate", "_senders_first", "_schedule_steps")
+        return super().__getstate__() | {name: getattr(self, name) for name in own}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if "rule" in state:  # The first release had neither of these.
+            state = {"_senders_first": set(), "_schedule_steps": None} | state
+        super().__setstate__(state)
 
 
 def _refuse_constants(group: Group) -> None:
@@ -209,8 +275,8 @@ def _refuse_constants(group: Group) -> None:
 def _refuse_late_settings(group: Group, rule: Rule) -> None:
     """Refuse what was written into a group after it was added, and would be ignored."""
     _refuse_constants(group)
-    if "rule" in group:
-        raise SettingError("the rule of a parameter group is fixed once the group has been added")
+    for key in sorted(group.keys() & {"rule", "senders_first"}):
+        raise SettingError(f"the {key} of a parameter group is fixed once the group has been added")
     if "learning_rate" not in rule.asks and group.keys() & {"lr", "learning_rate"}:
         raise _no_rate_error(rule)
     if "learning_rate" in group:
@@ -240,11 +306,12 @@ def _no_rate_error(rule: Rule) -> SettingError:
     )
 
 
-def _check_state(what: str, state: dict[str, Any], rule: Rule, parameter: Tensor) -> None:
+def _check_state(what: str, state: dict[str, Any], rule: Rule, view: View) -> None:
     names = {"step", *rule.state, *({"prev_loss"} & set(rule.asks))}
-    if state.keys() != names:
+    if state.keys() - ({_POINT} if rule.formula.offset else set()) != names:
         raise checks.refuse(f"the names in {what}", f"{sorted(names)} for {rule!r}", sorted(state))
     checks.whole(f"step in {what}", state["step"], 0)
-    for name in rule.state:
-        if (shape := getattr(state[name], "shape", None)) != parameter.shape:
-            raise checks.refuse(f"the shape of {name!r} in {what}", str(parameter.shape), shape)
+    for name in sorted(state.keys() - {"step", "prev_loss"}):
+        wanted = torch.Size(view.shape_of(rule.formula.shapes.get(name, FULL)))
+        if (shape := getattr(state[name], "shape", None)) != wanted:
+            raise checks.refuse(f"the shape of {name!r} in {what}", str(wanted), shape)

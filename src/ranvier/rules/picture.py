@@ -4,7 +4,7 @@ from ranvier.drawing.dot import Picture, new_picture, text
 from ranvier.updates import Rule
 from ranvier.updates.equations import label
 from ranvier.updates.formula import Term
-from ranvier.updates.operations import CONSTANT, LEAVES, OPERATIONS
+from ranvier.updates.operations import CONSTANT, LEAVES, MATRIX_FUNCTIONS, OPERATIONS
 
 _SIGNAL, _STATE, _RESULT = "#dbeafe", "#fef3c7", "#dcfce7"
 
@@ -39,4 +39,6 @@ def picture_of(rule: Rule) -> Picture:
 
 def _applied(term: Term, operands: list[str]) -> str:
     name = label(term)
+    if term.op in MATRIX_FUNCTIONS:
+        return f"{term.op}({', '.join(operands)}{name.removeprefix(term.op)})"
     return f"{name}({', '.join(operands)})" if name[0].isalpha() else f" {name} ".join(operands)

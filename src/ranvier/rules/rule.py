@@ -12,6 +12,8 @@ from ranvier.storage.atomic import PathLike, as_path, write_atomically
 from ranvier.storage.reading import RULE, read_json, reading
 
 if TYPE_CHECKING:
+    from torch import nn
+
     from ranvier.drawing.dot import Picture
     from ranvier.rules.graphs.limits import Limits
     from ranvier.rules.optimizer import RuleOptimizer
@@ -27,20 +29,27 @@ class Rule(updates.Rule):
 
     def optimizer(
         self,
-        parameters: Iterable[Any],
+        parameters: Iterable[Any] | nn.Module,
         learning_rate: float | None = None,
         *,
         lr: float | None = None,
+        schedule_steps: int | None = None,
     ) -> RuleOptimizer:
-        """A ``torch.optim.Optimizer`` for some tensors, or groups of them.
+        """A ``torch.optim.Optimizer`` for some tensors, groups of them, or a module.
 
-        ``learning_rate``, which torch spells ``lr``, takes the place of the rule's own.
+        Args:
+            parameters: What to train. The receivers are taken to lie along each tensor's first
+                axis. Given a module, it knows that embeddings and transposed convolutions differ.
+            learning_rate: It takes the place of the rule's own.
+            lr: The same, as torch spells it.
+            schedule_steps: The length of the schedule, for a rule that follows one.
         """
         from ranvier.rules.optimizer import RuleOptimizer
 
         if lr is not None and learning_rate is not None:
             raise ArgumentError("optimizer() got both learning_rate= and lr=; give one")
-        return RuleOptimizer(self, parameters, lr if learning_rate is None else learning_rate)
+        rate = lr if learning_rate is None else learning_rate
+        return RuleOptimizer(self, parameters, rate, schedule_steps)
 
     @classmethod
     def from_graph_dict(

@@ -6,7 +6,7 @@ from typing import ParamSpec
 
 from ranvier import updates
 from ranvier.rules.rule import Rule
-from ranvier.updates import catalogue, local
+from ranvier.updates import averaging, catalogue, local, preconditioned
 
 P = ParamSpec("P")
 
@@ -33,6 +33,9 @@ lamb = _shipped(catalogue.lamb)
 adabelief = _shipped(catalogue.adabelief)
 signsgd = _shipped(catalogue.signsgd)
 lookahead = _shipped(catalogue.lookahead)
+muon = _shipped(preconditioned.muon)
+soap = _shipped(preconditioned.soap)
+schedule_free = _shipped(averaging.schedule_free)
 
 hebbian = _shipped(local.hebbian)
 oja = _shipped(local.oja)

@@ -9,8 +9,11 @@ from ranvier import ir
 from ranvier.backends import Executable, ExecutionMode, compile_program
 from ranvier.ir import Array, Node
 from ranvier.search import machine
-from ranvier.search.bytecode import Bytecode, Capacity
+from ranvier.search.bytecode import Bytecode
+from ranvier.search.opcodes import FIRST_STATE, Capacity
 from ranvier.updates import Rule
+from ranvier.updates.operations import NOISE_KEY, PROGRESS, SCHEDULE_STEPS
+from ranvier.updates.shapes import FULL
 
 _SHAPE = (3, 4)
 
@@ -26,6 +29,11 @@ def _signals(is_local: bool) -> dict[str, Array]:
     """Made-up signals for each step. Each weight's gradient has a size of its own."""
     rng, count = np.random.default_rng(0), len(_STEPS)
     signals = {"step": np.array(_STEPS, float), "param": rng.normal(0, 0.5, (count, *_SHAPE))}
+    signals |= {
+        PROGRESS: np.arange(count) / count,
+        SCHEDULE_STEPS: np.full(count, 1000.0),
+        NOISE_KEY: np.arange(count),
+    }
     if is_local:
         shapes = {"pre": (_SHAPE[0], 1), "post": (1, _SHAPE[1]), "reward": ()}
         return signals | {name: rng.normal(0.3, 1, (count, *shapes[name])) for name in shapes}
@@ -43,11 +51,13 @@ def _probe(is_local: bool, capacity: Capacity) -> Executable:
     def responses(instructions: Node, scalars: Node, rate: Node) -> list[Node]:
         def step(carries: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
             known = dict(zip(signals, rows, strict=True)) | {"learning_rate": rate}
-            weights, tensors = machine.update(instructions, scalars, carries[0], known)
-            return [tensors], [weights]
+            weights, tensors = machine.update(instructions, scalars, carries, known)
+            if capacity.has_offset:
+                weights = ir.stack([weights, tensors[0][FIRST_STATE[FULL]]])
+            return tensors, [weights]
 
-        tensors = ir.full(ir.Type((capacity.tensors, *_SHAPE)))
-        return ir.scan(step, [tensors], [*map(ir.constant, signals.values())])[1]
+        tensors = [*map(ir.full, machine.table_types(capacity, _SHAPE).values())]
+        return ir.scan(step, tensors, [*map(ir.constant, signals.values())])[1]
 
     types = machine.INSTRUCTIONS, ir.Type((capacity.scalars,)), ir.Type()
     return compile_program(ir.trace(responses, *types), ExecutionMode.LLVMRun)

@@ -1,11 +1,10 @@
 """A formula as instructions for the machine, which is what lets a search compile nothing.
 
-The machine has a table of scalars and a table of tensors. Each pass over the weights costs far more
-than any work on scalars, so an instruction reads every tensor as ``scale * tensor + shift``. Most
-arithmetic with scalars then needs no pass of its own.
+Each pass over the weights costs far more than any work on scalars, so an elementwise instruction
+reads every tensor as ``scale * tensor + shift``. Most arithmetic with scalars then needs no pass of
+its own.
 """
 
-import operator
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
@@ -13,67 +12,36 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ranvier.ir import Array
+from ranvier.search.layout import MACHINE, laid_out
+from ranvier.search.opcodes import (
+    COPY,
+    COUNTED,
+    FIRST_STATE,
+    GIVEN_SCALARS,
+    SCALAR_SIGNALS,
+    SCALARS,
+    SQUARE_REGISTERS,
+    TENSOR_SIGNALS,
+    WIDTH,
+    ZEROS,
+    Capacity,
+    Opcode,
+    opcodes,
+)
 from ranvier.updates.formula import Formula
-from ranvier.updates.operations import (
-    CONSTANT,
-    ELEMENTWISE,
-    NDIM,
-    POSITIONS,
-    READ,
-    REDUCTIONS,
-    SIZE,
-    Extent,
-)
+from ranvier.updates.operations import CONSTANT, READ, REDUCTIONS, SIZE
+from ranvier.updates.shapes import FULL, SQUARES
 
+__all__ = ["Bytecode", "Capacity", "assemble"]
 
-class Opcode(NamedTuple):
-    """An operation, the extent that it reduces, and whether it gives a tensor or a scalar."""
-
-    op: str
-    extent: int = Extent.SCALAR
-    gives_tensor: bool = True
-    adds: bool = False
-    """Whether the result, with the scale and shift of one more operand, is added to the last."""
-
-
-COPY = "copy"
-_OFTEN_ADDED = ("multiply", "divide", "square", "sign", "tanh")
-_FOLDS, _AXES = ("sum", "max"), (Extent.DOWN, Extent.ACROSS)
-
-OPCODES = (
-    *(Opcode(op, gives_tensor=False) for op in ELEMENTWISE),
-    *(Opcode(op, Extent.FULL, gives_tensor=False) for op in _FOLDS),
-    *(Opcode(op) for op in (*ELEMENTWISE, COPY, *POSITIONS) if op not in ("negative", "subtract")),
-    *(Opcode(op, adds=True) for op in _OFTEN_ADDED),
-    *(Opcode(op, axis) for op in _FOLDS for axis in _AXES),
-)
-_NUMBERS = {opcode: number for number, opcode in enumerate(OPCODES)}
-_ADD, _JOINABLE = Opcode("add"), {Opcode(op): Opcode(op, adds=True) for op in _OFTEN_ADDED}
-
-WIDTH = 14
-"""An instruction is an opcode, a target, and four operands of (register, scale, shift)."""
-
-SCALAR_SIGNALS = ("step", "learning_rate", "loss", "prev_loss", "reward")
-COUNTED = (Extent.DOWN, Extent.ACROSS, Extent.FULL)
-"""The table of scalars starts with these signals, and then the sizes of these extents."""
-GIVEN_SCALARS = len(SCALAR_SIGNALS) + len(COUNTED)
-
-ZEROS, PARAM = 0, 1
-TENSOR_SIGNALS = {"param": PARAM, "grad": 2, "pre": 2, "post": 3}
-"""The registers that each update fills. State comes after them, and ``ZEROS`` never changes."""
-FIRST_STATE = 4
+_NUMBERS = {opcode: number for number, opcode in enumerate(opcodes(has_squares=True))}
+_JOINABLE = {opcode._replace(adds=False): opcode for opcode in _NUMBERS if opcode.adds}
 
 # Multiplying by 1 and adding -0.0 changes no number, not even the sign of a zero.
 _ONE, _NOTHING = GIVEN_SCALARS, GIVEN_SCALARS + 1
 
-
-class Capacity(NamedTuple):
-    """The sizes of a machine's tables. A larger rule gets a machine with all of them doubled."""
-
-    tensors: int = 20
-    state: int = 4
-    """How many of the tensors are kept from one update to the next."""
-    scalars: int = 128
+_Register = tuple[int, int]
+"""A table, and a place in it. The place of a result is negative until it is allocated."""
 
 
 class Bytecode(NamedTuple):
@@ -87,7 +55,7 @@ class Bytecode(NamedTuple):
 class _Tensor(NamedTuple):
     """A register, with the scalars that it is still to be multiplied by and added to."""
 
-    register: int
+    register: _Register
     scale: int = _ONE
     shift: int = _NOTHING
 
@@ -98,27 +66,37 @@ _Value = _Tensor | int
 
 class _Instruction(NamedTuple):
     opcode: Opcode
-    target: int
+    target: _Register
     operands: Sequence[_Value]
 
 
-def assemble(formula: Formula) -> Bytecode:
-    """The instructions for one update."""
-    homes = [PARAM, *range(FIRST_STATE, FIRST_STATE + len(formula.state))]
-    assembler = _Assembler(TENSOR_SIGNALS | dict(zip(formula.names, homes, strict=True)))
+def assemble(formula: Formula, least: Capacity | None = None) -> Bytecode:
+    """The instructions for one update, on a machine of at ``least`` some capacity."""
+    homes, first_free = {"param": (FULL, TENSOR_SIGNALS["param"])}, dict(FIRST_STATE)
+    shapes = formula.shapes
+    for name in sorted(shapes, key=lambda name: name != formula.offset):
+        homes[name] = shapes[name], first_free[shapes[name]]
+        first_free[shapes[name]] += 1
+    assembler = _Assembler({name: (FULL, at) for name, at in TENSOR_SIGNALS.items()} | homes)
+    terms, outputs = laid_out(formula) if formula.has_matrices else (formula.terms, formula.outputs)
     values: list[_Value] = []
-    for op, args, value in formula.terms:
+    for op, args, value in terms:
         values.append(assembler.term(op, [values[arg] for arg in args], value))
-    results: dict[int, int] = {}
-    for output, home in zip(formula.outputs, homes, strict=True):
-        results[assembler.stored(values[output], results)] = home
-    rows, tensors = _allocated(
-        _joined(assembler.instructions, results), results, assembler.first_free
-    )
-    capacity = Capacity()
-    needed = (tensors, len(formula.state), len(assembler.scalars))
-    while any(map(operator.lt, capacity, needed)):
-        capacity = Capacity(*(2 * size for size in capacity))
+    results: dict[_Register, _Register] = {}
+    for output, name in zip(outputs, formula.names, strict=True):
+        results[assembler.stored(values[output], homes[name][0], results)] = homes[name]
+    rows, counts = _allocated(_joined(assembler.instructions, results), results, first_free)
+    capacity = (least or Capacity())._replace(has_offset=formula.offset is not None)
+    is_square = any(opcode.table in SQUARES for opcode, _, _ in assembler.instructions)
+    if is_square and not capacity.squares:
+        capacity = capacity._replace(squares=SQUARE_REGISTERS * capacity.state // Capacity().state)
+    state = max(first_free[table] - first for table, first in FIRST_STATE.items())
+    while (
+        any(counts[table] > size for table, size in capacity.tables.items())
+        or state > capacity.state
+        or len(assembler.scalars) > capacity.scalars
+    ):
+        capacity = capacity.doubled()
     scalars = np.zeros(capacity.scalars)
     scalars[: len(assembler.scalars)] = assembler.scalars
     return Bytecode(np.array(rows, np.int64), scalars, capacity)
@@ -127,38 +105,52 @@ def assemble(formula: Formula) -> Bytecode:
 class _Assembler:
     """Writes instructions in which every result has a new register."""
 
-    def __init__(self, registers: dict[str, int]) -> None:
+    def __init__(self, registers: dict[str, _Register]) -> None:
         self.registers = registers
-        self.first_free = max(registers.values()) + 1
         self.scalars = [*[0.0] * GIVEN_SCALARS, 1.0, -0.0]
         self.instructions: list[_Instruction] = []
 
     def term(self, op: str, operands: list[_Value], value: Any) -> _Value:
-        if op == READ and value in SCALAR_SIGNALS:
-            return SCALAR_SIGNALS.index(value)
-        if op == READ and value == NDIM:
-            return self._constant(2.0)  # The machine updates matrices.
         if op == READ:
-            return self._tensor(value, []) if value in POSITIONS else _Tensor(self.registers[value])
+            return self._read(value)
         if op == CONSTANT:
             return self._constant(value)
         if op == SIZE:
             return self._size(value)
+        if op == MACHINE:
+            return self._on_stored(*value, operands)
         if op in REDUCTIONS:
             return self._reduction(op, operands[0], value)
-        if _Tensor not in map(type, operands):
-            return self._scalar(op, *operands)
+        table = next((x.register[0] for x in operands if isinstance(x, _Tensor)), SCALARS)
+        if table == SCALARS:
+            return self._scalar(Opcode(op, SCALARS), *operands)
         if op == "subtract":
             op, operands = "add", [operands[0], self._negated(operands[1])]
-        return self._deferred(op, *operands) or self._tensor(op, operands)
+        return self._deferred(op, *operands) or self._elementwise(Opcode(op, table), operands)
 
-    def stored(self, value: _Value, taken: dict[int, int]) -> int:
+    def stored(self, value: _Value, table: int, taken: dict[_Register, _Register]) -> _Register:
         """A register of its own that an instruction puts a value in."""
-        register, scale, shift = _as_tensor(value)
-        is_result = register >= self.first_free and (scale, shift) == (_ONE, _NOTHING)
+        register, scale, shift = _as_tensor(value, table)
+        is_result = register[1] < 0 and (scale, shift) == (_ONE, _NOTHING)
         if is_result and register not in taken:
             return register
-        return self._tensor(COPY, [value]).register
+        return self._elementwise(Opcode(COPY, table), [value]).register
+
+    def _read(self, name: str) -> _Value:
+        if name in self.registers:
+            return _Tensor(self.registers[name])
+        return SCALAR_SIGNALS.index(name) if name in SCALAR_SIGNALS else self._tensor(Opcode(name))
+
+    def _on_stored(
+        self, opcode: Opcode, numbers: Sequence[float], operands: list[_Value]
+    ) -> _Value:
+        """An instruction that takes no scales or shifts. A last operand points to any numbers."""
+        stored: list[_Value] = []
+        for x, table in zip(operands, opcode.sources, strict=True):
+            is_stored = table == SCALARS or (isinstance(x, _Tensor) and x == _Tensor(x.register))
+            stored.append(x if is_stored else self._elementwise(Opcode(COPY, table), [x]))
+        stored += [*map(self._constant, numbers)][:1]
+        return (self._scalar if opcode.table == SCALARS else self._tensor)(opcode, *stored)
 
     def _constant(self, number: float) -> int:
         self.scalars.append(number)
@@ -168,16 +160,18 @@ class _Assembler:
     def _size(extent: int) -> int:
         return len(SCALAR_SIGNALS) + COUNTED.index(extent)
 
-    def _scalar(self, op: str, *operands: _Value, extent: int = Extent.SCALAR) -> int:
+    def _scalar(self, opcode: Opcode, *operands: _Value) -> int:
         target = self._constant(0.0)
-        self.instructions.append(_Instruction(Opcode(op, extent, False), target, operands))
+        self.instructions.append(_Instruction(opcode, (SCALARS, target), operands))
         return target
 
-    def _tensor(self, op: str, operands: Sequence[_Value], extent: int = Extent.SCALAR) -> _Tensor:
-        target = self.first_free + len(self.instructions)
-        tensors = [*map(_as_tensor, operands)]
-        self.instructions.append(_Instruction(Opcode(op, extent), target, tensors))
+    def _tensor(self, opcode: Opcode, *operands: _Value) -> _Tensor:
+        target = opcode.table, -1 - len(self.instructions)
+        self.instructions.append(_Instruction(opcode, target, operands))
         return _Tensor(target)
+
+    def _elementwise(self, opcode: Opcode, operands: Sequence[_Value]) -> _Tensor:
+        return self._tensor(opcode, *(_as_tensor(x, opcode.table) for x in operands))
 
     def _negated(self, value: _Value) -> _Value:
         if isinstance(value, int):
@@ -188,7 +182,9 @@ class _Assembler:
     def _opposite(self, scalar: int) -> int:
         # Signals and results stand in the table as zeros, so any other number is a constant.
         known = self.scalars[scalar]
-        return self._constant(-known) if known else self._scalar("negative", scalar)
+        return (
+            self._constant(-known) if known else self._scalar(Opcode("negative", SCALARS), scalar)
+        )
 
     def _deferred(self, op: str, *operands: _Value) -> _Value | None:
         """The result as a scale or a shift, if that does the arithmetic in the same order."""
@@ -210,38 +206,38 @@ class _Assembler:
         if op == "mean":
             total = self._reduction("sum", operand, extent)
             return self.term("divide", [total, self._size(extent)], None)
-        if extent == Extent.FULL:
-            return self._scalar(op, _as_tensor(operand), extent=extent)
-        return self._tensor(op, [operand], extent)
+        if extent == FULL:
+            return self._scalar(Opcode(op, SCALARS, FULL), _as_tensor(operand, FULL))
+        return self._elementwise(Opcode(op, FULL, extent), [operand])
 
 
-def _as_tensor(value: _Value) -> _Tensor:
-    return _Tensor(ZEROS, shift=value) if isinstance(value, int) else value
+def _as_tensor(value: _Value, table: int) -> _Tensor:
+    return _Tensor((table, ZEROS), shift=value) if isinstance(value, int) else value
 
 
-def _joined(instructions: list[_Instruction], results: Iterable[int]) -> list[_Instruction]:
+def _joined(instructions: list[_Instruction], results: Iterable[_Register]) -> list[_Instruction]:
     """The instructions, where a sum also does the work for an operand that nothing else reads."""
     reads = [x.register for _, _, xs in instructions for x in xs if isinstance(x, _Tensor)]
     uses = Counter([*reads, *results])
-    kept: dict[object, _Instruction] = {}
+    kept: dict[_Register, _Instruction] = {}
     for opcode, target, operands in instructions:
-        for part, other in (operands[::-1], operands) if opcode == _ADD else ():
+        is_sum = opcode.op == "add" and opcode.table != SCALARS
+        for part, other in (operands[::-1], operands) if is_sum else ():
             assert isinstance(part, _Tensor)
             inner = kept.get(part.register)
             if inner and uses[part.register] == 1 and inner.opcode in _JOINABLE:
                 del kept[part.register]
                 opcode = _JOINABLE[inner.opcode]
-                operands = [*inner.operands, part._replace(register=ZEROS), other]
+                operands = [*inner.operands, part._replace(register=(opcode.table, ZEROS)), other]
                 break
-        key = target if opcode.gives_tensor else ("scalar", target)
-        kept[key] = _Instruction(opcode, target, operands)
+        kept[target] = _Instruction(opcode, target, operands)
     return list(kept.values())
 
 
 def _allocated(
-    instructions: list[_Instruction], homes: dict[int, int], first_free: int
-) -> tuple[list[list[int]], int]:
-    """Rows of numbers, and how many tensors they use once registers are reused.
+    instructions: list[_Instruction], homes: dict[_Register, _Register], first_free: dict[int, int]
+) -> tuple[list[list[int]], dict[int, int]]:
+    """Rows of numbers, and how many registers of each table they use once those are reused.
 
     A result goes straight to its home, the register of the parameter or a state, if the old value
     there is dead. Otherwise it is copied there at the end.
@@ -252,30 +248,32 @@ def _allocated(
         for operand in instruction.operands
         if isinstance(operand, _Tensor)
     }
-    places = {register: register for register in range(first_free)}
-    reserved = {ZEROS, *homes, *homes.values()}
-    free, count, rows = list[int](), first_free, []
+    places: dict[_Register, int] = {}
+    reserved = {*((table, ZEROS) for table in first_free), *homes, *homes.values()}
+    free, counts, rows = {table: list[int]() for table in first_free}, dict(first_free), []
 
-    def write(opcode: Opcode, target: int, operands: Sequence[_Value]) -> None:
-        row = [_NUMBERS[opcode], target]
+    def place(register: _Register) -> int:
+        return places.get(register, register[1])
+
+    def write(opcode: Opcode, target: _Register, operands: Sequence[_Value]) -> None:
+        row = [_NUMBERS[opcode], place(target)]
         for x in operands:
-            row += (x, 0, 0) if isinstance(x, int) else (places[x.register], x.scale, x.shift)
+            row += (x, 0, 0) if isinstance(x, int) else (place(x.register), x.scale, x.shift)
         rows.append(row + [0] * (WIDTH - len(row)))
 
     for now, (opcode, target, operands) in enumerate(instructions):
-        read = dict.fromkeys(x.register for x in operands if isinstance(x, _Tensor))
-        free += [places[at] for at in read if last_read[at] == now and at not in reserved]
-        if not opcode.gives_tensor:
-            write(opcode, target, operands)
-            continue
+        for read in dict.fromkeys(x.register for x in operands if isinstance(x, _Tensor)):
+            if last_read[read] == now and read not in reserved:
+                free[read[0]].append(place(read))
         if target in homes and last_read.get(homes[target], now) <= now:
-            places[target] = homes[target]
-        elif free:
-            places[target] = free.pop()
-        else:
-            places[target], count = count, count + 1
-        write(opcode, places[target], operands)
+            places[target] = homes[target][1]
+        elif free.get(opcode.table):
+            places[target] = free[opcode.table].pop()
+        elif opcode.table != SCALARS:
+            places[target] = counts[opcode.table]
+            counts[opcode.table] += 1
+        write(opcode, target, operands)
     for result, home in homes.items():
-        if places[result] != home:
-            write(Opcode(COPY), home, [_Tensor(result)])
-    return rows, count
+        if place(result) != place(home):
+            write(Opcode(COPY, home[0]), home, [_Tensor(result)])
+    return rows, counts

@@ -1,9 +1,10 @@
-"""A formula that is being edited. Whatever the edit, what comes out is a valid formula."""
+"""A formula that is being edited. Whatever comes out of an edit is a valid formula."""
 
 import itertools
 from collections.abc import Callable, Iterable
 from typing import Any
 
+from ranvier.errors import TraceError
 from ranvier.updates.formula import Builder, Formula, Term
 from ranvier.updates.operations import CONSTANT, READ, Extent
 from ranvier.updates.tracing import Symbol, position_of
@@ -56,12 +57,13 @@ class Draft:
     """Offers a formula's terms as symbols, from which NumPy code makes their replacements.
 
     A replacement may use any term, the replaced one and those after it included. It gets their
-    values from before the edit, so no edit can make a cycle.
+    values from before the edit, so no edit can make a cycle. Each symbol has its ``extent``, and
+    an edit whose shapes do not fit raises a ``TraceError``.
     """
 
     def __init__(self, formula: Formula) -> None:
         self.formula, self.terms, self.extents = formula, formula.terms, formula.extents()
-        self._builder = _Tidy()
+        self._builder = _Tidy(formula.shapes)
         self._old: list[int] = []
         for op, args, value in formula.terms:
             self._old.append(self._builder.add(op, map(self._old.__getitem__, args), value))
@@ -73,22 +75,27 @@ class Draft:
     def term(self, op: str, *operands: object, value: Any = None) -> Any:
         """An operation on symbols and numbers."""
         args = [position_of(self._builder, operand) for operand in operands]
-        return Symbol(self._builder, self._builder.add(op, args, value), Extent.FULL)
+        position = self._builder.add(op, args, value)
+        return Symbol(self._builder, position, Extent(self._builder.extents[position]))
 
     def read(self, name: str) -> Any:
         """A signal, or the old value of a state."""
         return self.term(READ, value=name)
 
-    def new_state(self, update: Callable[[Any], Any]) -> Any:
+    def new_state(self, update: Callable[[Any], Any], extent: int = Extent.FULL) -> Any:
         """The new value of a new state, which a function makes from its old one."""
-        taken = (*self.formula.state, *self._added)
-        name = next(f"s{n}" for n in itertools.count(1) if f"s{n}" not in taken)
+        shapes = self._builder.shapes
+        name = next(f"s{n}" for n in itertools.count(1) if f"s{n}" not in shapes)
+        shapes[name] = int(extent)
         value = update(self.read(name))
         self._added[name] = position_of(self._builder, value)
         return value
 
     def grafted(self, donor: Formula) -> list[Any]:
         """The terms of another formula. State of one name is shared, and the rest comes along."""
+        for name, extent in donor.shapes.items():
+            if self._builder.shapes.setdefault(name, extent) != extent:
+                raise TraceError(f"two formulas give the state {name!r} different shapes")
         symbols: list[Any] = []
         for op, args, value in donor.terms:
             symbols.append(self.term(op, *map(symbols.__getitem__, args), value=value))
@@ -106,5 +113,7 @@ class Draft:
             else:
                 new.append(builder.add(op, map(new.__getitem__, args), value))
         outputs = zip(self.formula.names, self.formula.outputs, strict=True)
-        formula = builder.finish({name: new[at] for name, at in outputs} | self._added)
+        formula = builder.finish(
+            {name: new[at] for name, at in outputs} | self._added, self.formula.offset
+        )
         return formula.without_unused_state()

@@ -2,97 +2,138 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
-
-import numpy as np
+from collections.abc import Callable, Mapping, Sequence
 
 from ranvier import ir
 from ranvier.ir import ANY, Kind, Node, Program, Shape, Type
 from ranvier.lowering.updating import Signals
-from ranvier.search.bytecode import (
+from ranvier.search.opcodes import (
     COPY,
     COUNTED,
-    OPCODES,
     PARAM,
     SCALAR_SIGNALS,
+    SCALARS,
+    SPREAD,
     TENSOR_SIGNALS,
     WIDTH,
+    Capacity,
     Opcode,
+    opcodes,
 )
-from ranvier.updates.formula import read_signal, spread, trace_elementwise, trace_reduction
-from ranvier.updates.operations import ELEMENTWISE, POSITIONS
+from ranvier.updates.formula import filled, read_signal, trace_elementwise, trace_reduction
+from ranvier.updates.matrix import DEFAULTS
+from ranvier.updates.operations import (
+    ELEMENTWISE,
+    MATMUL,
+    MATRIX_OPERATIONS,
+    NDIM,
+    NOISE_KEY,
+    REDUCTIONS,
+    SIGNALS,
+)
+from ranvier.updates.shapes import FULL, ROWS, SQUARES, spread
 
 INSTRUCTIONS = Type((ANY, WIDTH), Kind.INT)
 
+_TABLES = (SCALARS, FULL, *SQUARES)
 
-def update(instructions: Node, scalars: Node, tensors: Node, known: Signals) -> tuple[Node, Node]:
-    """Apply a rule once to a matrix: the new matrix, and the tensors for the next update.
 
-    The tensors hold the rule's state, and start as zeros.
+def table_types(capacity: Capacity, shape: Shape) -> dict[int, Type]:
+    """The tables of tensors that a machine has for a matrix of some shape."""
+    return {table: Type((size, *spread(table, shape))) for table, size in capacity.tables.items()}
+
+
+def update(
+    instructions: Node, scalars: Node, tensors: Sequence[Node], known: Signals
+) -> tuple[Node, list[Node]]:
+    """Apply a rule once to a matrix: the new matrix, and the tables of tensors for the next update.
+
+    The tables hold the rule's state, and start as zeros.
     """
-    shape = known["param"].shape
+    shape, (weights, *squares) = known["param"].shape, tensors
+    known = {NDIM: ir.constant(2.0), NOISE_KEY: ir.constant(0), **known}
     given = [known.get(name, ir.constant(0.0)) for name in SCALAR_SIGNALS]
     given += [ir.constant(float(math.prod(spread(extent, shape)))) for extent in COUNTED]
     scalars = ir.concatenate([ir.stack(given), scalars[len(given) :]])
     for name, register in TENSOR_SIGNALS.items():
         if name in known:
-            tensors = ir.scatter(tensors, register, _filled(known[name], shape))
-
-    (tensors,) = _interpreter(scalars.type, tensors.type)(instructions, scalars, tensors)
-    return tensors[PARAM], tensors
+            weights = ir.scatter(weights, register, filled(known[name], shape))
+    tables = (scalars, weights, *squares)
+    tensors = _interpreter(*(x.type for x in tables))(instructions, known[NOISE_KEY], *tables)
+    return tensors[0][PARAM], [*tensors]
 
 
 @functools.lru_cache(64)
-def _interpreter(scalars: Type, tensors: Type) -> Program:
-    def execute(tables: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-        return _dispatch(range(len(OPCODES)), *rows, *tables), []
+def _interpreter(*types: Type) -> Program:
+    known = opcodes(has_squares=len(types) == len(_TABLES))
 
-    def run(instructions: Node, *tables: Node) -> Node:
-        return ir.scan(execute, tables, [instructions])[0][1]
+    def run(instructions: Node, key: Node, *start: Node) -> list[Node]:
+        def execute(tables: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
+            return _dispatch(known, range(len(known)), *rows, key, *tables), []
 
-    return ir.trace(run, INSTRUCTIONS, scalars, tensors)
+        return ir.scan(execute, start, [instructions])[0][1:]
+
+    return ir.trace(run, INSTRUCTIONS, Type((), Kind.INT), *types)
 
 
-def _dispatch(numbers: range, instruction: Node, scalars: Node, tensors: Node) -> Sequence[Node]:
+def _dispatch(
+    known: Sequence[Opcode], numbers: range, instruction: Node, key: Node, *tables: Node
+) -> Sequence[Node]:
     """The tables after an instruction whose opcode is among some, which are split by halves."""
     if len(numbers) > 1:
         half = len(numbers) // 2
         low, high = (
-            functools.partial(_dispatch, part) for part in (numbers[:half], numbers[half:])
+            functools.partial(_dispatch, known, part) for part in (numbers[:half], numbers[half:])
         )
-        return ir.cond(instruction[0] < numbers[half], low, high, [instruction, scalars, tensors])
-    opcode = OPCODES[numbers[0]]
-    result = _result(opcode, instruction, scalars, tensors)
-    if opcode.gives_tensor:
-        return [scalars, ir.scatter(tensors, instruction[1], result)]
-    return [ir.scatter(scalars, instruction[1], result), tensors]
+        return ir.cond(instruction[0] < numbers[half], low, high, [instruction, key, *tables])
+    opcode, named = known[numbers[0]], dict(zip(_TABLES, tables, strict=False))
+    target = named[opcode.table]
+    if opcode.sources:
+        result = _of_stored(opcode, instruction, named)
+    else:
+        result = _of_scaled(opcode, instruction, named, key)
+    named[opcode.table] = ir.scatter(target, instruction[1], filled(result, target.shape[1:]))
+    return [*named.values()]
 
 
-def _result(opcode: Opcode, instruction: Node, scalars: Node, tensors: Node) -> Node:
-    shape = tensors.shape[1:]
+def _field(instruction: Node, table: Node, operand: int, field: int = 0) -> Node:
+    return ir.gather(table, instruction[2 + 3 * operand + field])
 
-    def scalar(operand: int, field: int = 0) -> Node:
-        return ir.gather(scalars, instruction[2 + 3 * operand + field])
+
+def _of_scaled(opcode: Opcode, instruction: Node, tables: Mapping[int, Node], key: Node) -> Node:
+    """The result of an instruction whose tensors each come with a scale and a shift."""
+    tensors = tables[opcode.table or FULL]
+    shape, scalar = tensors.shape[1:], functools.partial(_field, instruction, tables[SCALARS])
 
     def tensor(operand: int) -> Node:
-        register = ir.gather(tensors, instruction[2 + 3 * operand])
-        return register * scalar(operand, 1) + scalar(operand, 2)
+        return _field(instruction, tensors, operand) * scalar(operand, 1) + scalar(operand, 2)
 
-    if opcode.op in ELEMENTWISE:
-        read: Callable[[int], Node] = tensor if opcode.gives_tensor else scalar
-        arity = ELEMENTWISE[opcode.op].arity
-        result = trace_elementwise(opcode.op, [read(operand) for operand in range(arity)])
-        if opcode.adds:
-            result = result * scalar(arity, 1) + scalar(arity, 2) + tensor(arity + 1)
-    elif opcode.op in POSITIONS:
-        result = read_signal(opcode.op, {}, shape)
-    elif opcode.op == COPY:
-        result = tensor(0)
-    else:
-        result = trace_reduction(opcode.op, tensor(0), opcode.extent, shape)
-    return _filled(result, shape if opcode.gives_tensor else ())
+    if opcode.op in SIGNALS:
+        return read_signal(opcode.op, {NOISE_KEY: key}, shape)
+    if opcode.op == COPY:
+        return tensor(0)
+    if opcode.op in REDUCTIONS:
+        return trace_reduction(opcode.op, tensor(0), opcode.value, shape)
+    read: Callable[[int], Node] = scalar if opcode.table == SCALARS else tensor
+    arity = ELEMENTWISE[opcode.op].arity
+    result = trace_elementwise(opcode.op, [read(operand) for operand in range(arity)])
+    if opcode.adds:
+        return result * scalar(arity, 1) + scalar(arity, 2) + tensor(arity + 1)
+    return result
 
 
-def _filled(value: Node, shape: Shape) -> Node:
-    filled: Node = np.broadcast_to(ir.cast(value, Kind.FLOAT), shape)  # type: ignore[assignment]
-    return filled
+def _of_stored(opcode: Opcode, instruction: Node, tables: Mapping[int, Node]) -> Node:
+    """The result of an instruction that reads its operands as they are stored."""
+    x, *others = (_field(instruction, tables[table], at) for at, table in enumerate(opcode.sources))
+    if opcode.op == SPREAD:
+        return x[:, :1] if opcode.table == ROWS else x[:1]
+    if opcode.op in REDUCTIONS:
+        return trace_reduction(opcode.op, x, opcode.value, tables[FULL].shape[1:])
+    if opcode.op == MATMUL and opcode.sources == (FULL, FULL):
+        return x @ others[0].T if opcode.table == ROWS else x.T @ others[0]
+    numbers: list[object] = [opcode.value] if opcode.value else []
+    if opcode.op == "orthogonalize":
+        places = (instruction[5] + at for at in range(len(DEFAULTS[opcode.op])))
+        numbers = [ir.gather(tables[SCALARS], place) for place in places]
+    result: Node = MATRIX_OPERATIONS[opcode.op].function(x, *others, *numbers)
+    return result

@@ -9,18 +9,19 @@ from ranvier.caching import cached_property
 from ranvier.component import Scope, Slot
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
-from ranvier.graph.weights import ROW
+from ranvier.graph.weights import state_item
 from ranvier.ir import Array, Node
-from ranvier.keywords import BIAS
 from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import Request
 from ranvier.lowering.updating import OpenRule, Signals
 from ranvier.search import machine
-from ranvier.search.bytecode import FIRST_STATE, Bytecode, Capacity
+from ranvier.search.bytecode import Bytecode
+from ranvier.search.opcodes import FIRST_STATE, Capacity
 from ranvier.updates import Rule
 from ranvier.updates.formula import Builder
+from ranvier.updates.shapes import FULL
 
 INSTRUCTIONS, SCALARS, TENSORS = "rule instructions", "rule scalars", "rule tensors"
 
@@ -37,14 +38,26 @@ class _AnyRule(OpenRule):
         """The new weights. The machine's tensors stay in the scope."""
         instructions = scope.read(Slot(self.root, INSTRUCTIONS), machine.INSTRUCTIONS)
         scalars = scope.read(Slot(self.root, SCALARS), ir.Type((self.capacity.scalars,)))
-        slot = _tensors_slot(weights)
-        tensors = scope.read(slot, ir.Type((self.capacity.tensors, *known["param"].shape)))
-        updated, scope.written[slot] = machine.update(instructions, scalars, tensors, known)
+        tables = self._tables(scope, weights)
+        updated, tensors = machine.update(instructions, scalars, [*tables.values()], known)
+        scope.written.update(zip(tables, tensors, strict=True))
         return updated
 
+    def offset(self, scope: Scope, weights: Slot) -> Node | None:
+        """What is added to the weights where the gradient is taken."""
+        if not self.capacity.has_offset:
+            return None
+        return self._tables(scope, weights)[_table_slot(weights, FULL)][FIRST_STATE[FULL]]
 
-def _tensors_slot(weights: Slot) -> Slot:
-    return Slot(weights.owner, TENSORS, ROW if weights.name == BIAS else 0)
+    def _tables(self, scope: Scope, weights: Slot) -> dict[Slot, Node]:
+        shape = weights.owner.type_of(_table_slot(weights, FULL)).shape
+        types = machine.table_types(self.capacity, shape)
+        slots = {_table_slot(weights, table): of for table, of in types.items()}
+        return {slot: scope.read(slot, of) for slot, of in slots.items()}
+
+
+def _table_slot(weights: Slot, table: int) -> Slot:
+    return Slot(weights.owner, f"{TENSORS} for the {weights.name}", state_item(weights, table))
 
 
 class OpenNetwork(Network):
@@ -70,21 +83,32 @@ class OpenNetwork(Network):
         whole, scope, count = lower(self, request), Scope(), self._any_rule.capacity.state
 
         def read(slot: Slot, of: ir.Type) -> Node:
-            if slot.name != TENSORS:
+            if (first := self._first_state.get(slot)) is None:
                 return scope.read(slot, of)
             state = scope.read(slot, ir.Type((count, *of.shape[1:])))
-            return ir.pad(state, 0, FIRST_STATE, of.shape[0] - FIRST_STATE - count)
+            return ir.pad(state, 0, first, of.shape[0] - first - count)
 
         outputs = whole(read)
         for slot, value in zip(whole.writes, outputs, strict=False):
-            scope.write(slot, value[FIRST_STATE:][:count] if slot.name == TENSORS else value)
+            first = self._first_state.get(slot)
+            scope.write(slot, value if first is None else value[first : first + count])
         return close(scope, dict(zip(whole.records, outputs[len(whole.writes) :], strict=True)))
+
+    @cached_property
+    def _first_state(self) -> dict[Slot, int]:
+        """The slots of the machine's tables of tensors, and where state begins in each."""
+        return {
+            _table_slot(weights, table): FIRST_STATE[table]
+            for projection in self.replaced
+            for weights in projection.weight_slots
+            for table in self._any_rule.capacity.tables
+        }
 
     @cached_property
     def _zeros(self) -> dict[Slot, Array]:
         count, dtype = self._any_rule.capacity.state, self.root.dtype
-        slots = [_tensors_slot(weights) for p in self.replaced for weights in p.weight_slots]
-        return {slot: np.zeros((count, *slot.owner.type_of(slot).shape), dtype) for slot in slots}
+        shapes = {slot: slot.owner.type_of(slot).shape for slot in self._first_state}
+        return {slot: np.zeros((count, *shape), dtype) for slot, shape in shapes.items()}
 
     def loaded(self, bytecode: Bytecode) -> Mapping[Slot, Array]:
         """What the slots of the machine hold before the first step."""

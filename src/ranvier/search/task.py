@@ -23,7 +23,7 @@ from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import MAX_GRAD_NORM, ORDER, REWARD, Request, rate_slot
 from ranvier.parallel import pulse, require_memory
-from ranvier.schedules import Schedule
+from ranvier.schedules import Schedule, constant
 from ranvier.search.bytecode import Bytecode, Capacity, assemble
 from ranvier.search.network import OpenNetwork
 from ranvier.training import data, loaders
@@ -42,7 +42,7 @@ from ranvier.training.scorer import Checker, has_loss, records_of, score_request
 from ranvier.training.sources import read_sources
 from ranvier.training.tracker import Tracker
 from ranvier.updates import Rule
-from ranvier.updates.operations import CURVATURE_SIGNALS, POSITIONS
+from ranvier.updates.operations import CURVATURE_SIGNALS, POSITIONS, UNRESERVED
 from ranvier.updates.underflow import ignores_underflow, with_quantized_state
 
 Score = Callable[[dict[str, Array], Array], float]
@@ -149,7 +149,9 @@ class Task:
         self._net, self._settings, self._request, self._data, self._scored, self._start = (
             copy.deepcopy(parts)
         )
-        self._factors = factors_for(settings, self.steps)
+        # Any candidate may ask for its progress.
+        scheduled = settings if settings.schedule else settings._replace(schedule=constant())
+        self._factors = factors_for(scheduled, self.steps)
         require_check(self._tracker(), self.steps)
         self._renew()
 
@@ -203,7 +205,7 @@ class Task:
         open_network = OpenNetwork(self._net, ("learning_rate",), Capacity())
         following = set(followers(open_network, {}, DEFAULT_LEARNING_RATE))
         arrays.append(np.array([projection in following for projection in network.trainers]))
-        arrays += [] if self._factors is None else [self._factors.values]
+        arrays += [self._factors.values] if self._factors and self._settings.schedule else []
         if (settings := self._settings).checks and settings.interval:
             stopping = (settings.patience or 0, settings.min_delta, settings.checks.restores_best)
             arrays.append(np.array([*settings.interval, *stopping], float))
@@ -248,7 +250,9 @@ class Task:
         """Train by a rule and score it, unless the early loss is above a bar."""
         exact, wanted = not ignores_underflow(rule.formula), self._settings.checks
         if exact:
-            bytecode = assemble(with_quantized_state(rule.formula, self._net.dtype))
+            bytecode = assemble(
+                with_quantized_state(rule.formula, self._net.dtype), bytecode.capacity
+            )
         plan = self._compiled(rule.is_local, bytecode.capacity)
         network, rates = plan.network, as_rates("learning_rate", rule.learning_rate)
         assert isinstance(network, OpenNetwork)
@@ -315,7 +319,7 @@ class Task:
         runtime, mode, key = runtime_of(self._net), self._settings.mode, (is_local, capacity)
         with self._lock:
             if key not in self._plans:
-                network = OpenNetwork(self._net, self.offers(is_local), capacity)
+                network = OpenNetwork(self._net, (*self.offers(is_local), *UNRESERVED), capacity)
                 lowered = network.lowered(self._request)
                 self._plans[key] = Plan(network, self._request, mode, runtime.device, lowered)
                 self._order()

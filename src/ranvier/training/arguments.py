@@ -94,6 +94,8 @@ def with_training(settings: Settings, network: Network, arguments: Arguments) ->
     root, get = network.root, arguments.get
     batch, rewards = get("minibatch_size"), get("rewards")
     schedule = get("schedule")
+    if schedule is None and any(network.rule_of(p).follows_schedule for p in network.trainers):
+        schedule = "constant"
     scales = _given_scales(arguments)
     settings = settings._replace(
         learns=True,

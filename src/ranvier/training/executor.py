@@ -12,7 +12,7 @@ import numpy as np
 from ranvier.component import Slot, State
 from ranvier.graph.learning import REPEAT
 from ranvier.ir import Array
-from ranvier.lowering.request import RATE_FACTOR
+from ranvier.lowering.request import OF_SCHEDULE
 from ranvier.training.faults import Fault, Status, find_faults
 from ranvier.training.losses import loss_table
 from ranvier.training.plan import Outcome, Plan
@@ -143,8 +143,8 @@ class Executor:
         orders = [each.order(start, count) for each in self.samplers]
         inputs = {plan.order: plan.lanes.joined(plan.order, orders)}
         for slot in plan.per_step:
-            if slot.name == RATE_FACTOR and (factors := self.tracker.factors):
-                inputs[slot] = factors.at(self.tracker.steps, count)
+            if slot.name in OF_SCHEDULE and (factors := self.tracker.factors):
+                inputs[slot] = factors.column(slot.name, self.tracker.steps, count)
             elif slot.name == REPEAT:
                 inputs[slot] = np.arange(start, start + count) % sampler.repeats
             else:

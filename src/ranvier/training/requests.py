@@ -91,7 +91,9 @@ def _require_effect(
     network: Network, settings: Settings, rates: Mapping[MappingProjection, Rate], *, has_loss: bool
 ) -> None:
     rules = [network.rule_of(projection) for projection, rate in rates.items() if rate is not False]
-    if settings.schedule is not None and not any("learning_rate" in rule.asks for rule in rules):
+    is_followed = any(network.rule_of(projection).follows_schedule for projection in rates)
+    has_rate = any("learning_rate" in rule.asks for rule in rules)
+    if settings.schedule is not None and not (has_rate or is_followed):
         raise SettingError(
             f"a schedule has no effect on {network.root!r}, as nothing in it learns by a rule that "
             "takes a learning_rate"

@@ -7,8 +7,10 @@ import numpy as np
 from ranvier import schedules
 from ranvier.errors import SettingError
 from ranvier.ir import Array
+from ranvier.lowering.request import RATE_FACTOR
 from ranvier.memory import require_memory
 from ranvier.training.settings import Settings
+from ranvier.updates.operations import PROGRESS
 
 Position = tuple[int, int]
 """How many steps of a schedule have been taken, and how many it has."""
@@ -31,15 +33,27 @@ class Factors(NamedTuple):
 
     def at(self, step: int, count: int) -> Array:
         """The factors of some steps of the call."""
-        if step + count > self.steps:
-            raise SettingError(
-                f"the data goes on after the {self.total} steps of the schedule; raise "
-                "schedule_steps, or end the call with steps="
-            )
+        self._require(step + count)
         if self.table is not None:
             return self.table[step : step + count]
         start = self.first + step
         return schedules.factors(self.schedule, range(start, start + count), self.total)
+
+    def column(self, name: str, step: int, count: int) -> Array:
+        """What one of the slots ``OF_SCHEDULE`` holds at some steps of the call."""
+        if name == RATE_FACTOR:
+            return self.at(step, count)
+        self._require(step + count)
+        if name == PROGRESS:
+            return np.arange(self.first + step, self.first + step + count) / self.total
+        return np.full(count, float(self.total))
+
+    def _require(self, steps: int) -> None:
+        if steps > self.steps:
+            raise SettingError(
+                f"the data goes on after the {self.total} steps of the schedule; raise "
+                "schedule_steps, or end the call with steps="
+            )
 
     def after(self, steps: int) -> Position:
         """How far the schedule has come after some steps of the call."""

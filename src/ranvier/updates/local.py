@@ -10,6 +10,7 @@ from ranvier import checks
 from ranvier.functions.learning import Hebbian, LearningFunction
 from ranvier.ir import Array
 from ranvier.updates.rule import Rule
+from ranvier.updates.settings import Setting, setting
 
 Update = dict[str, Array]
 
@@ -39,12 +40,12 @@ def oja(learning_rate: float | None = None) -> Rule:
     return Rule(update, name="oja", learning_rate=learning_rate)
 
 
-def bcm(learning_rate: float | None = None, time_constant: float = 100.0) -> Rule:
+def bcm(learning_rate: float | None = None, time_constant: Setting = 100.0) -> Rule:
     """``rate * pre * post * (post - threshold)`` (Bienenstock, Cooper and Munro, 1982).
 
     The threshold starts at zero, and follows ``post**2`` over ``time_constant`` trials.
     """
-    share = 1 / checks.number("time_constant of bcm()", time_constant, 1)
+    share = 1 / setting("time_constant of bcm()", time_constant, 1)
 
     def update(
         param: Array, pre: Array, post: Array, learning_rate: Array, threshold: Array
@@ -59,10 +60,10 @@ def bcm(learning_rate: float | None = None, time_constant: float = 100.0) -> Rul
 
 def kohonen(
     learning_rate: float | None = None,
-    radius: float = 1.0,
+    radius: Setting = 1.0,
     *,
     map_width: int | None = None,
-    half_life: float | None = None,
+    half_life: Setting | None = None,
 ) -> Rule:
     """A self-organising map (Kohonen, 1982): ``rate * nearness * (pre - w)``.
 
@@ -70,9 +71,9 @@ def kohonen(
     of deviation ``radius``. Units lie in a line, or in rows of ``map_width``. With a ``half_life``,
     rate and radius halve every so many trials.
     """
-    radius = checks.number("radius of kohonen()", radius, 1e-6)
+    reach = setting("radius of kohonen()", radius, 1e-6)
     width = None if map_width is None else checks.whole("map_width of kohonen()", map_width)
-    life = None if half_life is None else checks.number("half_life of kohonen()", half_life, 1e-6)
+    life = None if half_life is None else setting("half_life of kohonen()", half_life, 1e-6)
 
     def place(unit: Array) -> tuple[Array, ...]:
         if width is None:
@@ -89,15 +90,15 @@ def kohonen(
         apart = sum((own - won) ** 2 for own, won in zip(place(column), place(winner), strict=True))
         # The floor keeps the radius from reaching zero, where the winner's nearness is 0 / 0.
         shrunk = 1.0 if life is None else np.maximum(np.exp2((1 - step) / life), 1e-9)
-        nearness = np.exp(apart * (-0.5 / (radius * shrunk) ** 2))
+        nearness = np.exp(apart * (-0.5 / (reach * shrunk) ** 2))
         return {"param": param + learning_rate * shrunk * nearness * gap}
 
     return Rule(update, name="kohonen", learning_rate=learning_rate)
 
 
-def reward_hebbian(learning_rate: float | None = None, trace_decay: float = 0.0) -> Rule:
+def reward_hebbian(learning_rate: float | None = None, trace_decay: Setting = 0.0) -> Rule:
     """``rate * reward * trace``, where ``trace = trace_decay * trace + pre * post``."""
-    decay = checks.number("trace_decay of reward_hebbian()", trace_decay, 0, 1)
+    decay = setting("trace_decay of reward_hebbian()", trace_decay, 0, 1)
 
     def update(
         param: Array, pre: Array, post: Array, reward: Array, learning_rate: Array, trace: Array

@@ -6,14 +6,28 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ranvier.updates import linalg
+
 
 class Extent(IntFlag):
-    """The axes of the parameter along which a value varies. ``FULL`` is all, at any rank."""
+    """The shape of a value, in the parameter's rows and columns. ``FULL`` is its own, at any rank.
+
+    Each bit gives one axis a length. An axis with no bit has length 1, so ``|`` broadcasts.
+    """
 
     SCALAR = 0
     DOWN = 1
+    """(rows, 1)"""
     ACROSS = 2
-    FULL = 3
+    """(1, columns)"""
+    COLUMNS_DOWN = 4
+    """(columns, 1)"""
+    ROWS_ACROSS = 8
+    """(1, rows)"""
+    FULL = DOWN | ACROSS
+    TRANSPOSED = COLUMNS_DOWN | ROWS_ACROSS
+    ROWS_BY_ROWS = DOWN | ROWS_ACROSS
+    COLUMNS_BY_COLUMNS = COLUMNS_DOWN | ACROSS
 
 
 RADEMACHER, HESSIAN_PRODUCT = CURVATURE_SIGNALS = ("rademacher", "hessian_product")
@@ -24,6 +38,12 @@ POSITIONS = ("row", "column")
 NDIM = "param_ndim"
 SHAPE_SIGNALS = (*POSITIONS, NDIM)
 """The signals that follow from the parameter's shape, so that nobody has to give them."""
+PROGRESS, SCHEDULE_STEPS = SCHEDULE_SIGNALS = ("progress", "schedule_steps")
+"""The share of the schedule that has passed before this step, and all the steps that it has."""
+NOISE, NOISE_KEY = "noise", "key of the noise"
+"""Standard normal draws. A caller gives either them, or the key to draw them by."""
+UNRESERVED = (NOISE, *SCHEDULE_SIGNALS)
+"""Older rules may use these names for state or for settings, which then hide the signals."""
 
 SIGNALS = {
     "param": Extent.FULL,
@@ -40,6 +60,9 @@ SIGNALS = {
     NDIM: Extent.SCALAR,
     RADEMACHER: Extent.FULL,
     HESSIAN_PRODUCT: Extent.FULL,
+    NOISE: Extent.FULL,
+    PROGRESS: Extent.SCALAR,
+    SCHEDULE_STEPS: Extent.SCALAR,
 }
 """What a rule may ask for, beside its state. ``step`` counts the parameter's updates, from 1."""
 
@@ -76,4 +99,30 @@ REDUCTIONS: dict[str, Operation] = {
 }
 """Each spreads its operand over an extent of the parameter, and then reduces that extent."""
 
-OPERATIONS = ELEMENTWISE | REDUCTIONS
+
+class Settings(NamedTuple):
+    """The value of a term that is a function of a matrix."""
+
+    extent: int
+    """The shape of the matrix, and of the result."""
+    numbers: tuple[float, ...] = ()
+    """The function's last arguments, which are fixed."""
+
+
+TRANSPOSE, MATMUL = "transpose", "matmul"
+"""The value of a product is the length that it sums over: ``DOWN`` for rows, or ``ACROSS``."""
+
+MATRIX_FUNCTIONS: dict[str, Operation] = {
+    "orthogonalize": Operation(linalg.orthogonalize, 1),
+    "eigenbasis": Operation(linalg.eigenbasis, 3),
+    "inverse_root": Operation(linalg.inverse_root, 3),
+}
+"""Those of three operands take a square statistic, their last result, and whether to refresh it."""
+
+MATRIX_OPERATIONS = {
+    TRANSPOSE: Operation(np.transpose, 1),
+    MATMUL: Operation(np.matmul, 2),
+    **MATRIX_FUNCTIONS,
+}
+
+OPERATIONS = ELEMENTWISE | REDUCTIONS | MATRIX_OPERATIONS

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from functools import partial, reduce
-from operator import or_
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -16,7 +15,26 @@ from ranvier.errors import TraceError
 from ranvier.ir import Kind, Node, Op
 from ranvier.ir.ops import UFUNCS
 from ranvier.updates.formula import Builder, Formula
-from ranvier.updates.operations import READ, SHAPE_SIGNALS, SIZE, Extent
+from ranvier.updates.operations import (
+    MATMUL,
+    READ,
+    SHAPE_SIGNALS,
+    SIZE,
+    TRANSPOSE,
+    UNRESERVED,
+    Extent,
+)
+from ranvier.updates.shapes import (
+    AXES,
+    COLUMNS,
+    FIRST_AXIS,
+    ROWS,
+    SECOND_AXIS,
+    broadcast,
+    is_matrix,
+    product_error,
+    transposed,
+)
 
 _LOGIC = {Op.AND: "multiply", Op.OR: "maximum", Op.XOR: "not_equal"}
 _NAMES = {op: ufunc.__name__ for op, ufunc in UFUNCS.items()} | _LOGIC | {Op.WHERE: "where"}
@@ -48,7 +66,7 @@ class Symbol(NDArrayOperatorsMixin):
         return "<a traced value>"
 
     @property
-    def size(self) -> Symbol | int:
+    def size(self) -> Any:
         """The number of elements, which is itself traced."""
         return self.count(self.extent)
 
@@ -57,19 +75,31 @@ class Symbol(NDArrayOperatorsMixin):
         """The NumPy type that stands for this value's kind."""
         return np.dtype(bool if self.is_flag else float)
 
-    def count(self, extent: Extent) -> Symbol | int:
-        """The number of the parameter's elements in an extent."""
+    @property
+    def T(self) -> Symbol:  # noqa: N802
+        """The transpose."""
+        varies = self.builder.extents[self.position]
+        position = self.builder.add(TRANSPOSE, [self.position]) if varies else self.position
+        return Symbol(self.builder, position, Extent(transposed(self.extent)), self.is_flag)
+
+    def count(self, extent: Extent) -> Any:
+        """The number of elements in an extent."""
         if not extent:
             return 1
+        if extent in (ROWS, COLUMNS):
+            return np.square(self.count(extent & Extent.FULL))
+        if extent & Extent.TRANSPOSED:
+            extent = Extent(transposed(extent))
         return Symbol(self.builder, self.builder.add(SIZE, value=int(extent)), Extent.SCALAR)
 
     sum, mean, max, min = map(_method, (np.sum, np.mean, np.max, np.min))
     var, std, any, all = map(_method, (np.var, np.std, np.any, np.all))
     argmax, argmin, clip, round = map(_method, (np.argmax, np.argmin, np.clip, np.round))
     astype, copy = _method(np.astype), _method(np.copy)
+    dot, transpose = _method(np.dot), _method(np.transpose)
 
-    shape = ndim = T = property(
-        _refusal("a shape", "a rule holds for any shape, so use .size, np.zeros_like or axis=")
+    shape = ndim = property(
+        _refusal("a shape", "a rule holds for any shape, so use np.size(x, axis) or np.zeros_like")
     )
     reshape = ravel = flatten = __len__ = __iter__ = __getitem__ = __setitem__ = _refusal(
         "reshaping or indexing", "use np.where, with the signals row and column"
@@ -93,13 +123,29 @@ class Symbol(NDArrayOperatorsMixin):
         if not target.extent:
             return result  # As with a NumPy scalar, `x += 1` makes a new value.
         target.position, target.is_flag = result.position, result.is_flag
-        target.extent |= result.extent
+        target.extent = _extent([target, result])
         return target
 
     def __array_function__(
         self, function: Any, types: object, args: Sequence[Any], options: dict[str, Any]
     ) -> Any:
         return _call(function, args, options)
+
+
+class Varying(NDArrayOperatorsMixin):
+    """A number that becomes a term of whichever formula it meets. Arithmetic on it waits too."""
+
+    def __init__(self, build: Callable[[Builder], Any]) -> None:
+        self.build = build
+
+    def __array_ufunc__(self, ufunc: np.ufunc, method: str, *args: Any) -> Any:
+        if any(isinstance(arg, Symbol) for arg in args):
+            return NotImplemented
+        return Varying(lambda builder: ufunc(*_built(builder, args)))
+
+
+def _built(builder: Builder, args: Sequence[Any]) -> list[Any]:
+    return [arg.build(builder) if isinstance(arg, Varying) else arg for arg in args]
 
 
 def position_of(builder: Builder, value: object) -> int:
@@ -115,11 +161,16 @@ def inlined(formula: Formula, known: Mapping[str, Any], builder: Builder) -> lis
     """The outputs of a formula, as part of another that is being traced."""
     positions: list[int] = []
     for op, args, value in formula.terms:
-        if op == READ and value not in SHAPE_SIGNALS:
+        if op == READ and (value in formula.state or value not in (*SHAPE_SIGNALS, *UNRESERVED)):
             positions.append(position_of(builder, known[value]))
         else:
             positions.append(builder.add(op, (positions[arg] for arg in args), value))
-    return [Symbol(builder, positions[output], Extent.FULL) for output in formula.outputs]
+    outputs = zip(formula.outputs, (Extent.FULL, *formula.shapes.values()), strict=True)
+    return [Symbol(builder, positions[output], Extent(extent)) for output, extent in outputs]
+
+
+def _extent(symbols: Sequence[Symbol]) -> Extent:
+    return Extent(broadcast([int(symbol.extent) for symbol in symbols]))
 
 
 def _number(value: Any) -> float:
@@ -134,9 +185,12 @@ def _number(value: Any) -> float:
 def _call(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     if function not in _HANDLERS and not isinstance(function, np.ufunc):
         raise TraceError(
-            f"numpy.{function.__name__} cannot be part of a rule, which works element by element "
-            "and with sums, means, norms and extremes"
+            f"numpy.{function.__name__} cannot be part of a rule, which works element by element, "
+            "with sums, means, norms and extremes, and with @, .T, rules.orthogonalize, "
+            "rules.eigenbasis and rules.inverse_root"
         )
+    if any(isinstance(arg, Varying) for arg in args):
+        args = _built(next(arg.builder for arg in args if isinstance(arg, Symbol)), args)
     is_plain = not options and not any(getattr(arg, "is_flag", False) for arg in args)
     if is_plain and function in _PLAIN and not (function is np.multiply and args[0] is args[1]):
         return _term(function.__name__, *args)
@@ -153,7 +207,7 @@ def _term(op: str, *operands: Any) -> Symbol:
     symbols = [operand for operand in operands if isinstance(operand, Symbol)]
     builder = symbols[0].builder
     position = builder.add(op, [position_of(builder, operand) for operand in operands])
-    return Symbol(builder, position, reduce(or_, (symbol.extent for symbol in symbols)))
+    return Symbol(builder, position, _extent(symbols))
 
 
 def _expanded(function: Callable[..., Any], *operands: Any) -> Symbol:
@@ -182,8 +236,7 @@ def _expanded(function: Callable[..., Any], *operands: Any) -> Symbol:
             positions[node] = builder.add("square", args[:1])
         elif node.op is not Op.INPUT:
             positions[node] = builder.add(_NAMES[node.op], args)
-    extent = reduce(or_, (symbol.extent for symbol in symbols))
-    return Symbol(builder, positions[result], extent, result.kind is Kind.BOOL)
+    return Symbol(builder, positions[result], _extent(symbols), result.kind is Kind.BOOL)
 
 
 def _reduced_extent(x: Symbol, axis: Any, keepdims: bool) -> Extent:
@@ -191,7 +244,7 @@ def _reduced_extent(x: Symbol, axis: Any, keepdims: bool) -> Extent:
         return x.extent
     if axis not in (0, 1) or not keepdims:
         raise TraceError("a rule reduces a whole tensor, or with axis=0 or 1 and keepdims=True")
-    return x.extent & (Extent.ACROSS if axis else Extent.DOWN)
+    return x.extent & AXES[axis]
 
 
 def _reduce(op: str, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Symbol:
@@ -221,17 +274,19 @@ def _norm(x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) 
 def _first(op: str, x: Symbol, axis: Any = None, *, keepdims: bool = False) -> Any:
     """The position of the first extreme."""
     extent, builder = _reduced_extent(x, axis, keepdims), x.builder
-    if extent == Extent.FULL:
+    if is_matrix(extent):
         raise TraceError(f"in a rule, numpy.arg{op} needs axis=0 or 1, and keepdims=True")
     if not extent:
         return _filled(x, 0)
-    positions = Symbol(builder, builder.read("row" if extent == Extent.DOWN else "column"), extent)
+    name, along = ("row", Extent.DOWN) if extent & ROWS else ("column", Extent.ACROSS)
+    positions = Symbol(builder, builder.read(name), along)
+    positions = positions if along == extent else positions.T
     is_extreme = (x == _reduce(op, x, axis, keepdims=keepdims)) | (x != x)
     return _expanded(np.where, is_extreme, positions, math.inf).min(axis, keepdims=keepdims)
 
 
 def _filled(x: Symbol, fill_value: Any, dtype: Any = None) -> Any:
-    extent = x.extent | getattr(fill_value, "extent", Extent.SCALAR)
+    extent = _extent([x, fill_value]) if isinstance(fill_value, Symbol) else x.extent
     filled = Symbol(x.builder, position_of(x.builder, fill_value), extent)
     return _astype(filled, x.dtype if dtype is None else dtype)
 
@@ -250,13 +305,35 @@ def _clip(x: Any, a_min: Any = None, a_max: Any = None, *, min: Any = None, max:
     return x if high is None else np.minimum(x, high)
 
 
+def _product(left: Any, right: Any) -> Any:
+    if not all(isinstance(x, Symbol) and x.extent for x in (left, right)):
+        raise TraceError("both sides of @ in a rule must be traced tensors; scale by * instead")
+    inner = left.extent & SECOND_AXIS
+    if transposed(inner) != right.extent & FIRST_AXIS:
+        raise product_error(left.extent, right.extent)
+    if not inner:
+        return left * right
+    length, builder = Extent.DOWN if inner & ROWS else Extent.ACROSS, left.builder
+    position = builder.add(MATMUL, [left.position, position_of(builder, right)], int(length))
+    return Symbol(builder, position, left.extent & FIRST_AXIS | right.extent & SECOND_AXIS)
+
+
 def _outer(left: Any, right: Any) -> Any:
     if [getattr(x, "extent", None) for x in (left, right)] != [Extent.DOWN, Extent.ACROSS]:
         raise TraceError(
-            "the only matrix product in a rule is that of a column and a row, as in pre @ post; "
-            "write others as (a * b).sum(axis, keepdims=True)"
+            "numpy.outer in a rule takes a column and a row, as in np.outer(pre, post); write "
+            "other products with @ and .T"
         )
     return left * right
+
+
+def _diagonal(x: Symbol) -> Any:
+    """Whether each element of a square lies on its diagonal."""
+    if x.extent not in (ROWS, COLUMNS):
+        raise TraceError("numpy.trace in a rule takes a square, such as grad @ grad.T")
+    name = "row" if x.extent == ROWS else "column"
+    positions = Symbol(x.builder, x.builder.read(name), x.extent & Extent.FULL)
+    return positions == positions.T
 
 
 _HANDLERS: dict[Any, Callable[..., Any]] = {
@@ -281,5 +358,8 @@ _HANDLERS: dict[Any, Callable[..., Any]] = {
     np.var: _var,
     np.std: lambda *args, **options: np.sqrt(_var(*args, **options)),
     np.linalg.norm: _norm,
-    **dict.fromkeys((np.matmul, np.dot, np.outer), _outer),
+    **dict.fromkeys((np.matmul, np.dot), _product),
+    np.outer: _outer,
+    np.transpose: lambda x: x.T,
+    np.trace: lambda x: (x * _diagonal(x)).sum(),
 }

@@ -2,13 +2,13 @@
 
 from ranvier.ir.fading import rounding_offset
 from ranvier.updates.formula import Builder, Formula, Term
-from ranvier.updates.operations import CONSTANT, POSITIONS, READ
+from ranvier.updates.operations import CONSTANT, POSITIONS, READ, SCHEDULE_SIGNALS
 
 # The operands at which an operation jumps, or grows without bound, as they come to zero.
 _STEEP = {"sign": 0, "floor": 0, "log": 0, "power": 0, "where": 0, "divide": 1}
 _COMPARISONS = ("equal", "not_equal", "less", "less_equal")
 _HIDING = ("add", "subtract", *_COMPARISONS)
-_SCHEDULED = ("step", "learning_rate", *POSITIONS)
+_SCHEDULED = ("step", "learning_rate", *POSITIONS, *SCHEDULE_SIGNALS)
 
 # A constant of this size hides even the root of a subnormal number in float32.
 _LEAST_EPSILON = 1e-16
@@ -24,7 +24,7 @@ def fading_outputs(formula: Formula) -> tuple[str, ...]:
 
 def with_quantized_state(formula: Formula, precision: str) -> Formula:
     """The formula with ``ir.fading.quantized`` written out, for an interpreter of formulas."""
-    builder, positions = Builder(), list[int]()
+    builder, positions = Builder(formula.shapes), list[int]()
     for op, args, value in formula.terms:
         positions.append(builder.add(op, [positions[arg] for arg in args], value))
     outputs = {name: positions[at] for name, at in zip(formula.names, formula.outputs, strict=True)}
@@ -32,7 +32,7 @@ def with_quantized_state(formula: Formula, precision: str) -> Formula:
     for name in fading_outputs(formula):
         total = builder.add("add", [outputs[name], offset])
         outputs[name] = builder.add("subtract", [total, offset])
-    return builder.finish(outputs)
+    return builder.finish(outputs, formula.offset)
 
 
 def ignores_underflow(formula: Formula) -> bool:
@@ -45,7 +45,7 @@ def ignores_underflow(formula: Formula) -> bool:
     for position, (op, args, value) in enumerate(formula.terms):
         if op == CONSTANT and abs(value) >= _LEAST_EPSILON:
             epsilons.add(position)
-        elif op == READ and value not in _SCHEDULED:
+        elif op == READ and (value in formula.state or value not in _SCHEDULED):
             fading.add(position)
         elif not fading.isdisjoint(args) and (op not in _HIDING or epsilons.isdisjoint(args)):
             if op in _COMPARISONS or (op in _STEEP and args[_STEEP[op]] in fading):

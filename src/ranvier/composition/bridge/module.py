@@ -108,6 +108,7 @@ class PytorchCompositionWrapper(Lookups):
             names[slot] = name
             weights = stored_tensor(state, slot)
             self.register_parameter(name, nn.Parameter(weights, _learns(network, slot.owner)))
+        self._mark_weights()
         for slot in blueprint.stored:
             taken.add(name := attribute_name(_buffer_name(network, slot), taken))
             names[slot] = name
@@ -129,6 +130,15 @@ class PytorchCompositionWrapper(Lookups):
             for forward in (blueprint.evaluating, blueprint.training)
         ]
         self._restart = _routine(blueprint.restart, names)
+
+    def _mark_weights(self) -> None:
+        """Tell the optimizers of rules that these, unlike torch's own, are (sender, receiver)."""
+        for weights in self.parameters(recurse=False):
+            vars(weights)["senders_first"] = True
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)  # type: ignore[no-untyped-call]
+        self._mark_weights()  # A deep copy of a parameter loses its attributes.
 
     # Running
 

@@ -34,9 +34,10 @@ from ranvier.rules.graphs.symbolic import (
 )
 from ranvier.rules.graphs.types import FLOAT
 from ranvier.updates import Rule
-from ranvier.updates.encoding import state_names
+from ranvier.updates.encoding import state_shapes
 from ranvier.updates.formula import Builder, Formula
 from ranvier.updates.operations import NDIM, READ, SIGNALS, Extent
+from ranvier.updates.rule import STORED
 from ranvier.updates.tracing import Symbol, inlined, position_of
 
 RATE_NAMES = ("lr", "learning_rate", "step_size")
@@ -61,8 +62,8 @@ def lift(graph: Graph, limits: Limits) -> Rule:
             formula = _formula(checked, limits, None)
         default = checked.state[rate] if rate and "learning_rate" in formula.reads else None
         try:
-            state_names("its state", formula.state)
-            return Rule.from_formula(formula, name=name, learning_rate=default)
+            state_shapes("its state", formula.state)
+            return Rule.from_formula(formula, name=name, learning_rate=default, axes=STORED)
         except SettingError as error:
             raise GraphIRBuildError(str(error)) from None
 
