@@ -193,3 +193,8 @@ def test_a_torch_optimizer_keeps_the_sign_of_a_faded_moment_as_plain_floats_do()
         optimizer.step()
     assert not meets_subnormals(optimizer.step)
     assert weights.tolist() == [-251 * 0.25, 251 * 0.25]
+
+
+def test_a_task_with_state_keeps_the_checksum_that_stored_searches_hold():
+    built = chain(integrator(4, rv.Tanh), optimizer_type="adam", weight_decay=0.1, seed=0)
+    assert search.Task(built.net, X, T, steps=8, minibatch_size=4).digest() == 246792129

@@ -76,6 +76,8 @@ class Request(NamedTuple):
     """Whether minibatches may differ in how many targets they hold, so that ``TERMS`` is needed."""
     is_scheduled: bool = False
     clips_gradients: bool = False
+    quantizes_activity: bool = True
+    """Whether what a trial leaves for the next is rounded, so that it never becomes subnormal."""
     scored: int = 0
     """In place of steps, so many trials that are scored together."""
     metrics: tuple[tuple[str, Program | None], ...] = ()

@@ -113,7 +113,8 @@ class Steps:
             scope.repeat, scope.repeats = scope.read(Slot(self.root, REPEAT)), self.request.repeats
         records = run(AdjustedTrial(self.network, self.request), scope)
         sent = {Slot(port, SENT): port.send(scope) for port in ports}
-        _quantize_state(scope, self.root.dtype)
+        if self.request.quantizes_activity:
+            _quantize_state(scope, self.root.dtype)
         trial = close(scope, records | sent, tidy=True)
         return skipping_gaps(trial, self._is_trial) if self.request.has_gaps else trial
 

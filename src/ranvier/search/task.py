@@ -18,6 +18,7 @@ from ranvier.graph.learning import SEED, as_rates
 from ranvier.graph.projections import weights_name
 from ranvier.graph.weights import forget_updates
 from ranvier.ir import Array, Op
+from ranvier.ir.fading import unquantized
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.network import Network
@@ -197,8 +198,9 @@ class Task:
         given = self._given() | {Slot(self._net, ORDER): self._order()}
         given |= {Slot(self._net, name): np.asarray(0) for name in PER_STEP}
         given |= {rate_slot(p): np.asarray(rate_of(network, p, {})) for p in network.trainers}
-        lowered = lower(network, self._request)
-        nodes = list(lowered.program.all_nodes())
+        # Stored searches hold checksums of programs that did not round their state.
+        lowered = lower(network, self._request._replace(quantizes_activity=False))
+        nodes = list(unquantized(lowered.program, self._net.dtype).all_nodes())
         arrays = [given[slot] if slot in given else state.read(slot) for slot in lowered.reads]
         arrays += [*self._scored.tables.values(), *(x.literal for x in nodes if x.op is Op.CONST)]
         # A projection with a rate of its own does not follow a candidate's.
