@@ -2,6 +2,7 @@
 
 import gzip
 import re
+import sys
 
 import analog_convolution
 import convolution
@@ -13,7 +14,9 @@ import xor
 from ranvier.cli import main
 
 
-def test_demo_reads_digits_and_saves_its_plot(tmp_path, capsys):
+def test_demo_reads_digits_and_saves_its_plot(tmp_path, capsys, monkeypatch):
+    for extra in ("sklearn", "sklearn.datasets"):
+        monkeypatch.setitem(sys.modules, extra, None)
     plot = tmp_path / "losses.png"
     assert main(["demo", "--plot", str(plot)]) == 0
     assert float(re.search(r"Accuracy +([\d.]+)%", capsys.readouterr().out)[1]) >= 95

@@ -1,7 +1,6 @@
 """Contexts, what is visible when, and what is kept."""
 
 import contextlib
-import os
 import signal
 import threading
 import tracemalloc
@@ -218,7 +217,7 @@ def pressing_ctrl_c():
     def press():
         wait = 0.05
         while not is_over.wait(wait):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
             wait = 5
 
     # A process that was started in the background inherits an ignored SIGINT.

@@ -1,11 +1,13 @@
 """The same work on a real cluster of processes."""
 
 import os
-import signal
 import threading
+import time
 
 import numpy as np
+import psutil
 import pytest
+from distributed import Client
 from support.cluster import local_cluster
 from support.sweeps import network, patterns, weights
 
@@ -46,6 +48,11 @@ def parcels(client):
     return [name for names in found.values() for name in names if name.startswith("ranvier")]
 
 
+def on_scheduler(client):
+    scheduler = client.cluster.scheduler
+    return [name for name in [*scheduler.plugins, *scheduler.worker_plugins] if "ranvier" in name]
+
+
 def test_a_sweep_equals_the_local_one_and_leaves_nothing_behind(client):
     assert_equal(sweep(executor=client), sweep())
     assert parcels(client) == []
@@ -72,6 +79,21 @@ def test_data_goes_to_each_worker_once(client):
     assert os.getpid() not in {pid for pid, _ in pairs}
 
 
+def test_data_goes_when_its_client_does_and_that_of_others_stays(client):
+    with Workers(1, client) as staying:
+        own = parcels(client), on_scheduler(client)
+        with Client(client.scheduler.address, set_as_default=False) as other:
+            Workers(2, other)
+            assert len(parcels(client)) == 4
+        for _ in range(600):
+            if parcels(client) == own[0]:
+                break
+            time.sleep(0.05)
+        assert (parcels(client), on_scheduler(client)) == own
+        assert staying.map(max, [0, 3]) == [1, 3]
+    assert not on_scheduler(client)
+
+
 def test_errors_reach_the_caller(client):
     with Workers(1, client) as workers, pytest.raises(ZeroDivisionError):
         workers.map(lambda one, task: one / task, [2, 1, 0])
@@ -91,7 +113,7 @@ def test_a_worker_is_killed_midway(client, tmp_path):
             blocks.append(block)
             if len(blocks) == 2:
                 marker.touch()
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             return train(*block)
 
         Job._train_block = train_or_die

@@ -129,7 +129,7 @@ class TensorboardModelLog:
             # A histogram needs a finite value, and a run that diverges must still be logged.
             values = parameter.detach()[parameter.isfinite()]
             if parameter.requires_grad and values.numel():
-                self.tensorboard.add_histogram(name, values.double(), epoch)
+                self.tensorboard.add_histogram(name, values.cpu().double(), epoch)
 
 
 def _writer(folder: Path) -> Any:

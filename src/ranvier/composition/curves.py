@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.drawing import intervals
-from ranvier.drawing.curves import save_figure
+from ranvier.drawing.curves import new_axes, save_figure
 from ranvier.errors import CompositionError, NotFoundError, SettingError
 from ranvier.ir import Array
 from ranvier.memory import require_memory
@@ -105,7 +105,8 @@ class Curves(Mapping[str, Array]):
             names: The curves to draw. By default, the training loss and the validation loss.
             by: The axes of a sweep whose values get a line each. By default, all but the seeds.
             interval: The share of the members that the band around a line covers.
-            ax: The axes to draw on. By default, those of a new figure.
+            ax: The axes to draw on. By default, pyplot's current axes if they are empty and there
+                is no path, and otherwise those of a new figure.
         """
         figures, interval = self._figures(), checks.number("interval", interval, 0, 1)
         target = None if path is None else as_path("the path of a plot", path)
@@ -124,7 +125,12 @@ class Curves(Mapping[str, Array]):
             label: {n: figures[n][members] for n in drawn} for label, members in groups.items()
         }
         axes = intervals.plot_intervals(
-            figures[unit][0], lines, interval, title=self._title, unit=unit, axes=ax
+            figures[unit][0],
+            lines,
+            interval,
+            title=self._title,
+            unit=unit,
+            axes=ax or new_axes(target),
         )
         if target is not None:
             save_figure(axes.figure, target)

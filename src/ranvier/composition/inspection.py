@@ -141,13 +141,20 @@ def plot_losses(
     ax: Axes | None = None,
     context: object = None,
 ) -> Axes:
-    """Draw the retained losses, on new axes or on ``ax``, and save them if given a path."""
+    """Plot the retained losses against the steps, and return the axes.
+
+    Args:
+        path: Where to save the figure, if anywhere.
+        ax: The axes to draw on. By default, pyplot's current axes if they are empty and there is
+            no path, and otherwise those of a new figure.
+        context: The context whose losses are drawn.
+    """
     losses: Array = np.ravel(self.observe("torch_losses", self.state_in(context)))
     if not len(losses):
         raise CompositionError(
             f"{self!r} has no losses to plot; call learn(), with retain_torch_losses set"
         )
-    axes = curves.plot_losses(losses, self.name, ax)
+    axes = curves.plot_losses(losses, self.name, ax or curves.new_axes(path))
     if path is not None:
         curves.save_figure(axes.figure, path)
     return axes

@@ -11,7 +11,7 @@ from ranvier import checks
 from ranvier.backends import ExecutionMode
 from ranvier.component import Component
 from ranvier.drawing.curves import save_figure
-from ranvier.drawing.outcomes import plot_outcomes
+from ranvier.drawing.outcomes import Panels, plot_outcomes
 from ranvier.errors import NotFoundError, SettingError
 from ranvier.graph.ports import OutputPort
 from ranvier.ir import Array
@@ -20,6 +20,7 @@ from ranvier.parallel.grid import Grid
 from ranvier.storage.atomic import PathLike, as_path
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
@@ -112,7 +113,12 @@ class Simulations(Mapping[OutputPort, Array]):
         return frame
 
     def plot(
-        self, path: PathLike | None = None, ports: object = None, *, trials: object = None
+        self,
+        path: PathLike | None = None,
+        ports: object = None,
+        *,
+        trials: object = None,
+        ax: Axes | Sequence[Axes] | None = None,
     ) -> Figure:
         """Draw the distribution of each recorded unit, with a line or a bar for each setting.
 
@@ -120,6 +126,7 @@ class Simulations(Mapping[OutputPort, Array]):
             path: Where to save the figure, if anywhere.
             ports: A key or a list of them, to draw only those.
             trials: The numbers of the trials to pool. By default, all.
+            ax: The axes to draw on, one for each panel. By default, those of a new figure.
         """
         target = None if path is None else as_path("the path of a plot", path)
         keys = (
@@ -143,10 +150,11 @@ class Simulations(Mapping[OutputPort, Array]):
             ) from None
         labels = [self._grid.label(number) for number in range(self._grid.size)]
         panels = {name: [each[:, chosen].ravel() for each in x] for name, x in units.items()}
-        figure = plot_outcomes(panels, labels, self._title)
+        grid = Panels(len(panels), self._title, ax, target)
+        plot_outcomes(panels, labels, grid)
         if target is not None:
-            save_figure(figure, target)
-        return figure
+            save_figure(grid.figure, target)
+        return grid.figure
 
 
 def _stands_for(key: object, port: OutputPort) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import sys
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -18,11 +19,31 @@ if TYPE_CHECKING:
 _MOST_POINTS = 500
 
 
-def new_axes() -> Axes:
-    """Axes on a figure of their own, which pyplot and notebooks show as usual."""
+def new_figure(size: tuple[float, float], path: object = None) -> Figure:
+    """A figure that pyplot shows, unless a script only wants it saved to ``path``.
+
+    That one needs no display, and is freed with its last reference.
+    """
+    import matplotlib.figure
+
+    if path is not None and not matplotlib.is_interactive() and "ipykernel" not in sys.modules:
+        return matplotlib.figure.Figure(size, layout="constrained")
     from matplotlib import pyplot
 
-    return pyplot.subplots(figsize=(6.4, 4), layout="constrained")[1]
+    return pyplot.figure(figsize=size, layout="constrained")
+
+
+def new_axes(path: object = None) -> Axes:
+    """Pyplot's current axes if they are empty and nothing is to be saved, or a new figure's."""
+    if path is None:
+        from matplotlib import pyplot
+
+        if pyplot.get_fignums():
+            axes = pyplot.gca()
+            is_plain = axes.name == "rectilinear" and axes.axison and axes.get_visible()
+            if is_plain and not axes.has_data():
+                return axes
+    return new_figure((6.4, 4), path).add_subplot()
 
 
 def save_figure(figure: Figure | SubFigure, path: object) -> None:
@@ -35,9 +56,8 @@ def save_figure(figure: Figure | SubFigure, path: object) -> None:
     write_atomically(file, image.getvalue())
 
 
-def plot_losses(losses: Array, title: str, axes: Axes | None = None) -> Axes:
+def plot_losses(losses: Array, title: str, axes: Axes) -> Axes:
     """Draw losses in order. Many are drawn as the mean and the middle 80% of each run of steps."""
-    axes = axes or new_axes()
     run = -(-len(losses) // _MOST_POINTS)
     runs = [losses[start : start + run] for start in range(0, len(losses), run)]
     steps = np.cumsum([len(part) for part in runs])

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Final
 
 import numpy as np
 
-from ranvier.drawing.curves import new_axes
 from ranvier.ir import Array
 
 if TYPE_CHECKING:
@@ -28,7 +27,7 @@ def plot_intervals(
     *,
     title: str,
     unit: str,
-    axes: Axes | None = None,
+    axes: Axes,
 ) -> Axes:
     """Draw each group's curves, which are (runs, positions). A run counts wherever it is not NaN.
 
@@ -36,7 +35,7 @@ def plot_intervals(
     """
     from matplotlib import colormaps, lines
 
-    axes, names = axes or new_axes(), [*next(iter(groups.values()))]
+    names = [*next(iter(groups.values()))]
     many = colormaps["turbo"](np.linspace(0.05, 0.95, len(groups)))
     handles: dict[str, Artist] = {}
     drawn = []

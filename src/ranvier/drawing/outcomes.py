@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from ranvier import checks
+from ranvier.drawing.curves import new_figure
 from ranvier.ir import Array
 
 if TYPE_CHECKING:
@@ -17,30 +19,47 @@ if TYPE_CHECKING:
 _MOST_CATEGORIES, _BINS, _COLUMNS = 8, 60, 4
 
 
-def new_panels(count: int, title: str) -> tuple[Figure, list[Axes]]:
-    """A figure with so many axes, in rows."""
-    from matplotlib import pyplot
+class Panels:
+    """The axes of a plot of several panels: those that the user gave, or a new figure's in rows."""
 
+    def __init__(self, count: int, title: str, given: object, path: object) -> None:
+        self._is_own = given is None
+        self.axes = _new_grid(count, title, path) if given is None else _checked(given, count)
+        self.figure: Figure = self.axes[0].figure.figure
+
+    def add_legend(self, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+        """One legend for all: below a new figure's panels, or inside the last that was given."""
+        if self._is_own:
+            figure, width = self.figure, 0.6 + 0.075 * max(map(len, labels))
+            columns = max(1, int(figure.get_figwidth() / width))
+            figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(labels) // columns))
+            legend = figure.legend(
+                handles, labels, loc="outside lower center", ncols=columns, frameon=False
+            )
+        else:
+            legend = self.axes[-1].legend(handles, labels, frameon=False)
+        for text in legend.get_texts():
+            text.set_parse_math(False)
+
+
+def _new_grid(count: int, title: str, path: object) -> list[Axes]:
     columns = min(count, _COLUMNS)
     rows = -(-count // columns)
-    size = (1.5 + 3.4 * columns, 0.8 + 2.8 * rows)
-    figure, grid = pyplot.subplots(rows, columns, figsize=size, layout="constrained", squeeze=False)
+    figure = new_figure((1.5 + 3.4 * columns, 0.8 + 2.8 * rows), path)
     figure.suptitle(title, parse_math=False)
-    for number, axes in enumerate(grid.flat):
+    grid = [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
+    for axes in grid:
         axes.spines[["top", "right"]].set_visible(False)
-        axes.set_visible(number < count)
-    return figure, [*grid.flat][:count]
+    return grid
 
 
-def add_legend(figure: Figure, handles: Sequence[Artist], labels: Sequence[str]) -> None:
-    """One legend for all panels, below them."""
-    columns = max(1, int(figure.get_figwidth() / (0.6 + 0.075 * max(map(len, labels)))))
-    figure.set_figheight(figure.get_figheight() + 0.22 * -(-len(labels) // columns))
-    legend = figure.legend(
-        handles, labels, loc="outside lower center", ncols=columns, frameon=False
-    )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+def _checked(given: object, count: int) -> list[Axes]:
+    from matplotlib.axes import Axes
+
+    every = [*np.array(given, object).flat]
+    if len(every) != count or not all(isinstance(axes, Axes) for axes in every):
+        raise checks.refuse("ax", f"{count} matplotlib axes, one for each panel", given)
+    return every
 
 
 def bin_edges(values: Array, bins: int = _BINS) -> Array:
@@ -59,14 +78,13 @@ def draw_shares(axes: Axes, values: Array, edges: Array, total: int, **style: An
 
 
 def plot_outcomes(
-    panels: Mapping[str, Sequence[Array]], labels: Sequence[str], title: str
-) -> Figure:
+    panels: Mapping[str, Sequence[Array]], labels: Sequence[str], grid: Panels
+) -> None:
     """A panel for each outcome, with its values in each setting. NaN counts only in the total."""
     from matplotlib import colormaps, patches
 
-    figure, every = new_panels(len(panels), title)
     colours = colormaps["tab10" if len(labels) <= 10 else "tab20"](range(len(labels)))
-    for axes, (name, settings) in zip(every, panels.items(), strict=True):
+    for axes, (name, settings) in zip(grid.axes, panels.items(), strict=True):
         axes.set_xlabel(name, parse_math=False)
         pooled = np.concatenate([values[np.isfinite(values)] for values in settings])
         levels = np.unique(pooled)
@@ -81,8 +99,7 @@ def plot_outcomes(
             axes.set_xticks(range(len(levels)), [f"{level:.4g}" for level in levels])
         axes.set_ylabel("share of trials" if edges is None else "density")
     if any(labels):
-        add_legend(figure, [patches.Patch(color=colour) for colour in colours], labels)
-    return figure
+        grid.add_legend([patches.Patch(color=colour) for colour in colours], labels)
 
 
 class Comparison(NamedTuple):
@@ -96,12 +113,11 @@ class Comparison(NamedTuple):
     """A continuous outcome of each trial. Without one, the shares of the choices are drawn."""
 
 
-def plot_comparisons(panels: Sequence[Comparison], title: str) -> Figure:
+def plot_comparisons(panels: Sequence[Comparison], grid: Panels) -> None:
     """The data as filled bars, and the model as lines."""
     from matplotlib import lines, patches
 
-    figure, every = new_panels(len(panels), title)
-    for axes, (name, outcome, choices, values) in zip(every, panels, strict=True):
+    for axes, (name, outcome, choices, values) in zip(grid.axes, panels, strict=True):
         axes.set_title(name, parse_math=False, fontsize="medium")
         axes.set_xlabel(outcome, parse_math=False)
         axes.set_ylabel("share of trials" if values is None else "density")
@@ -122,5 +138,4 @@ def plot_comparisons(panels: Sequence[Comparison], title: str) -> Figure:
     labels = [*panels[0].choices]
     handles: list[Artist] = [patches.Patch(color=f"C{n}") for n in range(len(labels))]
     handles += [patches.Patch(color="gray", alpha=0.3), lines.Line2D([], [], color="gray")]
-    add_legend(figure, handles, [*labels, "data", "model"])
-    return figure
+    grid.add_legend(handles, [*labels, "data", "model"])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.drawing.curves import save_figure
-from ranvier.drawing.outcomes import Comparison, plot_comparisons
+from ranvier.drawing.outcomes import Comparison, Panels, plot_comparisons
 from ranvier.errors import SettingError
 from ranvier.fitting.outcomes import category
 from ranvier.fitting.problem import Problem
@@ -19,6 +19,7 @@ from ranvier.ir import Array
 from ranvier.storage.atomic import PathLike, as_path
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
     from pandas import DataFrame
 
@@ -136,7 +137,11 @@ class Fit:
         return frame.take(np.lexsort([rows, frame["repeat"]]))
 
     def plot(
-        self, path: PathLike | None = None, by: Hashable | Sequence[Hashable] = None
+        self,
+        path: PathLike | None = None,
+        by: Hashable | Sequence[Hashable] = None,
+        *,
+        ax: Axes | Sequence[Axes] | None = None,
     ) -> Figure:
         """Draw the observed outcomes as bars and the model's as lines, in a colour for each choice.
 
@@ -144,6 +149,7 @@ class Fit:
             path: Where to save the figure, if anywhere.
             by: The columns whose levels each get a panel. By default, those of the fit's groups;
                 an empty list pools all rows.
+            ax: The axes to draw on, one for each panel. By default, those of a new figure.
         """
         problem, target = self._problem, None if path is None else as_path("a plot's path", path)
         by = problem.by if by is None else by
@@ -171,10 +177,11 @@ class Fit:
             rows = panels.ravel() == number
             model = values[:, rows].reshape(-1, values.shape[-1])
             drawn += self._comparisons(title, problem.observed[rows], model)
-        figure = plot_comparisons(drawn, problem.title)
+        grid = Panels(len(drawn), problem.title, ax, target)
+        plot_comparisons(drawn, grid)
         if target is not None:
-            save_figure(figure, target)
-        return figure
+            save_figure(grid.figure, target)
+        return grid.figure
 
     def _comparisons(self, title: str, observed: Array, model: Array) -> list[Comparison]:
         """One for each continuous outcome, split by the first categorical one; or that alone."""

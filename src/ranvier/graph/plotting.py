@@ -39,7 +39,8 @@ def plot(self: Any, x_range: object = None, *, ax: Axes | None = None) -> Axes:
     pyplot = checks.optional_module("matplotlib.pyplot", "plot()")
     axes: Axes = pyplot.gca() if ax is None else ax
     axes.plot(xs, np.unique(ys, axis=1))
-    axes.set(xlabel="variable", ylabel="value", title=self.name)
+    axes.set(xlabel="variable", ylabel="value")
+    axes.set_title(self.name, parse_math=False)
     if ax is None and pyplot.get_backend().lower() != "agg":  # That one has no window.
         pyplot.show()
     return axes

@@ -35,6 +35,19 @@ class _Parcel(distributed.WorkerPlugin):
         return self._contents
 
 
+class _Cleanup(distributed.SchedulerPlugin):
+    """Removes a parcel whose client has gone. A cluster may serve others for days afterwards."""
+
+    def __init__(self, name: str, client: str) -> None:
+        self._name, self._client = name, client
+
+    def remove_client(self, scheduler: Any, client: str) -> None:
+        if client == self._client:
+            scheduler.remove_plugin(self._name)
+            if self._name in scheduler.worker_plugins:
+                scheduler.loop.add_callback(scheduler.unregister_worker_plugin, None, self._name)
+
+
 def _run(name: str, packed: bytes) -> Any:
     plugins: Any = distributed.get_worker().plugins
 
@@ -78,6 +91,7 @@ class Cluster:
             raise SettingError("executor must be a Dask client that is open and not asynchronous")
         self._client, self._name = client, f"ranvier-{secrets.token_hex(8)}"
         parcel = _Parcel(_packed(shared))
+        client.register_plugin(_Cleanup(self._name, client.id), name=self._name)
         try:
             client.register_plugin(parcel, name=self._name)
         except OSError:  # A worker died just then. By now the scheduler has dropped it.
@@ -94,6 +108,8 @@ class Cluster:
             # A worker that has just died cannot answer, and holds nothing.
             with suppress(OSError):
                 self._client.unregister_worker_plugin(self._name)
+            with suppress(OSError):
+                self._client.unregister_scheduler_plugin(self._name)
 
     def completed(
         self, function: Callable[[Any, Any], Any], tasks: Sequence[Any], report: Listener

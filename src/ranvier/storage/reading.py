@@ -16,6 +16,7 @@ import safetensors
 from ranvier import checks
 from ranvier.errors import FileError, MissingDependencyError
 from ranvier.ir import Array
+from ranvier.storage.atomic import retrying
 from ranvier.updates import rule
 
 
@@ -52,12 +53,12 @@ def reading(path: Path, title: str) -> Iterator[None]:
 def read_bytes(path: Path, most_bytes: int) -> bytes:
     """All of a regular file."""
     _check_file(path, most_bytes)
-    return path.read_bytes()
+    return retrying(path.read_bytes)
 
 
 def read_json(path: Path, kind: Format) -> dict[str, Any]:
     """The document in a text file or a pipe, which names its own format and version."""
-    with path.open("rb") as file:
+    with retrying(lambda: path.open("rb")) as file:
         text = file.read(int(kind.most_bytes) + 1)
     _check_content(len(text), kind.most_bytes)
     document = _parse(text)
@@ -70,8 +71,20 @@ def read_json(path: Path, kind: Format) -> dict[str, Any]:
 def read_tensors(path: Path, kind: Format) -> tuple[dict[str, Any], dict[str, Array]]:
     """The document among the metadata of a safetensors file, and its arrays."""
     _check_file(path, kind.most_bytes)
-    with path.open("rb") as file:
-        start = file.read(9)
+    # While it is open here, Windows lets nobody replace it, so it can be opened again.
+    with retrying(lambda: path.open("rb")) as file:
+        _check_start(file.read(9))
+        opened = safetensors.safe_open(path, "numpy")
+    with opened as tensors:
+        metadata, names = tensors.metadata() or {}, tensors.keys()
+        if kind.key not in metadata:
+            raise ValueError(f"it is a safetensors file, but has no {kind.key!r} in its metadata")
+        document = _parse(metadata[kind.key])
+        _check_version(document, kind)
+        return document, {name: np.require(tensors.get_tensor(name), None, "W") for name in names}
+
+
+def _check_start(start: bytes) -> None:
     if start.startswith(b"PK\x03\x04"):
         raise ValueError(
             "it is a zip archive. If it holds .pnl weights, use a composition's load()"
@@ -79,13 +92,6 @@ def read_tensors(path: Path, kind: Format) -> tuple[dict[str, Any], dict[str, Ar
     if start[8:] != b"{":
         raise ValueError("it is not in the safetensors format")
     check_header(start)
-    with safetensors.safe_open(path, "numpy") as tensors:
-        metadata, names = tensors.metadata() or {}, tensors.keys()
-        if kind.key not in metadata:
-            raise ValueError(f"it is a safetensors file, but has no {kind.key!r} in its metadata")
-        document = _parse(metadata[kind.key])
-        _check_version(document, kind)
-        return document, {name: np.require(tensors.get_tensor(name), None, "W") for name in names}
 
 
 def check_header(data: bytes) -> None:

@@ -18,6 +18,11 @@ def usable_device(name: str, precision: str) -> torch.device:
     """The device of this name, or a ``ModeError`` if it cannot hold numbers here."""
     try:
         device = torch.device(name)
+        if device.type == "mps" and precision == "float64":
+            raise ModeError(
+                f"device={name!r} cannot compute in float64, which Apple's GPUs lack; give the "
+                'composition dtype="float32", or device="cpu"'
+            )
         torch.zeros(1, dtype=getattr(torch, precision), device=device).cpu()
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         reason = str(error).splitlines()[0]

@@ -73,7 +73,7 @@ class Result:
         if self.has_failed:
             raise SettingError(f"there is nothing to plot: {self.message}")
         numbers, best_so_far, _, median, _ = np.array(self.history).T
-        axes = ax or new_axes()
+        axes = ax or new_axes(path)
         marker = "o" if len(numbers) == 1 else ""
         axes.plot(numbers, median, label="median of the generation", color="0.6", marker=marker)
         axes.plot(numbers, best_so_far, label="best so far", marker=marker)
