@@ -29,16 +29,18 @@ class Later:
 class Rows:
     """Blocks of rows of one shape. They are joined only when someone looks."""
 
+    # Each short call makes several, so they start from the attributes of the class.
+    _buffer: Array = np.empty(0)
+    _count = 0
+    _counted = 0, 0
+    """How many of the pending blocks have been counted, and their rows."""
+
     def __init__(self, *blocks: Array | Later) -> None:
         self.pending: list[Array | Later] = [*blocks]
         """Blocks are appended here."""
-        self._buffer: Array = np.empty(0)
-        self._count = 0
-        self._counted = 0, 0
-        """How many of the pending blocks have been counted, and their rows."""
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(Rows()), "pending": [self.array()] if len(self) else []}
+        return {"pending": [self.array()] if len(self) else []}
 
     def __deepcopy__(self, memo: dict[int, object]) -> "Rows":
         twin = Rows()

@@ -57,16 +57,15 @@ def recall(runtime: Runtime, key: Key, inputs: Any, targets: Any, *, learns: boo
     entry: _Entry | None = runtime.calls.get(learns)
     if entry is None or entry.key != key or (tables := entry.form.read(inputs, targets)) is None:
         return None
-    _, settings, source, _, loop = entry.call
+    _, settings, source, _, loop, sampler = entry.call
     defaults, size, columns, _ = source.dataset
-    return Call(
-        runtime, settings, Source(Dataset(defaults | tables, size, columns), *source[1:]), (), loop
-    )
+    first = Source(Dataset(defaults | tables, size, columns), *source[1:])
+    return Call(runtime, settings, first, (), loop, sampler)
 
 
 def remember(call: Call, key: Key, inputs: Any, targets: Any) -> None:
     """Keep a call without its data, if more data of the same form could take its place."""
-    runtime, settings, source, _, loop = call
+    runtime, settings, source, _, loop, _ = call
     runtime.calls.pop(settings.learns, None)
     if loop is None or source.is_streamed or settings.callbacks is not NO_CALLBACKS:
         return
@@ -76,8 +75,12 @@ def remember(call: Call, key: Key, inputs: Any, targets: Any) -> None:
     dataset, network = source.dataset, loop.plan.network
     if form := Form.of(network, inputs, targets, dataset.tables, is_learning=settings.learns):
         tables = dataset.tables | {route.slot: _ABSENT for route in form.routes}
+        # A sampler holds on to the order that it has written out, so long data gets a new one.
+        is_one_step = source.trials == loop.plan.request.batch and not settings.shuffles
+        sampler = source.sampler(settings, 0) if is_one_step else None
         source = source._replace(data=dataset._replace(tables=tables))
-        runtime.calls[settings.learns] = _Entry(key, form, call._replace(first=source, rest=()))
+        call = call._replace(first=source, rest=(), sampler=sampler)
+        runtime.calls[settings.learns] = _Entry(key, form, call)
 
 
 def _has_named_rates(call: Call) -> bool:

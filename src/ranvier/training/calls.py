@@ -60,6 +60,8 @@ class Call(NamedTuple):
     rest: Iterable[Source]
     loop: Loop | None
     """That of the first source, unless its trials come from a function."""
+    sampler: Sampler | None = None
+    """That of the first source, if it is known before the context and its seed are."""
 
     def make(self, context: object) -> Array:
         """Take the steps, and give the output of the last trial."""
@@ -172,7 +174,7 @@ class _Steps:
         """Take the steps on one source."""
         settings, tracker, history = self.settings, self.tracker, self.history
         seed = int(self.state.read(Slot(self.runtime.graph, SEED))) if settings.shuffles else 0
-        sampler = source.sampler(settings, seed)
+        sampler = self.call.sampler or source.sampler(settings, seed)
         if not settings.learns:
             tracker.begin(range(source.trials), source.trials)
             self.progress.total = settings.num_trials if source.is_streamed else source.trials

@@ -16,6 +16,7 @@ from ranvier.checks import is_finite
 from ranvier.component import Slot, State
 from ranvier.errors import CompositionError
 from ranvier.graph.projections import TRACE, is_weights
+from ranvier.graph.targets import LATEST_TARGET
 from ranvier.graph.weights import is_optimizer_state
 from ranvier.ir import ANY, Array, Shape, callbacks
 from ranvier.ir.fading import unquantized
@@ -32,6 +33,7 @@ from ranvier.lowering.request import (
     OVERRUN,
     RESULTS,
     SAMPLES,
+    TARGET,
     TARGETS,
     TERMS,
     Request,
@@ -117,6 +119,8 @@ class Plan:
         self.per_step = [s for s in lowered.reads if s.owner is root and s.name in PER_STEP]
         self.matrices = [slot for slot in lowered.writes if is_weights(slot)]
         self.snapshots = snapshot_slots(lowered.writes)
+        self.target_slots = {Slot(p, TARGET): Slot(p, LATEST_TARGET) for p in network.taught}
+        """From each table of targets to where a context keeps the latest of them."""
         trained = (o.port for o in network.objectives if o.port not in request.untrained)
         self.trained_widths = tuple(port.width for port in trained) if request.trains else ()
 

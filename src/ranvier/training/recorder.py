@@ -12,10 +12,9 @@ import numpy as np
 from ranvier.component import Later, Rows, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.graph.log import TIMES
-from ranvier.graph.targets import LATEST_TARGET
 from ranvier.ir import Array
 from ranvier.keywords import EPOCH, RUN, LearningScale
-from ranvier.lowering.request import TARGET, Edge
+from ranvier.lowering.request import Edge
 from ranvier.training.executor import Slice
 from ranvier.training.history import Epoch, Fingerprint, History, Kept, Spans, extended
 from ranvier.training.listed import last_trials
@@ -106,7 +105,8 @@ class Recorder:
 
     def _progress(self, plan: Plan, order: Array, trials: int) -> dict[str, object]:
         """The attributes of the history that tell how far training has come."""
-        tracker, history, changed = self._tracker, self.history, dict[str, object]()
+        tracker, history = self._tracker, self.history
+        changed: dict[str, object] = {}
         number, before = divmod(tracker.position - 1, tracker.epoch_steps)
         steps = before + 1
         if self._refreshes:
@@ -131,8 +131,8 @@ class Recorder:
     def _retained(self, taken: Slice, replay: Replay | None) -> list[Change]:
         """What keeps the losses, samples and targets that the ``retain_*`` options ask for."""
         plan, history, tracker = taken.plan, self.history, self._tracker
-        scales, changes = tracker.settings.scales, list[Change]()
-        losses = history.losses.pending
+        scales, losses = tracker.settings.scales, history.losses.pending
+        changes: list[Change] = []
         if scales.retain_torch_losses in EVERY_STEP:
             changes.append(partial(losses.append, taken.outcome.records[plan.loss]))
         elif tracker.mean:
@@ -162,9 +162,9 @@ def _latest_targets(taken: Slice) -> dict[Slot, Array]:
     order = given[plan.order][-1]
     last = order[order >= 0][-1] if plan.request.is_padded else order[-1]
     return {
-        Slot(port, LATEST_TARGET): table.take(last, 0, mode="clip")
-        for port in plan.network.taught
-        if (table := given.get(Slot(port, TARGET))) is not None
+        shown: given[table].take(last, 0, mode="clip")
+        for table, shown in plan.target_slots.items()
+        if table in given
     }
 
 
@@ -203,9 +203,7 @@ def _targets(
 ) -> Array | Later:
     """The targets of some steps. Over many epochs, one copy of their tables is far smaller."""
     source = given if replay is None else replay.given
-    tables = [
-        source[slot] for port in plan.network.taught if (slot := Slot(port, TARGET)) in source
-    ]
+    tables = [source[slot] for slot in plan.target_slots if slot in source]
     if replay is None and order.size <= 2 * max(map(len, tables)):
         return _picked(tables, order)
     shape = (*order.shape, sum(table.shape[1] for table in tables))
