@@ -14,7 +14,16 @@ from support.programs import random_program
 import ranvier as rv
 from ranvier import ir
 from ranvier.backends import compile_program, optimize, threads
-from ranvier.backends.llvm import NativeExecutable, Target, convolution, host, jit, sharing, team
+from ranvier.backends.llvm import (
+    NativeExecutable,
+    Target,
+    convolution,
+    epilogue,
+    host,
+    jit,
+    sharing,
+    team,
+)
 from ranvier.backends.llvm.team_code import team_text
 from ranvier.backends.numpy import NumPyExecutable
 from ranvier.ir import Node, Op, Type
@@ -78,6 +87,23 @@ def test_layers_of_random_shapes(all_is_large, seed):
         return [slope @ w.T, w - 0.1 * (x.T @ slope), slope.sum(0), (w * w).sum(0), w.max(1)]
 
     assert assert_same_on_any_threads(traced(step, *args), args, seed) > 1
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_updates_that_overlap_the_product_of_their_gradient(monkeypatch, seed):
+    monkeypatch.setattr(sharing, "THREAD_COST", 2)
+    monkeypatch.setattr(epilogue, "_FEWEST_REGISTERS", 0)
+    monkeypatch.setattr(epilogue, "_FEWEST_TERMS_FOR_A_ROW", 0)
+    rng = np.random.default_rng(seed)
+    rows, depth, columns = map(rng.choice, ([200, 211, 384], [4, 7, 50, 64], [2, 10, 33, 131]))
+    shapes = (depth, rows), (depth, columns), (rows, columns), (rows, columns), (rows, 1)
+    args = [rng.normal(size=shape) for shape in shapes]
+
+    def step(x, slope, w, moment, rates):
+        moment = 0.9 * moment + x.T @ slope
+        return [w - rates * moment / (1 + abs(w)), moment]
+
+    assert_same_on_any_threads(traced(step, *args), args, seed)
 
 
 @pytest.mark.parametrize("seed", range(18))

@@ -7,9 +7,10 @@ from dataclasses import dataclass, field
 from ranvier.backends.base import Passes
 from ranvier.backends.llvm import product, tables
 from ranvier.backends.llvm.code import Code, Index
+from ranvier.backends.llvm.elementwise import Formula
 from ranvier.backends.llvm.fused import FusedLoop
 from ranvier.backends.llvm.fusion import Step, aliases, schedule
-from ranvier.backends.llvm.kernels import Formula, Kernels
+from ranvier.backends.llvm.kernels import Kernels
 from ranvier.backends.llvm.memory import Arena, View, squeeze
 from ranvier.backends.llvm.sharing import Sharing
 from ranvier.backends.llvm.storage import Storage

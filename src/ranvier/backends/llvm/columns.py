@@ -1,5 +1,6 @@
 """Reduce along an axis that is not the last, a vector at a time, computing terms on the way."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,6 +11,7 @@ from ranvier.backends.llvm.vectors import Vectors
 from ranvier.ir import Op
 
 _MOST_VECTORS = 8
+_CHAINS = 8
 _MOST_INSTRUCTIONS = 96
 
 BAND_ROWS = 16
@@ -81,7 +83,7 @@ class ColumnFold:
     def _tile(self, views: list[View], total: View, is_first: bool) -> None:
         code, vectors, (rows, width) = self.code, self._vectors, views[0].shape
         runs = [(at, min(vectors.lanes, width - at)) for at in range(0, width, vectors.lanes)]
-        sources = views[: self._sources]
+        sources, size = views[: self._sources], self.cost * len(runs)
 
         def load(view: View, run: tuple[int, int]) -> Value:
             return vectors.load(view.narrow(code, 0, *run), run[1])
@@ -93,8 +95,8 @@ class ColumnFold:
             for run in runs
         }
 
-        def add_row(index: Index, totals: Values) -> Values:
-            lines, following = [view.row(code, index) for view in views], []
+        def add_row(lines: list[View], totals: Values) -> Values:
+            following = []
             shared = {
                 position: load(lines[position], runs[0])
                 for position, view in enumerate(sources)
@@ -111,8 +113,22 @@ class ColumnFold:
                 following.append(vectors.apply(self.combine, total.kind, term, so_far))
             return following
 
+        # Few totals would each wait for its own last sum, so alternate rows have their own.
+        ways = max(1, min(_CHAINS // len(runs), _MOST_INSTRUCTIONS // size, rows // 8))
+
+        def add_rows(start: Index, count: int, totals: Values) -> Values:
+            band, found = [view.narrow(code, 0, start, count) for view in views], [*totals]
+            for row in range(count):
+                own = slice(row * len(runs), (row + 1) * len(runs))
+                found[own] = add_row([view.row(code, row) for view in band], found[own])
+            return found
+
         neutral = vectors.neutral(self.combine, total.kind)
         first = [neutral if is_first else load(total, run) for run in runs]
-        unroll = max(1, _MOST_INSTRUCTIONS // (self.cost * len(runs)))
-        for run, value in zip(runs, code.loop(rows, add_row, first, unroll=unroll), strict=True):
+        first += [neutral] * len(runs) * (ways - 1)
+        unroll = max(1, _MOST_INSTRUCTIONS // (size * ways))
+        totals = code.fold_tiles(rows, ways, add_rows, first, unroll)
+        join = functools.partial(vectors.apply, self.combine, total.kind)
+        for at, run in enumerate(runs):
+            value = functools.reduce(join, totals[at :: len(runs)])
             vectors.store(total.narrow(code, 0, *run), run[1], value)

@@ -1,7 +1,7 @@
 """The loop nest that computes element by element. It also copies, transposes and broadcasts."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 from ranvier.backends.llvm.code import Code, Index, Value, Values
 from ranvier.backends.llvm.memory import View, lanes_for, round_up
@@ -14,6 +14,25 @@ _UNROLLED = 40
 
 # A long formula is one chain of dependent instructions, so it works on several vectors in lockstep.
 _LONG_FORMULA, _LOCKSTEP = 30, 4
+
+
+@dataclass
+class Formula:
+    """Elementwise work: ``compute`` turns a vector of each source into one for each target."""
+
+    compute: Compute
+    cost: int
+    sources: Sequence[View]
+    targets: Sequence[View]
+
+    @property
+    def views(self) -> list[View]:
+        """The sources and then the targets, without their unit axes."""
+        return [view.squeezed() for view in (*self.sources, *self.targets)]
+
+    def split(self, views: Sequence[View]) -> tuple[Sequence[View], Sequence[View]]:
+        """Some stand-ins for ``views``, as sources and targets."""
+        return views[: len(self.sources)], views[len(self.sources) :]
 
 
 def copy(code: Code, source: View, target: View) -> None:

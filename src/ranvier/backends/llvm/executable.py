@@ -22,9 +22,12 @@ from ranvier.backends.llvm.sharing import Sharing
 from ranvier.backends.llvm.team import Team, team
 from ranvier.backends.threads import threads_for_program
 from ranvier.ir import ANY, Array, Kind, Node, Op, Program, Shape, Type
+from ranvier.ir.ops import ROLES
 
 # A smaller arena is kept between calls; a larger one would hold too much in the cache of programs.
 _KEPT_ARENA_BYTES = 8 << 20
+
+_SMALLEST_MATRIX = 256
 
 _BYTE = np.dtype(np.uint8)
 
@@ -49,6 +52,9 @@ def translate(
     program: Program, precision: str, target: Target, passes: Passes = ALL_PASSES
 ) -> Translation:
     """Write a program for a processor."""
+    if target.splits_vectors and _is_online(program):
+        # Such a step waits for stores and for sums across lanes, which are quicker by halves.
+        target = target._replace(vector_bytes=min(32, target.vector_bytes))
     module = Module(target, precision)
     code = Code(module, ["ptr"])
     arena = Arena(module, code.parameters[0])
@@ -79,6 +85,15 @@ def translate(
     return Translation(
         str(module), arena.size, table, open_ended, views, unit.constants, outputs, *shared
     )
+
+
+def _is_online(program: Program) -> bool:
+    """Whether a program's matrices meet one vector at a time, as sums over their rows."""
+    nodes = [*program.all_nodes()]
+    if any(n.op in ROLES or (n.op is Op.MATMUL and 1 not in n.shape) for n in nodes):
+        return False
+    summed = (node.args[0] for node in nodes if node.op is Op.REDUCE and node.attr == (Op.ADD, 0))
+    return any(len(terms.shape) == 2 and terms.size >= _SMALLEST_MATRIX for terms in summed)
 
 
 class Workspace:

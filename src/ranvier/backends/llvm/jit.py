@@ -31,6 +31,8 @@ class Target(NamedTuple):
     registers: int
     first_cache_bytes: int = 32 << 10
     second_cache_bytes: int = 512 << 10
+    splits_vectors: bool = False
+    """Whether its units take a vector in two halves, so that half vectors are no slower."""
 
 
 @functools.cache
@@ -62,7 +64,7 @@ def host() -> Target:
             features, flattened = {}, ""
     # LLVM does not tell the sizes of caches. These are the least that such cores commonly have.
     if features.get("avx512f"):
-        return Target(triple, cpu, flattened, 64, 32, second_cache_bytes=1 << 20)
+        return Target(triple, cpu, flattened, 64, 32, 32 << 10, 1 << 20, cpu == "znver4")
     registers = 16 if triple.startswith("x86") else 32
     return Target(triple, cpu, flattened, 32 if features.get("avx") else 16, registers)
 

@@ -8,39 +8,20 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ranvier.backends.llvm import product, reduction, tables
-from ranvier.backends.llvm.code import Code, Index, Values
+from ranvier.backends.llvm import epilogue, product, reduction, tables
+from ranvier.backends.llvm.code import Code, Values
 from ranvier.backends.llvm.columns import BAND_ROWS, ColumnFold, is_far
 from ranvier.backends.llvm.convolution import Convolution
-from ranvier.backends.llvm.elementwise import Compute, copy, map_elements
+from ranvier.backends.llvm.elementwise import Formula, copy, map_elements
 from ranvier.backends.llvm.memory import Arena, View, lanes_for, round_up
 from ranvier.backends.llvm.sharing import Sharing, Span, cut, is_large, part_shape
 from ranvier.backends.llvm.vectors import Vectors
 from ranvier.ir import Kind, Node, Op, Type
 
 # A large copy waits for the caches, so each vector takes as long as several instructions.
-_COPY_COST = 8
+_COPY_COST = 12
 # A long sum is cut into at most so many partial sums, whatever the number of threads.
 _PARTIAL_SUMS = 16
-
-
-@dataclass
-class Formula:
-    """Elementwise work: ``compute`` turns a vector of each source into one for each target."""
-
-    compute: Compute
-    cost: int
-    sources: Sequence[View]
-    targets: Sequence[View]
-
-    @property
-    def views(self) -> list[View]:
-        """The sources and then the targets, without their unit axes."""
-        return [view.squeezed() for view in (*self.sources, *self.targets)]
-
-    def split(self, views: Sequence[View]) -> tuple[Sequence[View], Sequence[View]]:
-        """Some stand-ins for ``views``, as sources and targets."""
-        return views[: len(self.sources)], views[len(self.sources) :]
 
 
 @dataclass
@@ -160,29 +141,22 @@ class Kernels:
         """Store a formula whose last source is a product, which is made a block at a time."""
         module, shape = self.code.module, (left.shape[0], right.shape[1])
         cost = product.cost(module, left, right) + formula.cost * self._vectors(formula.views[-1])
-        are_far = is_far(module, math.prod(shape) * left.itemsize * len(formula.sources))
+        views = [left, right, *formula.views]
+        if not is_large(cost):
+            strip = self.arena.allocate(Type((product.strip_height(module, left, right), shape[1])))
+            self._whole(functools.partial(epilogue.in_turn, formula), strip, *views)
+            return
+        height, width, strips = epilogue.layout(formula, module, left, right)
 
         def part(code: Code, spans: list[Span], left: View, right: View, *views: View) -> None:
-            columns, rows = spans
-            ins, outs = formula.split([cut(code, view, rows, columns) for view in views[:-1]])
-            block = views[-1].narrow(code, 0, 0, rows.extent).narrow(code, 1, 0, columns.extent)
+            (columns, rows), (*others, strip) = spans, views
             factors = cut(code, left, rows), cut(code, right, None, columns)
-            product.multiply(code, *factors, block, next_read=ins if are_far else ())
-            map_elements(code, [*ins, block], outs, formula.compute, formula.cost)
+            others = [cut(code, view, rows, columns) for view in others]
+            strip = strip.narrow(code, 1, 0, columns.extent)
+            epilogue.overlapped(formula, code, strip, *factors, *others)
 
-        def strips(code: Code, *views: View) -> None:
-            def strip(first: Index, height: int) -> None:
-                part(code, [Span(0, shape[1], 0), Span(first, height, 0)], *views)
-
-            code.tiles(shape[0], views[-1].shape[0], strip)
-
-        views = [left, right, *formula.views]
-        if is_large(cost):
-            block = product.block_shape(module, left, right)
-            self.sharing.loop(cost, shape[::-1], block[::-1], part, views, [Type(block)])
-        else:
-            height = product.strip_height(module, left, right)
-            self._whole(strips, *views, self.arena.allocate(Type((height, shape[1]))))
+        sizes = width, height * strips
+        self.sharing.loop(cost, shape[::-1], sizes, part, views, [Type((height, width))])
 
     def convolve(self, node: Node, first: View, second: View, target: View) -> None:
         """Store a convolution or one of its transposes."""

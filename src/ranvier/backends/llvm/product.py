@@ -1,11 +1,12 @@
 """Matrix products, with the running sums of a whole tile held in registers."""
 
 import functools
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from ranvier.backends.llvm.code import Code, Index, Module, Value, Values
-from ranvier.backends.llvm.memory import LINE, View, lanes_for
+from ranvier.backends.llvm.memory import LINE, View, lanes_for, round_up
 from ranvier.backends.llvm.reduction import CHAINS, along_rows
 from ranvier.backends.llvm.vectors import Vectors
 from ranvier.ir import Kind, Op
@@ -49,11 +50,11 @@ def cost(module: Module, left: View, right: View) -> int:
     return max(rows, _ROWS_WORTH_PACKING) * depth * -(-columns // lanes_for(module, columns))
 
 
-def block_shape(module: Module, left: View, right: View) -> tuple[int, int]:
+def block_shape(module: Module, left: View, right: View, room: int = 0) -> tuple[int, int]:
     """The rows and columns of a large product to make at a time.
 
-    Blocks go down a panel of columns. Its part of the right operand fills half of the nearest
-    cache, if it can be so narrow.
+    Blocks go down a panel of columns. If it can be so narrow, its part of the right operand fits
+    in ``room`` bytes, or by default in half of the nearest cache.
     """
     (rows, depth), columns = left.shape, right.shape[1]
     lanes = lanes_for(module, columns)
@@ -63,8 +64,9 @@ def block_shape(module: Module, left: View, right: View) -> tuple[int, int]:
         return rows, min(columns, max(lanes, LINE // right.itemsize))
     tile = best_tile(rows, -(-columns // lanes), module.target.registers)
     width = tile.vectors * lanes
-    tiles = module.target.first_cache_bytes // (2 * depth * width * right.itemsize)
-    return tile.rows, min(columns, width * max(1, tiles))
+    tiles = (room or module.target.first_cache_bytes // 2) // (depth * width * right.itemsize)
+    panel = round_up(width * max(1, tiles), math.lcm(width, LINE // right.itemsize))
+    return tile.rows, min(columns, panel)
 
 
 @functools.cache
@@ -96,12 +98,22 @@ def best_tile(rows: int, vectors: int, registers: int) -> Tile:
 
 
 def multiply(
-    code: Code, left: View, right: View, target: View, next_read: Sequence[View] = ()
+    code: Code,
+    left: View,
+    right: View,
+    target: View,
+    meanwhile: Callable[..., None] | None = None,
+    others: Sequence[View] = (),
 ) -> None:
-    """Store the product of two matrices. Meanwhile, fetch some of its shape into the cache."""
-    next_read = [view for view in next_read if view.strides[0] and view.strides[1] == view.itemsize]
+    """Store the product of two matrices.
+
+    Before a run of a row is stored, ``meanwhile`` gets that run of ``others``, which are shaped
+    like the target. Where it can be, that work is spread among the multiplications.
+    """
+    if meanwhile and (right.shape[1] == 1 or _is_by_columns(right)):
+        code.each(target.shape[0], lambda at: meanwhile(*(view.row(code, at) for view in others)))
+        meanwhile, others = None, ()
     if right.shape[1] == 1:
-        next_read = []
         left, right, target = (view.axes((1, 0)) for view in (right, left, target))
     (rows, depth), columns = left.shape, right.shape[1]
     if _is_by_columns(right):
@@ -116,34 +128,24 @@ def multiply(
     tile = best_tile(rows, -(-columns // vectors.lanes), code.module.target.registers)
 
     def panel(start: Index, width: int) -> None:
-        factor, *results = (v.narrow(code, 1, start, width) for v in (right, target, *next_read))
+        factor, *results = (v.narrow(code, 1, start, width) for v in (right, target, *others))
 
         def block(first: Index, height: int) -> None:
             part, *sums = (view.narrow(code, 0, first, height) for view in (left, *results))
-            _multiply_tile(vectors, part, factor, *sums)
+            _multiply_tile(vectors, part, factor, meanwhile, *sums)
 
         code.tiles(rows, tile.rows, block)
 
     code.tiles(columns, tile.vectors * vectors.lanes, panel)
 
 
-def _fetch(code: Code, views: Sequence[View], term: Index, depth: int) -> None:
-    """Prefetch a row of some views at every few terms, so that all have come by the last."""
-    height, width = views[0].shape
-    shift = max(1, depth // height).bit_length() - 1
-
-    def fetch() -> None:
-        row = code.pure(f"lshr i64 {term}, {shift}")
-        for view in views:
-            for offset in range(0, width * view.itemsize, LINE):
-                code.prefetch(view.row(code, row).address(code, offset))
-
-    remainder = code.pure(f"and i64 {term}, {(1 << shift) - 1}")
-    code.either(code.pure(f"icmp eq i64 {remainder}, 0"), fetch, lambda: None)
-
-
 def _multiply_tile(
-    vectors: Vectors, left: View, right: View, target: View, *next_read: View
+    vectors: Vectors,
+    left: View,
+    right: View,
+    meanwhile: Callable[..., None] | None,
+    target: View,
+    *others: View,
 ) -> None:
     code, (height, depth), width = vectors.code, left.shape, right.shape[1]
     runs = [(at, min(vectors.lanes, width - at)) for at in range(0, width, vectors.lanes)]
@@ -153,11 +155,14 @@ def _multiply_tile(
     zero = vectors.constant(0, Kind.FLOAT)
     add = functools.partial(vectors.apply, Op.ADD, Kind.FLOAT)
 
-    def add_terms(start: Index, count: int, sums: Values) -> Values:
+    def add_run(first: Index, terms: int, sums: Values) -> Values:
+        factors = left.narrow(code, 1, first, terms), right.narrow(code, 0, first, terms)
+        unroll = max(1, _UNROLLED_TERMS // (size * ways))
+        return code.fold_tiles(terms, ways, functools.partial(add_terms, *factors), sums, unroll)
+
+    def add_terms(left: View, right: View, start: Index, count: int, sums: Values) -> Values:
         scales, lines = left.narrow(code, 1, start, count), right.narrow(code, 0, start, count)
         totals = list(sums)
-        if next_read:
-            _fetch(code, next_read, start, depth)
         for term in range(count):
             line = lines.row(code, term)
             loaded = [vectors.load(line.narrow(code, 0, *run), run[1]) for run in runs]
@@ -168,8 +173,16 @@ def _multiply_tile(
                     totals[at] = product if totals[at] is zero else add(product, totals[at])
         return totals
 
-    unroll = max(1, _UNROLLED_TERMS // (size * ways))
-    sums = code.fold_tiles(depth, ways, add_terms, [zero] * size * ways, unroll)
+    def take_turns(row: Index, sums: Values) -> Values:
+        assert meanwhile is not None
+        meanwhile(*(view.row(code, row) for view in others))
+        return add_run(code.pure(f"mul i64 {row}, {share}"), share, sums)
+
+    sums: Values = [zero] * size * ways
+    share = depth // height if meanwhile else 0
+    if meanwhile:
+        sums = code.loop(height, take_turns, sums)
+    sums = add_run(share * height, depth - share * height, sums)
     for row in range(height):
         line = target.row(code, row)
         for at, run in enumerate(runs, row * len(runs)):
