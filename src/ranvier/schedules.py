@@ -106,7 +106,8 @@ class Cosine:
     def __call__(self, step: Steps, steps: int) -> ArrayLike:
         """The factors of any steps."""
         if _is_traced(step):
-            return self.final + (1 - self.final) * np.square(np.cos(np.pi / 2 * step / steps))
+            wave: NDArray[np.float64] = np.square(np.cos(np.pi / 2 * step / steps))
+            return self.final + (1 - self.final) * wave
         first = np.min(step)
         return self.over(range(first, np.max(step) + 1), steps).take(step - first)
 

@@ -207,7 +207,8 @@ class RuleOptimizer(torch.optim.Optimizer):
             for name, extent in rule.formula.shapes.items():
                 state[name] = parameter.new_zeros(view.shape_of(extent), dtype=working)
             state["step"] = 0
-        known = {"prev_loss": signals.get("loss"), **signals, **self._schedule_at(state["step"])}
+        known: dict[str, Any] = {"prev_loss": signals.get("loss"), **signals}
+        known |= self._schedule_at(state["step"])
         known |= {**state, "step": state["step"] + 1.0, "grad": grad.to_dense()}
         known["param"] = parameter if offset is None else parameter - state[offset]
         if NOISE in rule.signals:

@@ -23,8 +23,17 @@ class Rule(updates.Rule):
     """An optimizer or a local learning rule, written in plain NumPy for one tensor.
 
     The function names what it needs as its arguments, such as ``param``, ``grad``, ``step``,
-    ``learning_rate``, ``loss``, ``prev_loss`` and its own ``state``, which starts at zero. It
-    returns a dict of the new ``param`` and state. ``print`` shows the equations.
+    ``learning_rate``, ``progress``, ``noise``, ``loss`` and its own ``state``, which starts at
+    zero. It returns a dict of the new ``param`` and state. ``print`` shows the equations.
+
+    Args:
+        function: NumPy code for one matrix, whose rows are senders and whose columns are receivers.
+        state: The names of tensors that it keeps. A dict also gives each a shape: ("rows",
+            "columns"), ("rows", "rows") or ("columns", "columns").
+        name: By default, that of the function.
+        learning_rate: The rate to use when none is given. By default, that of the function.
+        offset: The name of a state that is added to the weights where the gradient is taken.
+        axes: "stored" makes rows the first axis of a torch tensor, and columns all its others.
     """
 
     def optimizer(

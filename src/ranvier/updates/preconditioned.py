@@ -1,6 +1,6 @@
 """Muon and SOAP, which treat the weights as a matrix of (sender, receiver)."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from types import SimpleNamespace
 from typing import Any
 
@@ -15,7 +15,7 @@ from ranvier.updates.settings import Pair, Setting, amounts, as_betas, setting
 from ranvier.updates.shapes import COLUMNS, FULL, ROWS
 
 # Muon's factors for the rate, from the numbers of senders and receivers.
-_ADJUSTMENTS = {
+_ADJUSTMENTS: dict[str, Callable[[Any, Any], Any]] = {
     "original": lambda rows, columns: np.sqrt(np.maximum(1, columns / rows)),
     "match_rms_adamw": lambda rows, columns: 0.2 * np.sqrt(np.maximum(rows, columns)),
 }

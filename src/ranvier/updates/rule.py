@@ -40,15 +40,20 @@ class _Tracer(Builder):
 class Rule:
     """An optimizer or a local learning rule, written in plain NumPy for one tensor.
 
-    The function asks for what it needs by naming its arguments: ``param``, ``step`` (from 1),
-    ``learning_rate``, each unit's ``row`` and ``column``, its own ``state``, which starts at zero,
-    and either ``grad``, ``loss`` and ``prev_loss`` or, for a local rule, ``pre``, ``post`` and
-    ``reward``. ``**state`` takes all state at once. It returns a dict of the new ``param`` and
-    state.
-
-    The function is called once, here. What is kept is its ``formula``, which holds for any shape:
-    ``axis=0`` is a tensor's first axis, and ``axis=1`` all of its others, even if it has none.
+    The function is called once, here. What is kept is its ``formula``, which holds for any shape.
     Two rules are equal if their formulas and learning rates are. ``print`` shows the equations.
+
+    Args:
+        function: It names what it needs as its arguments: ``param``, its state, and signals such as
+            ``grad``, ``step`` and ``learning_rate``, or ``pre`` and ``post`` for a local rule.
+            ``**state`` takes all state at once. It returns a dict of the new ``param`` and state.
+        state: The names of tensors that it keeps, which start at zero. A dict also gives each a
+            shape: ("rows", "columns"), ("rows", "rows") or ("columns", "columns").
+        name: By default, that of the function.
+        learning_rate: The rate to use when none is given. By default, that of the function.
+        offset: The name of a state that is added to the weights where the gradient is taken.
+        axes: What rows and columns are in torch. By default they are "units", the senders and the
+            receivers. With "stored" they are a tensor's first axis, and all its others.
     """
 
     formula: Formula
