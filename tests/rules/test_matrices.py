@@ -16,6 +16,7 @@ import ranvier as rv
 from ranvier import rules, search
 from ranvier.backends import compile_program
 from ranvier.errors import SettingError, TraceError
+from ranvier.memory import TooLargeError
 
 ROWS, COLUMNS = ("rows", "rows"), ("columns", "columns")
 
@@ -259,3 +260,12 @@ def test_what_does_not_fit_is_refused_while_tracing(function, words):
 def test_state_has_one_of_three_shapes():
     with pytest.raises(SettingError, match="the shape of 'm'"):
         rules.Rule(lambda param, m: {"param": param, "m": m}, {"m": ("rows", "rose")})
+
+
+def test_squares_that_cannot_fit_are_refused_with_advice():
+    width = 1_000_000
+    ends = [rv.ProcessingMechanism(input_shapes=n) for n in (width, 1)]
+    with pytest.raises(TooLargeError, match="keeps no squares"):
+        rv.AutodiffComposition(ends, optimizer_type="soap").learn(np.ones((1, width)), [[1]])
+    with pytest.raises(TooLargeError, match="keeps no squares"):
+        SOAP.optimizer(torch.nn.Embedding(width, 1))

@@ -19,11 +19,20 @@ from ranvier.graph.crossbars import DEVICE_STATE, TAP, VARIATION, Mountable
 from ranvier.graph.edges import EdgeType, as_feedback
 from ranvier.graph.log import MODULATED
 from ranvier.graph.ports import InputPort, OutputPort
-from ranvier.graph.weights import COUNT, Start, as_bias, forget_updates, item_shapes
+from ranvier.graph.weights import (
+    COLUMNS_BY_COLUMNS,
+    COUNT,
+    ROWS_BY_ROWS,
+    Start,
+    as_bias,
+    forget_updates,
+    item_shapes,
+)
 from ranvier.ir import Array, Node
 from ranvier.keywords import BIAS, MATRIX, VALUE, VARIABLE
 from ranvier.updates import Rule, as_rule
 from ranvier.updates.local import LOCAL_RULES
+from ranvier.updates.shapes import require_room
 
 IN_USE = "matrix in use"
 """The slot of the weights as a forward pass sees them, after any transformation."""
@@ -361,6 +370,8 @@ class MappingProjection(Mountable):
         if slot.name in (*self.starts, VARIATION):
             return self.initial_by(slot, None)
         shape, kind = self.type_of(slot)
+        if slot.item in (ROWS_BY_ROWS, COLUMNS_BY_COLUMNS):
+            require_room(self, shape, kind.dtype().itemsize)
         return np.zeros(shape, kind.dtype())
 
     def type_of(self, slot: Slot) -> ir.Type:

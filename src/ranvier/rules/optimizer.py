@@ -7,13 +7,13 @@ import torch
 from torch import Tensor, nn
 
 from ranvier import checks
-from ranvier.errors import ArgumentError, SettingError
+from ranvier.errors import ArgumentError, RanvierError, SettingError
 from ranvier.rules.hessian import curvature_signals
 from ranvier.rules.tensors import View, update_of, with_senders_first
 from ranvier.updates import Rule, as_rule
 from ranvier.updates.operations import CURVATURE_SIGNALS, NOISE, PROGRESS, SCHEDULE_STEPS
 from ranvier.updates.rule import STORED
-from ranvier.updates.shapes import FULL
+from ranvier.updates.shapes import FULL, require_room
 
 Group = dict[str, Any]
 
@@ -93,10 +93,12 @@ class RuleOptimizer(torch.optim.Optimizer):
         _refuse_constants(group)
         self._set_rate(group, rule)
         super().add_param_group(group)
-        for parameter in group["params"]:
-            if not parameter.is_floating_point():
-                self.param_groups.pop()
-                raise checks.refuse(f"each parameter of {rule!r}", "real", parameter.dtype)
+        try:
+            for parameter in group["params"]:
+                _check_parameter(parameter, rule, senders_first or parameter in self._senders_first)
+        except RanvierError:
+            self.param_groups.pop()
+            raise
         if "learning_rate" not in rule.asks:
             group.pop("lr", None)
         self._rules.append(rule)
@@ -263,6 +265,14 @@ class RuleOptimizer(torch.optim.Optimizer):
         if "rule" in state:  # The first release had neither of these.
             state = {"_senders_first": set(), "_schedule_steps": None} | state
         super().__setstate__(state)
+
+
+def _check_parameter(parameter: Tensor, rule: Rule, senders_first: bool) -> None:
+    if not parameter.is_floating_point():
+        raise checks.refuse(f"each parameter of {rule!r}", "real", parameter.dtype)
+    for _, extent in rule.formula.squares if parameter.is_cpu and parameter.requires_grad else ():
+        shape = View.of(rule, parameter, senders_first).shape_of(extent)
+        require_room(rule, shape, _working_dtype(parameter).itemsize)
 
 
 def _refuse_constants(group: Group) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 
 from ranvier.errors import TraceError
 from ranvier.ir import Shape
+from ranvier.memory import require_memory
 from ranvier.updates.operations import MATMUL, MATRIX_FUNCTIONS, REDUCTIONS, TRANSPOSE, Extent
 
 FIRST_AXIS, SECOND_AXIS = AXES = (
@@ -52,6 +53,12 @@ def spread(extent: int, shape: Shape) -> Shape:
         return tuple(sizes[name] for name in lengths(extent))
     axes = axes_of(extent, shape)
     return tuple(length if axis in axes else 1 for axis, length in enumerate(shape))
+
+
+def require_room(owner: object, shape: Shape, itemsize: int) -> None:
+    """Refuse state that cannot fit, as a square may not even where the weights are few."""
+    advice = "train a layer this wide by a rule that keeps no squares, such as muon or adamw"
+    require_memory(f"the state of {shape} for {owner!r}", itemsize * math.prod(shape), advice)
 
 
 def broadcast(extents: Sequence[int]) -> int:
