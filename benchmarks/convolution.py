@@ -10,6 +10,7 @@ from typing import NamedTuple
 import harness
 import numpy as np
 import torch
+from peak import at_peak
 from torch import nn
 from training import epochs_for
 
@@ -130,8 +131,8 @@ def jax_trainer(work, module, images, labels):
     return train
 
 
-def arithmetic_limit(work, module, side=768):
-    """A step's multiplications, at the speed of a large product in BLAS."""
+def limits(work, module, side=768):
+    """A step's multiplications, at the speed of a large product in BLAS and at the core's peak."""
     x, counts = torch.zeros(1, *work.image), []
     for layer in module:
         x = layer(x)
@@ -140,7 +141,8 @@ def arithmetic_limit(work, module, side=768):
         )
     left, right, result = np.ones((3, side, side), "float32")
     products = work.batch * (3 * sum(counts) - counts[0])
-    return functools.partial(np.matmul, left, right, result), side**3 / products
+    blas = functools.partial(np.matmul, left, right, result), side**3 / products
+    return {"arithmetic limit": blas, **at_peak(products, "float32")}
 
 
 def main():
@@ -166,7 +168,7 @@ def main():
             for name, train in trainers.items()
             for epochs in [epochs_for(train)]
         }
-        contenders["arithmetic limit"] = arithmetic_limit(work, given[1])
+        contenders |= limits(work, given[1])
         title = f"{work.name}, batch {work.batch} (the first call took {first:.2f} s): one step"
         harness.report(title, harness.race(contenders))
 

@@ -1,4 +1,8 @@
-"""What benchmarks share. Import it first: it must pin the process before any library loads."""
+"""What benchmarks share. Import it first: it must pin the process before any library loads.
+
+With BENCHMARK_AVX2=1 in the environment, a benchmark times AVX2 code on a processor with AVX-512.
+JAX's large products are the exception: its flag does not reach YNNPACK, which makes them.
+"""
 
 import os
 import statistics
@@ -6,6 +10,7 @@ import time
 from typing import NamedTuple
 
 ALL_CORES = sorted(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else []
+IS_AVX2 = os.environ.get("BENCHMARK_AVX2") == "1"
 
 
 def use_cores(count):
@@ -14,12 +19,31 @@ def use_cores(count):
         os.sched_setaffinity(0, ALL_CORES[-count:])
 
 
-use_cores(1)
+def let_jax_use(cores):
+    """Give JAX so many cores. It counts them once, so this must come before its first work."""
+    use_cores(cores)
+    flags = ["--xla_cpu_max_isa=AVX2"] * IS_AVX2
+    flags += ["--xla_cpu_multi_thread_eigen=false", "intra_op_parallelism_threads=1"] * (cores == 1)
+    os.environ["XLA_FLAGS"] = " ".join(flags)
+
+
+def hold_to_avx2():
+    """Keep ranvier, BLAS, oneDNN and torch from using AVX-512."""
+    os.environ.update(OPENBLAS_CORETYPE="Haswell", ATEN_CPU_CAPABILITY="avx2")
+    os.environ.update(MKL_ENABLE_INSTRUCTIONS="AVX2", ONEDNN_MAX_CPU_ISA="AVX2")
+    from ranvier.backends.llvm import Target, executable, host
+
+    target = Target(host().triple, host().cpu, f"{host().features},-avx512f", 32, 16)
+    executable.host = lambda: target
+
+
+let_jax_use(1)
 os.environ.update(OMP_NUM_THREADS="1", OPENBLAS_NUM_THREADS="1", MKL_NUM_THREADS="1")
-os.environ["XLA_FLAGS"] = "--xla_cpu_multi_thread_eigen=false intra_op_parallelism_threads=1"
 # A peer's BLAS must be free to pick the kernels for this processor.
 for name in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
     os.environ.pop(name, None)
+if IS_AVX2:
+    hold_to_avx2()
 
 
 class Timing(NamedTuple):

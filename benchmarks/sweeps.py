@@ -12,6 +12,7 @@ from functools import partial
 
 import harness
 import numpy as np
+from peak import at_peak
 from workloads import Workload, composition
 
 import ranvier as rv
@@ -88,6 +89,7 @@ def speed(grid, rounds, unrolls):
         "ranvier": (grid.sweep, grid.units),
         "keeping a loss an epoch": (partial(grid.sweep, retain_torch_losses=rv.EPOCH), grid.units),
         best: (partial(peers[best], grid.epochs), grid.units),
+        **at_peak(grid.work.multiplications, grid.work.dtype),
     }
     title = f"{len(runs)} networks of {grid.work}, {runs.steps[0] * grid.epochs} steps"
     harness.report(f"{title}: one member's step", harness.race(contenders, rounds))

@@ -8,6 +8,7 @@ from functools import partial
 
 import harness
 import numpy as np
+from peak import at_peak
 from workloads import Workload, jax_trainer, psyneulink_trainer, ranvier_trainer, torch_trainer
 
 WORKLOADS = [
@@ -57,12 +58,12 @@ def tuned_jax(work, unrolls=UNROLLS):
 
 
 def limits(work, side=768, repeats=40):
-    """A step's products at the speed of a large one in BLAS, and one pass over what it updates."""
+    """A step's products at BLAS's best speed and the core's, and one pass over what it updates."""
     sizes = [weights.size for weights in work.weights]
-    # Forward, for the weights' gradients, and backward through all but the first matrix.
-    products = work.batch * (3 * sum(sizes) - sizes[0])
+    products = work.multiplications
     left, right, result = np.ones((3, side, side), work.dtype)
     found = {"arithmetic limit": (partial(np.matmul, left, right, result), side**3 / products)}
+    found |= at_peak(products, work.dtype)
     state = np.ones(sum(sizes) * (3 if work.optimizer == "adam" else 1), work.dtype)
     if state.nbytes > 256 << 10:  # For less, NumPy's own overhead would count.
         found["memory limit"] = (lambda: [state.__imul__(1) for _ in range(repeats)], repeats)

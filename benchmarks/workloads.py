@@ -41,6 +41,12 @@ class Workload:
         layers = "-".join(map(str, self.widths))
         return f"{layers}{skips}, batch {self.batch}, {self.optimizer}, {self.dtype}"
 
+    @property
+    def multiplications(self):
+        """A step's: forward, for the weights' gradients, and back through all but the first."""
+        sizes = [weights.size for weights in self.weights]
+        return self.batch * (3 * sum(sizes) - sizes[0])
+
     def forward(self, weights, x, functions):
         values = [x]
         for layer, name in enumerate(self.functions, 1):

@@ -6,7 +6,8 @@ at every step. A thread takes parts from the start of its own run, and then from
 others. Nobody ever waits for a part that has not been started.
 
 A thread that waits spins for about 0.1 ms, and then sleeps on one of CPython's plain locks, which
-every system has and which need no GIL.
+every system has and which need no GIL. One whose spins keep ending in sleep may be in the way of
+the thread that it waits for, so it spins ever more rarely until a spin pays again.
 """
 
 from string import Template
@@ -25,7 +26,7 @@ _TEXT = Template("""
 %Call = type { ptr, ptr, i64, ptr, i64 }        ; share, team, threads, scratch, scratch a thread
 %Own = type { ptr, ptr, i64, [13 x i64] }       ; acquire, release, is closed
 %Loop = type { i64, ptr, ptr, ptr, i64, [11 x i64] }    ; is taken, call, kernel, frame, float mode
-%Seat = type { ptr, i64, i64, [13 x i64] }      ; lock, run, is asleep
+%Seat = type { ptr, i64, i64, i64, [12 x i64] } ; lock, run, is asleep, sleeps since a spin paid
 %Team = type { %Own, %Loop, [16 x i64], [0 x %Seat] }
 
 ; Run kernel(frame, scratch, first, stop) over all parts, on no more than so many threads.
@@ -221,16 +222,29 @@ define internal void @wait(ptr %team, i64 %seat) nounwind {
 entry:
   %lock_at = getelementptr %Team, ptr %team, i64 0, i32 3, i64 %seat, i32 0
   %asleep = getelementptr %Seat, ptr %lock_at, i64 0, i32 2
-  br label %look
-look:
-  %spins = phi i64 [0, %entry], [%more, %spin], [0, %sleep]
-  %is_ready = call i1 @is_ready(ptr %team, i64 %seat)
-  br i1 %is_ready, label %leave, label %spin
+  %sleeps_at = getelementptr %Seat, ptr %lock_at, i64 0, i32 3
+  br label %begin
+begin:
+  ; Spin at length after 0, 1, 2, 4 ... 128 sleeps, and from then on after every 128.
+  %sleeps = load i64, ptr %sleeps_at
+  %fewer = sub i64 %sleeps, 1
+  %common = and i64 %sleeps, %fewer
+  %is_hopeful = icmp eq i64 %common, 0
+  %patience = select i1 %is_hopeful, i64 4096, i64 32
+  %was_ready = call i1 @is_ready(ptr %team, i64 %seat)
+  br i1 %was_ready, label %leave, label %spin
 spin:
+  %spins = phi i64 [0, %begin], [%more, %count]
   $pause
+  %is_ready = call i1 @is_ready(ptr %team, i64 %seat)
+  br i1 %is_ready, label %paid, label %count
+count:
   %more = add i64 %spins, 1
-  %is_patient = icmp ult i64 %more, 4096
-  br i1 %is_patient, label %look, label %announce
+  %is_patient = icmp ult i64 %more, %patience
+  br i1 %is_patient, label %spin, label %announce
+paid:
+  store i64 0, ptr %sleeps_at
+  br label %leave
 announce:
   store atomic i64 1, ptr %asleep seq_cst, align 8
   %is_ready_now = call i1 @is_ready(ptr %team, i64 %seat)
@@ -243,7 +257,11 @@ sleep:
   %acquire = load ptr, ptr %team
   %lock = load ptr, ptr %lock_at
   call i32 %acquire(ptr %lock, i32 1)
-  br label %look
+  %raised = add i64 %sleeps, 1
+  %is_most = icmp eq i64 %raised, 256
+  %wrapped = select i1 %is_most, i64 128, i64 %raised
+  store i64 %wrapped, ptr %sleeps_at
+  br label %begin
 leave:
   ret void
 }
