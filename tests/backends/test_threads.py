@@ -217,8 +217,9 @@ def test_a_forked_child_and_its_parent_each_get_workers():
     assert child.exitcode == 0
 
 
-def test_ctrl_c_leaves_the_team_fit_for_work():
-    wanted = trained()
+def test_ctrl_c_leaves_the_team_fit_for_work(request):
+    wanted, handler = trained(), signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     threading.Timer(0.2, signal.raise_signal, [signal.SIGINT]).start()
     with pytest.raises(KeyboardInterrupt):
         trained(epochs=100_000)

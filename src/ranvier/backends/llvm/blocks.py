@@ -33,6 +33,16 @@ class Unit:
     constants: dict[Node, View] = field(default_factory=dict)
 
 
+def _is_turned(body: Program, matrix: Node) -> bool:
+    """Whether a body reads a matrix only transposed, as the right operand of products."""
+    if len(matrix.shape) != 2 or min(matrix.shape) < 2:
+        return False
+    readers = [node for node in body.nodes if matrix in set(node.args)]
+    if [node.op for node in readers] != [Op.TRANSPOSE]:
+        return False
+    return any(node.op is Op.MATMUL and node.args[1] is readers[0] for node in body.nodes)
+
+
 class Block:
     """Writes one program. An output with a destination ends there; the others end anywhere."""
 
@@ -220,6 +230,11 @@ class Block:
         read = set(body.nodes)
         # A carry that no step reads is only the last step's value. It is taken after the loop.
         is_last = [carry not in read for carry in body.inputs[:carries]]
+        # A matrix that the steps only multiply by transposed is laid out for that once.
+        shared = [
+            self.duplicate(view.axes((1, 0))).axes((1, 0)) if _is_turned(body, given) else view
+            for given, view in [*zip(body.inputs, args, strict=True)][carries + sequences :]
+        ]
         found: list[View] = []
 
         def step(trip: Index) -> None:
@@ -230,7 +245,7 @@ class Block:
                 trip = self.code.pure(f"sub i64 {final}, {trip}")
             rows, outputs = ([view.row(self.code, trip) for view in of] for of in (walked, stacks))
             kept = [None if last else view for view, last in zip(state, is_last, strict=True)]
-            inputs = [*state, *rows, *args[carries + sequences :]]
+            inputs = [*state, *rows, *shared]
             found.extend(Block(self.unit, body, inputs, [*kept, *outputs]).write())
 
         self.code.each(count, step)

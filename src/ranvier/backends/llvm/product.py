@@ -111,7 +111,8 @@ def multiply(
     like the target. Where it can be, that work is spread among the multiplications.
     """
     if meanwhile and (right.shape[1] == 1 or _is_by_columns(right)):
-        code.each(target.shape[0], lambda at: meanwhile(*(view.row(code, at) for view in others)))
+        before = meanwhile
+        code.each(target.shape[0], lambda at: before(*(view.row(code, at) for view in others)))
         meanwhile, others = None, ()
     if right.shape[1] == 1:
         left, right, target = (view.axes((1, 0)) for view in (right, left, target))

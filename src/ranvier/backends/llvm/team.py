@@ -42,7 +42,7 @@ class Team:
         words = np.zeros((FIRST_SEAT + MOST_THREADS + 1) * WORDS_IN_ROW, np.uint64)
         start = -(words.ctypes.data // words.itemsize) % WORDS_IN_ROW
         self._rows = words[start : start - WORDS_IN_ROW].reshape(-1, WORDS_IN_ROW)
-        self._rows[0, :2] = [ctypes.cast(each, _Pointer).value for each in (_acquire, _release)]
+        self._rows[0, :2] = [ctypes.cast(f, _Pointer).value or 0 for f in (_acquire, _release)]
         self.address = self._rows.ctypes.data
         self._workers: list[threading.Thread] = []
         self._changing, self._is_open = threading.Lock(), True
