@@ -3,11 +3,18 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 BENCHMARKS := training schedules fading architectures startup modes sequences side_by_side analog sweeps populations discovery \
-	convolution decisions control botvinick conversion
+	convolution decisions control botvinick conversion matrix_rules cores peak
 
-.PHONY: demo test check docs bench
+UV := $(CURDIR)/$(BIN)/uv
 
-demo: .venv/examples.installed
+# The tests of the back ends and of files, less those that need torch.
+EMULATED_TESTS ?= tests/backends --ignore=tests/backends/test_convolution.py \
+	tests/ir/test_approximations.py tests/storage/test_open_files.py tests/test_cgroups.py
+LOWEST_TESTS ?= -n auto
+
+.PHONY: demo test check docs bench test-lowest test-arm64 test-windows test-install
+
+demo: .venv/plain.installed
 	$(BIN)/python -m ranvier demo
 
 test: .venv/dev.installed
@@ -26,11 +33,27 @@ bench: .venv/bench.installed
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done
 	$(BIN)/python benchmarks/search.py --memory
 
+# Old releases call what newer ones of their own requirements have deprecated.
+test-lowest: $(UV)
+	$(UV) venv --quiet --clear --python $(BIN)/python .venv/lowest
+	$(UV) pip install --quiet --python .venv/lowest --resolution lowest-direct --only-binary :all: \
+		--requirements pyproject.toml --extra test --editable .
+	.venv/lowest/bin/pytest -W ignore::DeprecationWarning $(LOWEST_TESTS)
+
+test-arm64 test-windows: test-%: $(UV)
+	UV=$(UV) tools/emulated-python $* -m pytest $(EMULATED_TESTS)
+
+test-install: $(UV)
+	UV=$(UV) tools/try-install
+
+$(UV): | $(BIN)/pip
+	$(INSTALL) uv
+
 $(BIN)/pip:
 	$(PYTHON) -m venv .venv
 
 # Torch goes first and alone, so that no other package picks its version.
 .venv/%.installed: pyproject.toml constraints.txt | $(BIN)/pip
 	$(INSTALL) torch
-	$(INSTALL) --editable '.[$*]'
+	$(INSTALL) --editable '.$(if $(filter-out plain,$*),[$*])'
 	touch $@

@@ -26,6 +26,7 @@ plugins:
             show_source: false
 nav:
   - index.md
+  - installing.md
   - tutorial.md
   - Guides:
       - compositions.md

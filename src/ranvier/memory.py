@@ -1,12 +1,11 @@
 """Refuse work that cannot fit in memory, before any of it is allocated."""
 
 from decimal import Decimal
-from pathlib import Path
 
+from ranvier import cgroups
 from ranvier.errors import RanvierError
 
 _ALWAYS_FITS = 16 << 20
-_GROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 _UNITS = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
 
 
@@ -15,19 +14,16 @@ class TooLargeError(RanvierError, MemoryError):
 
 
 def available_memory() -> int:
-    """The bytes that this process can still get without swapping, within its container's limit."""
+    """The bytes that this process can still get without swapping, within its job's limit."""
     import psutil
 
-    free, process = psutil.virtual_memory().available, psutil.Process()
-    used = process.memory_info()
-    for path in map(Path, _GROUP_LIMITS):
-        try:
-            free = min(free, int(path.read_text()) - used.rss)
-        except (OSError, ValueError):
-            continue  # There is no such file, or it says "max".
+    free = min(psutil.virtual_memory().available, cgroups.memory_left())
+    process = psutil.Process()
     if hasattr(process, "rlimit"):
         limit, _ = process.rlimit(psutil.RLIMIT_AS)
-        free = free if limit == psutil.RLIM_INFINITY else min(free, limit - used.vms)
+        free = (
+            free if limit == psutil.RLIM_INFINITY else min(free, limit - process.memory_info().vms)
+        )
     return max(0, int(free))
 
 

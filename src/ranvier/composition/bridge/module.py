@@ -307,7 +307,7 @@ def _input(port: _Input, given: Any, like: Tensor) -> Tensor:
     if given is None:
         return like.new_tensor(port.default)
     if not isinstance(given, Tensor):
-        given = torch.tensor(checks.real_array(what, given, error=DataError), device=like.device)
+        given = like.new_tensor(checks.real_array(what, given, error=DataError))
     if given.ndim == 0 or given.shape[-1] != len(port.default) or given.is_complex():
         raise DataError(
             f"{what} must be real numbers of (batch, {len(port.default)}), "
