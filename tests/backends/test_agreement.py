@@ -55,6 +55,19 @@ def test_what_is_done_for_large_tensors_changes_nothing(seed, is_differentiable)
         assert_agrees(Guarded(optimize(program), "float64"), program, args)
 
 
+def test_large_tensors_take_the_memory_of_dead_ones_of_other_shapes():
+    def chain(x, layers):
+        for _ in range(layers):
+            x = np.concatenate([x[1:], x[:1]], 0)[:-1] * 0.5
+        return [x]
+
+    args = [np.random.default_rng(0).normal(size=(200, 100))]
+    programs = [ir.trace(lambda x, n=n: chain(x, n), Type((200, 100))) for n in (3, 20)]
+    short, long = (Guarded(program, "float64") for program in programs)
+    assert long.layout.size < 1.1 * short.layout.size
+    assert_agrees(long, programs[1], args)
+
+
 @settings(max_examples=8)
 @given(seed=SEEDS)
 @pytest.mark.parametrize("name", Passes._fields)

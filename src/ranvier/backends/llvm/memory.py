@@ -156,16 +156,26 @@ class Arena:
 
     def allocate(self, of: Type) -> View:
         """New memory for a tensor."""
-        if ANY in of.shape:
-            raise ValueError("the arena holds only tensors of a fixed shape")
-        itemsize = of.kind.dtype(self._module.precision).itemsize
-        *outer, width = squeeze(of.shape) or (1,)
-        room = round_up(width, lanes_for(self._module, width))
-        row_bytes = room * itemsize
-        if outer and row_bytes % _CLASHING_STRIDE == 0:
-            row_bytes += LINE
-        size = row_bytes * math.prod(outer)
+        size = self.bytes_for(of)
         offset = round_up(self._end, min(LINE, 1 << (size - 1).bit_length()))
         self._end = offset + size
+        return self.lay_out(of, Buffer(), offset)
+
+    def bytes_for(self, of: Type) -> int:
+        """The memory that a tensor takes, padding included."""
+        return self._row(of)[1] * math.prod(squeeze(of.shape)[:-1])
+
+    def lay_out(self, of: Type, buffer: Buffer, offset: int) -> View:
+        """A tensor in a buffer that starts at some offset, and is large enough."""
+        itemsize, (room, row_bytes) = of.kind.dtype(self._module.precision).itemsize, self._row(of)
         strides = _strides(of.shape, itemsize, row_bytes)
-        return View(Buffer(), self._pointer, offset, of.shape, strides, of.kind, itemsize, room)
+        return View(buffer, self._pointer, offset, of.shape, strides, of.kind, itemsize, room)
+
+    def _row(self, of: Type) -> tuple[int, int]:
+        """The elements that a row has room for, and the bytes from one row to the next."""
+        if ANY in of.shape:
+            raise ValueError("the arena holds only tensors of a fixed shape")
+        *outer, width = squeeze(of.shape) or (1,)
+        room = round_up(width, lanes_for(self._module, width))
+        row_bytes = room * of.kind.dtype(self._module.precision).itemsize
+        return room, row_bytes + LINE * bool(outer and row_bytes % _CLASHING_STRIDE == 0)

@@ -18,6 +18,8 @@ class Storage:
         self._wanted: dict[Node, View] = {}
         self._busy_until: dict[Buffer, int] = {}
         self._owned: dict[Buffer, View] = {}
+        self._large: dict[View, int] = {}
+        """The large tensors that the block has allocated, and their bytes."""
 
     def own(self, view: View) -> View:
         """Allow the block to overwrite a tensor when it has no more use for it."""
@@ -85,4 +87,22 @@ class Storage:
                 and all(view.coincides(other) for other in in_step if other.buffer is view.buffer)
             ):
                 return self.bind(node, view)
-        return self.bind(node, self.own(self._arena.allocate(node.type)))
+        return self.bind(node, self.own(self._allocate(node)))
+
+    def _allocate(self, node: Node) -> View:
+        """The smallest dead large tensor that a large one fits in, or else new memory."""
+        if node.size < LARGE or not self._in_place:
+            return self._arena.allocate(node.type)
+        size = self._arena.bytes_for(node.type)
+        # Other kinds' bits, left in the padding, could be subnormal numbers.
+        fitting = [
+            view
+            for view, held in self._large.items()
+            if held >= size and view.kind is node.kind and self._busy_until[view.buffer] < self.now
+        ]
+        if fitting:
+            dead = min(fitting, key=self._large.__getitem__)
+            return self._arena.lay_out(node.type, dead.buffer, dead.offset)
+        view = self._arena.allocate(node.type)
+        self._large[view] = size
+        return view
