@@ -3,7 +3,7 @@
 import os
 from contextvars import ContextVar
 
-from ranvier import checks
+from ranvier import cgroups, checks
 
 MOST_THREADS = 1024
 
@@ -34,8 +34,9 @@ def get_num_threads() -> int:
 
 
 def cores() -> int:
-    """How many cores this thread may run on."""
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    """How many cores this thread may run on, within any quota of its job or container."""
+    count = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(count or 1, cgroups.cpu_limit()))
 
 
 def threads_for_program() -> int:

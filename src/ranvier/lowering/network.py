@@ -175,7 +175,9 @@ class Network:
 
     def groups_of(self, projection: MappingProjection) -> list[str]:
         """The names that stand for a projection together with others, in a dict of rates."""
-        groups = getattr(self.lineage[projection][-1], "projection_groups", {})
+        owner: Any = self.lineage[projection][-1]
+        # A component that lacks an attribute takes milliseconds to suggest another.
+        groups = owner.projection_groups if hasattr(type(owner), "projection_groups") else {}
         return [name for name, members in groups.items() if projection in members]
 
     def rule_of(self, projection: MappingProjection) -> Rule:
