@@ -7,9 +7,13 @@ BENCHMARKS := training schedules fading architectures startup modes sequences si
 
 UV := $(CURDIR)/$(BIN)/uv
 
-# The tests of the back ends and of files, less those that need torch.
-EMULATED_TESTS ?= tests/backends --ignore=tests/backends/test_convolution.py \
-	tests/ir/test_approximations.py tests/storage/test_open_files.py tests/test_cgroups.py
+# What takes an emulator a few minutes, and needs no torch. Of each random test, seeds 0 and 1.
+EMULATED_TESTS ?= tests/storage/test_open_files.py tests/test_cgroups.py \
+	tests/backends/test_threads.py tests/backends/test_native.py \
+	tests/backends/test_training_loops.py \
+	tests/backends/test_agreement.py::test_products_of_any_shape_and_layout \
+	-k 'not (switched_off or are_freed or long_program) \
+	and (not (random or overlap) or [0] or [1])'
 LOWEST_TESTS ?= -n auto
 
 .PHONY: demo test check docs bench test-lowest test-arm64 test-windows test-install

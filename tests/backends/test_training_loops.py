@@ -13,14 +13,22 @@ from ranvier.backends import Passes, compile_program, llvm
 from ranvier.training import plan
 
 
+def forbid_page(address):
+    page = ctypes.c_void_p(address), ctypes.c_size_t(mmap.PAGESIZE)
+    if sys.platform == "win32":
+        no_access, before = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*page, no_access, ctypes.byref(before))
+    else:
+        assert ctypes.CDLL(None).mprotect(*page, 0) == 0
+
+
 def fenced(shape, dtype):
     """An array that ends where a page begins which cannot even be read."""
     size = math.prod(shape) * dtype.itemsize
     fence = -(-size // mmap.PAGESIZE) * mmap.PAGESIZE + mmap.PAGESIZE
     memory = np.frombuffer(mmap.mmap(-1, fence + mmap.PAGESIZE), np.uint8)
     for start in (0, fence):
-        address = ctypes.c_void_p(memory.ctypes.data + start)
-        assert ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0) == 0
+        forbid_page(memory.ctypes.data + start)
     array = memory[fence - size : fence]
     array[:] = 0xFF  # NaN, which shows if it is ever used.
     return array.view(dtype).reshape(shape)
@@ -66,9 +74,6 @@ def assert_agrees_natively(seed, passes, monkeypatch):
     )
     for found, reference in zip(trained(seed, rv.ExecutionMode.LLVMRun), wanted, strict=True):
         np.testing.assert_allclose(found, reference, rtol=0, atol=1e-9)
-
-
-pytestmark = pytest.mark.skipif(sys.platform == "win32", reason="needs mprotect")
 
 
 @pytest.mark.parametrize("seed", range(15))

@@ -111,6 +111,8 @@ def test_every_signature_agrees_with_torchscript():
     assert states[0].keys() == states[1].keys()
     for name, found in states[0].items():
         wanted = states[1][name]
+        if name.startswith(("aten::isnan", "aten::isinf")) and type(wanted) is int:
+            wanted = bool(wanted)  # The TorchScript of torch 2.6 answers with 0 or 1.
         assert type(found) is type(wanted), name
         if isinstance(found, torch.Tensor | float):
             torch.testing.assert_close(found, wanted, rtol=1e-15, atol=0, equal_nan=True, msg=name)
