@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 BENCHMARKS := training schedules fading architectures startup modes sequences side_by_side analog sweeps populations discovery \
-	convolution decisions control botvinick conversion matrix_rules cores peak
+	convolution decisions control botvinick conversion matrix_rules cores peak one_hot
 
 UV := $(CURDIR)/$(BIN)/uv
 

@@ -146,7 +146,7 @@ def test_training_takes_the_threads_it_is_allowed_and_compiles_nothing_for_them(
 
 def test_a_small_network_never_meets_the_team(monkeypatch):
     monkeypatch.delattr(team, "Team")
-    trained((64, 32, 10))
+    trained((host().vector_bytes, 32, 10))  # Work is counted in vector instructions.
 
 
 def test_tasks_that_have_the_cores_start_no_more_threads():
