@@ -1,6 +1,7 @@
 """The command line: ``ranvier demo``, ``ranvier show`` and ``ranvier search``."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -10,7 +11,7 @@ from ranvier.demo import train_on_digits
 from ranvier.errors import RanvierError
 from ranvier.search import command
 
-_INTERRUPTED = 130
+_INTERRUPTED, _PIPE_CLOSED = 130, 141
 
 
 def _parser() -> argparse.ArgumentParser:
@@ -18,7 +19,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--version", action="version", version=ranvier.__version__)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
-    demo = commands.add_parser("demo", help="train a network on handwritten digits")
+    demo = commands.add_parser("demo", help="train a network to read digits")
     demo.add_argument("--epochs", type=int, default=100, help="default: %(default)s")
     demo.add_argument("--plot", type=Path, default="losses.png", help="default: %(default)s")
     demo.set_defaults(act=lambda options: train_on_digits(options.epochs, options.plot))
@@ -53,7 +54,13 @@ def main(arguments: Sequence[str] | None = None) -> int:
     """Run a command, and give its exit status."""
     options = _parser().parse_args(arguments)
     try:
-        return options.act(options) or 0
+        status = options.act(options) or 0
+        sys.stdout.flush()
+        return status
+    except BrokenPipeError:
+        # The reader has all that it wants. Python's own flush at exit must not fail again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return _PIPE_CLOSED
     except RanvierError as error:
         print(f"ranvier: {error}", file=sys.stderr)
         return 1

@@ -192,15 +192,28 @@ def absent_name(name: str, known: Collection[str]) -> AttributeError:
     )
 
 
+class _Absence:
+    """The message for a missing attribute. Its suggestion is slow to find, and seldom read."""
+
+    def __init__(self, kind: type, own: Collection[str], name: str) -> None:
+        self._kind, self._own, self._name = kind, own, name
+
+    def __str__(self) -> str:
+        known = (other for other in (*self._own, *dir(self._kind)) if not other.startswith("_"))
+        return (
+            f"{self._kind.__name__} has no attribute {self._name!r}."
+            f"{checks.suggestion(self._name, known)} If it is one of PsyNeuLink's, {GUIDE}."
+        )
+
+    def __repr__(self) -> str:
+        return repr(str(self))
+
+
 def absent_attribute(owner: object, name: str) -> AttributeError:
     """The error for an attribute that a component does not have."""
     if name.startswith("_"):
         return AttributeError(name)
-    known = (other for other in (*vars(owner), *dir(type(owner))) if not other.startswith("_"))
-    return AttributeError(
-        f"{type(owner).__name__} has no attribute {name!r}.{checks.suggestion(name, known)} "
-        f"If it is one of PsyNeuLink's, {GUIDE}."
-    )
+    return AttributeError(_Absence(type(owner), [*vars(owner)], name))
 
 
 def cuda_device(device: object, disable_cuda: bool | None, cuda_index: int | None) -> str:

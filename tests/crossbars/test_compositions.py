@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import ranvier as rv
-from ranvier import analog, rules
+from ranvier import analog, rules, search
 from ranvier.analog import Crossbar, IOParameters
 from ranvier.errors import SettingError
 
@@ -243,3 +243,45 @@ def test_each_pass_pulses_until_a_trial_is_too_long_to_tell_them_apart():
 def test_impossible_settings_are_refused_by_name(make, name):
     with pytest.raises(rv.RanvierError, match=name):
         make()
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [
+        rules.adamw(0.02),
+        rules.muon(0.05),
+        rules.Rule(
+            lambda param, grad, loss, prev_loss: {"param": param - grad * prev_loss / loss / 9}
+        ),
+    ],
+    ids=["adamw", "muon", "by the last loss"],
+)
+def test_mixed_precision_follows_any_optimizer_but_for_the_chance_in_its_trains(rule):
+    device = analog.ConstantStepDevice(dw_min=1e-5, w_min=-9, w_max=9, **CLEAN)
+    chips = Crossbar(analog.MixedPrecisionCompound(device), **PERFECT), None
+    found = []
+    for chip in chips:
+        ends = [rv.TransferMechanism(input_shapes=n) for n in (5, 2)]
+        link = rv.MappingProjection(matrix=np.full((5, 2), 0.1), crossbar=chip, bias=True)
+        net = rv.AutodiffComposition([ends[0], link, ends[1]], optimizer_type=rule)
+        net.learn(X, Y, epochs=3, minibatch_size=3)
+        found.append(link.matrix.base)
+    assert 0 < abs(found[0] - found[1]).max() < 2e-3 < 0.02 < abs(found[1] - 0.1).max()
+
+
+def test_a_search_scores_rules_on_mixed_precision_as_they_learn():
+    task = search.Task(network(DEVICES["mixed"]), X, Y, steps=6, minibatch_size=2)
+    for seed in (0, 1):
+        net = network(DEVICES["mixed"], seed, optimizer_type=rules.adam(0.05))
+        net.learn(
+            X,
+            Y,
+            steps=6,
+            minibatch_size=2,
+            learning_rate=0.05,
+            execution_mode=rv.ExecutionMode.Python,
+        )
+        found = search.evaluate([rules.adam(0.05)], task.varied(seed=seed))
+        assert found == pytest.approx(
+            net.score(X, Y, execution_mode=rv.ExecutionMode.Python)["loss"], 1e-9
+        )

@@ -14,7 +14,7 @@ from ranvier.errors import FileError, SettingError
 from ranvier.search import machine
 from ranvier.search.behaviour import fingerprint
 from ranvier.search.bytecode import Capacity, assemble
-from ranvier.search.opcodes import FIRST_STATE, opcodes
+from ranvier.search.opcodes import FIRST_STATE, SIZES
 from ranvier.updates.catalogue import CATALOGUE
 from ranvier.updates.local import LOCAL_RULES
 from ranvier.updates.operations import ELEMENTWISE, NOISE_KEY, REDUCTIONS
@@ -34,7 +34,7 @@ def compiled(names, capacity, mode):
 
     def update(instructions, scalars, *nodes):
         known = dict(zip(names, nodes[len(tables) :], strict=True))
-        return machine.update(instructions, scalars, nodes[: len(tables)], known)[1]
+        return machine.update(capacity, instructions, scalars, nodes[: len(tables)], known)[1]
 
     types = [machine.INSTRUCTIONS, ir.Type((capacity.scalars,)), *tables]
     types += [ir.as_node(signals(SHAPE)[name]).type for name in names]
@@ -124,7 +124,7 @@ def test_every_opcode_agrees_with_numpy(mode):
         rule = rule_of(leaves + terms)
         check(rule, functools.partial(on_machine, mode=mode))
         used.update(assemble(rule.formula).instructions[:, 0].tolist())
-    assert len(used) == len(opcodes(has_squares=False))
+    assert len(used) == SIZES[0]
 
 
 def matrix_cases():
@@ -170,7 +170,7 @@ def test_every_operation_on_every_shape_agrees_with_numpy():
             used.update(assemble(rule.formula).instructions[:, 0].tolist())
             if (accepted := accepted + 1) % 5 == 0:
                 check(rule, through_ir)
-    assert used >= set(range(len(opcodes(has_squares=False)), len(opcodes(has_squares=True))))
+    assert used >= set(range(SIZES[0], SIZES[-1]))
 
 
 def test_only_a_rule_with_squares_gets_tables_of_them():

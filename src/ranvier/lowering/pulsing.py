@@ -9,16 +9,19 @@ from collections.abc import Sequence
 from ranvier import ir
 from ranvier.component import Scope, Slot
 from ranvier.errors import SettingError
-from ranvier.functions.crossbars.devices import Update
+from ranvier.functions.crossbars.compounds import MixedPrecisionCompound
+from ranvier.functions.crossbars.devices import WEIGHTS, Update
 from ranvier.graph.crossbars import TAP
 from ranvier.graph.projections import IN_USE, MappingProjection
 from ranvier.ir import Node, Op
 from ranvier.lowering.lowered import Lowered, Values
 from ranvier.lowering.network import Network
 from ranvier.lowering.request import RATE_FACTOR, Request, rate_slot
+from ranvier.lowering.updating import apply_rule
 from ranvier.updates.catalogue import sgd
 
 _STREAM = -4
+_SGD = sgd().formula
 
 
 def within_bounds(network: Network, scope: Scope) -> Values:
@@ -49,8 +52,14 @@ class Pulsing:
         network, rule = self._network, self._network.rule_of(projection)
         taps = {trial.program.inputs[trial.reads.index(slot)] for slot in self._taps[projection]}
         loops = (node for node in trial.program.nodes if node.op is Op.SCAN)
-        if rule.formula != sgd().formula:
-            cause = f"follow {rule!r}; give it learning_rule=rules.sgd(), with no other option"
+        is_digital = isinstance(projection._mounted.device, MixedPrecisionCompound)
+        if rule.is_local or rule.formula.offset is not None:
+            cause = f"follow {rule!r}; give it learning_rule=rules.sgd()"
+        elif rule.formula != _SGD and not is_digital:
+            cause = (
+                f"follow {rule!r}; give it learning_rule=rules.sgd(), with no other option, or put "
+                "its device in a MixedPrecisionCompound"
+            )
         elif "weight_decay" in network.trainers[projection].declared:
             cause = "apply weight_decay; make the composition without it"
         elif self._request.clips_gradients:
@@ -85,9 +94,9 @@ class Pulsing:
         for projection, taps in self._taps.items():
             if reads := [reached[slot] for slot in taps if slot in reached]:
                 both = ir.concatenate(reads, 1)
-                self._pulse(projection, both.reshape(-1, both.shape[-1]), scope)
+                self._pulse(projection, both.reshape(-1, both.shape[-1]), loss, scope)
 
-    def _pulse(self, projection: MappingProjection, both: Node, scope: Scope) -> None:
+    def _pulse(self, projection: MappingProjection, both: Node, loss: Node, scope: Scope) -> None:
         crossbar, outputs = projection._mounted, projection.shape[1]
         rate = scope.read(rate_slot(projection))
         if self._request.is_scheduled:
@@ -95,8 +104,19 @@ class Pulsing:
         key = scope.at(_STREAM, *self._network.paths[projection]).key()
         x, errors, tiles = both[:, :-outputs], both[:, -outputs:], projection._tiles()
         update = Update(x, errors, len(x), rate, tiles, crossbar.update, key, scope)
-        slots = projection._table_slots()
-        for name, table in crossbar.device.updated(projection._tables(scope), update).items():
+        device, slots, tables = (
+            crossbar.device,
+            projection._table_slots(),
+            projection._tables(scope),
+        )
+        if self._network.rule_of(projection).formula == _SGD:
+            updated = device.updated(tables, update)
+        else:
+            assert isinstance(device, MixedPrecisionCompound)
+            signals = {"grad": device.gradient(tables, update), "loss": loss}
+            apply_rule(self._network, self._request, scope, projection.slot, signals)
+            updated = device.changed(tables, scope.read(projection.slot) - tables[WEIGHTS], update)
+        for name, table in updated.items():
             scope.write(slots[name], table)
 
 

@@ -198,9 +198,8 @@ class Steps:
             masks = [comparison.mask for comparison in comparisons]
             is_always_taught = any(mask is None for mask in masks)
             updated = scope.branch()
-            reported = updating.descend(self.network, self.request, updated, loss, self.descending)
             self.pulsing.pulse(updated, loss, rows)
-            loss = reported
+            loss = updating.descend(self.network, self.request, updated, loss, self.descending)
             # A minibatch with no target at all is no step: even momentum and decay wait.
             merge(scope, updated, is_always_taught or ir.concatenate(masks).any())
         if self.adapting:

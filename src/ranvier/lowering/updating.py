@@ -121,7 +121,7 @@ def descend(
         decay = scope.parameter(network.trainers[slot.owner], "weight_decay")
         if isinstance(decay, Node):
             slope = slope + decay * points.get(slot, scope.read(slot))
-        _apply(network, request, scope, slot, {"grad": slope, "loss": loss})
+        apply_rule(network, request, scope, slot, {"grad": slope, "loss": loss})
         if isinstance(decay, Node):
             scope.write(slot, quantized(scope.read(slot), network.root.dtype))
     if any("prev_loss" in network.rule_of(projection).asks for projection in learners):
@@ -153,9 +153,9 @@ def adapt(
         slots = (projection.sender.slot, _receiving_slot(projection))
         rows |= {slot: activity(slot) for slot in slots}
         ends = {"pre": projection.sender.send(trial)[:, None], "post": trial.read(slots[1])[None]}
-        _apply(network, request, trial, projection.slot, known | ends)
+        apply_rule(network, request, trial, projection.slot, known | ends)
         for bias in projection.weight_slots[1:]:
-            _apply(network, request, trial, bias, known | ends | {"pre": ir.constant([[1.0]])})
+            apply_rule(network, request, trial, bias, known | ends | {"pre": ir.constant([[1.0]])})
     outer = scope.branch()
     outer.written.update(shared)
     lowered = close(trial, {})
@@ -186,7 +186,7 @@ def _follow_signal(
     signals = {"post": teachers[0].change(trial.read(slot))}
     if teachers[0].rate_slot is not None:  # The signal has been through the rate already.
         signals["learning_rate"] = _rate_factor(network, request, trial)
-    _apply(network, request, trial, projection.slot, signals)
+    apply_rule(network, request, trial, projection.slot, signals)
     return {slot: activity(slot)}
 
 
@@ -208,7 +208,7 @@ def _receiving_slot(projection: MappingProjection) -> Slot:
     return Slot(port.owner, VALUE, item)
 
 
-def _apply(
+def apply_rule(
     network: Network, request: Request, scope: Scope, weights: Slot, signals: Signals
 ) -> None:
     """Update a matrix or a bias. A rule sees a bias as the matrix from one unit that sends 1."""

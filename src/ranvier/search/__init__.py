@@ -6,6 +6,7 @@ from ranvier.search.population import Candidate, Generation
 from ranvier.search.result import Result
 from ranvier.search.scoring import evaluate
 from ranvier.search.task import Task
+from ranvier.search.tuning import tune
 from ranvier.search.variation import crossover, mutate
 
 __all__ = [
@@ -18,4 +19,5 @@ __all__ = [
     "evaluate",
     "evolve",
     "mutate",
+    "tune",
 ]

@@ -51,7 +51,7 @@ def _probe(is_local: bool, capacity: Capacity) -> Executable:
     def responses(instructions: Node, scalars: Node, rate: Node) -> list[Node]:
         def step(carries: list[Node], rows: list[Node]) -> tuple[list[Node], list[Node]]:
             known = dict(zip(signals, rows, strict=True)) | {"learning_rate": rate}
-            weights, tensors = machine.update(instructions, scalars, carries, known)
+            weights, tensors = machine.update(capacity, instructions, scalars, carries, known)
             if capacity.has_offset:
                 weights = ir.stack([weights, tensors[0][FIRST_STATE[FULL]]])
             return tensors, [weights]

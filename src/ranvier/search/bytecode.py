@@ -18,23 +18,22 @@ from ranvier.search.opcodes import (
     COUNTED,
     FIRST_STATE,
     GIVEN_SCALARS,
+    OPCODES,
     SCALAR_SIGNALS,
     SCALARS,
-    SQUARE_REGISTERS,
     TENSOR_SIGNALS,
     WIDTH,
     ZEROS,
     Capacity,
     Opcode,
-    opcodes,
 )
 from ranvier.updates.formula import Formula
 from ranvier.updates.operations import CONSTANT, READ, REDUCTIONS, SIZE
-from ranvier.updates.shapes import FULL, SQUARES
+from ranvier.updates.shapes import FULL
 
 __all__ = ["Bytecode", "Capacity", "assemble"]
 
-_NUMBERS = {opcode: number for number, opcode in enumerate(opcodes(has_squares=True))}
+_NUMBERS = {opcode: number for number, opcode in enumerate(OPCODES)}
 _JOINABLE = {opcode._replace(adds=False): opcode for opcode in _NUMBERS if opcode.adds}
 
 # Multiplying by 1 and adding -0.0 changes no number, not even the sign of a zero.
@@ -87,9 +86,7 @@ def assemble(formula: Formula, least: Capacity | None = None) -> Bytecode:
         results[assembler.stored(values[output], homes[name][0], results)] = homes[name]
     rows, counts = _allocated(_joined(assembler.instructions, results), results, first_free)
     capacity = (least or Capacity())._replace(has_offset=formula.offset is not None)
-    is_square = any(opcode.table in SQUARES for opcode, _, _ in assembler.instructions)
-    if is_square and not capacity.squares:
-        capacity = capacity._replace(squares=SQUARE_REGISTERS * capacity.state // Capacity().state)
+    capacity = capacity.knowing(1 + max(row[0] for row in rows))
     state = max(first_free[table] - first for table, first in FIRST_STATE.items())
     while (
         any(counts[table] > size for table, size in capacity.tables.items())
@@ -118,7 +115,7 @@ class _Assembler:
         if op == SIZE:
             return self._size(value)
         if op == MACHINE:
-            return self._on_stored(*value, operands)
+            return self._on_stored(operands, *value)
         if op in REDUCTIONS:
             return self._reduction(op, operands[0], value)
         table = next((x.register[0] for x in operands if isinstance(x, _Tensor)), SCALARS)
@@ -142,7 +139,7 @@ class _Assembler:
         return SCALAR_SIGNALS.index(name) if name in SCALAR_SIGNALS else self._tensor(Opcode(name))
 
     def _on_stored(
-        self, opcode: Opcode, numbers: Sequence[float], operands: list[_Value]
+        self, operands: list[_Value], opcode: Opcode, numbers: Sequence[float]
     ) -> _Value:
         """An instruction that takes no scales or shifts. A last operand points to any numbers."""
         stored: list[_Value] = []

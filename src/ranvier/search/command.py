@@ -7,13 +7,11 @@ from pathlib import Path
 from typing import Any
 
 from ranvier import checks
-from ranvier.drawing.curves import save_figure
 from ranvier.errors import FileError
 from ranvier.parallel import set_num_threads
 from ranvier.search import suite
-from ranvier.search.evolution import evolve
-from ranvier.search.generations import EVOLUTION, STRATEGIES
-from ranvier.search.result import Result
+from ranvier.search.evolution import STRATEGIES, evolve
+from ranvier.search.islands import ISLANDS
 from ranvier.storage.atomic import write_atomically
 
 _DEFAULT = "default: %(default)s"
@@ -30,10 +28,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         "default: small tasks on made-up data",
     )
     add("--evaluations", type=int, default=20_000, help=f"candidates in all; {_DEFAULT}")
-    add("--minutes", type=float, help="stop earlier, after this long")
+    add("--minutes", type=float, help="stop breeding earlier, after this long")
     add("--seed", type=int, default=0, help=_DEFAULT)
     add("--population-size", type=int, default=128, help=_DEFAULT)
-    add("--strategy", choices=STRATEGIES, default=EVOLUTION, help=_DEFAULT)
+    add(
+        "--strategy",
+        choices=STRATEGIES,
+        help="islands finds the best optimizers; default: islands for tasks that have a schedule, "
+        "and otherwise evolution",
+    )
+    add("--islands", type=int, help="how many; default: 4")
     add("--threads", type=int, help="default: one for each core")
     add("--output", type=Path, default="search", help=f"a folder; {_DEFAULT}")
     add("--resume", action="store_true", help="go on from the checkpoint in the folder")
@@ -44,7 +48,8 @@ def main(options: argparse.Namespace) -> int:
     """Run a search. The exit status is 1 if every candidate failed."""
     set_num_threads(options.threads)
     minutes = None if options.minutes is None else checks.number("--minutes", options.minutes, 0)
-    problem, folder = _problem(options.tasks), options.output
+    on_islands = options.strategy == ISLANDS or options.islands is not None
+    problem, folder = _problem(options.tasks, on_islands), options.output
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -55,22 +60,26 @@ def main(options: argparse.Namespace) -> int:
         seed=options.seed,
         population_size=options.population_size,
         strategy=options.strategy,
+        islands=options.islands,
         seconds=None if minutes is None else 60 * minutes,
         checkpoint=folder / "checkpoint.json",
         resume=options.resume,
         report_progress=options.progress or None,
     )
-    print(result.report())
+    # Files come first, since a reader such as `head` may close the pipe.
     write_atomically(folder / "report.md", f"{result.report()}\n".encode())
     if result.best is None:
+        print(result.report())
         return 1
     result.best.save(folder / "best.json")
-    _save_plot(result, folder / "history.png")
-    print(f"\nbest.json, report.md and history.png are in {folder}")
+    result.plot(path=folder / "history.png")
+    print(f"{result.report()}\n\nbest.json, report.md and history.png are in {folder}")
     return 0
 
 
-def _problem(path: Path | None) -> dict[str, Any]:
+def _problem(path: Path | None, on_islands: bool) -> dict[str, Any]:
+    if path is None and on_islands:
+        return {"tasks": suite.scheduled_tasks(), "funnel": suite.larger_tasks("cosine")}
     if path is None:
         return {"tasks": suite.small_tasks(), "funnel": suite.larger_tasks()}
     if not path.is_file():
@@ -84,11 +93,3 @@ def _problem(path: Path | None) -> dict[str, Any]:
     if "tasks" not in names:
         raise FileError(f"{str(path)!r} must define `tasks`, a list of search.Task")
     return {name: names[name] for name in ("tasks", "funnel", "start") if name in names}
-
-
-def _save_plot(result: Result, path: Path) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(6.4, 4), layout="constrained")
-    result.plot(figure.add_subplot())
-    save_figure(figure, path)

@@ -18,10 +18,11 @@ _IGNORES = {
 _NEUTRAL = {"add": 0, "subtract": 0, "multiply": 1, "divide": 1, "power": 1}
 
 
-class _Tidy(Builder):
+class Tidy(Builder):
     """Leaves out work that changes nothing, which edits would otherwise pile up."""
 
     def add(self, op: str, args: Iterable[int] = (), value: Any = None) -> int:
+        """The position of a term, or of a simpler one that equals it."""
         args = tuple(args)
         if not args:
             return super().add(op, args, value)
@@ -63,7 +64,7 @@ class Draft:
 
     def __init__(self, formula: Formula) -> None:
         self.formula, self.terms, self.extents = formula, formula.terms, formula.extents()
-        self._builder = _Tidy(formula.shapes)
+        self._builder = Tidy(formula.shapes)
         self._old: list[int] = []
         for op, args, value in formula.terms:
             self._old.append(self._builder.add(op, map(self._old.__getitem__, args), value))

@@ -30,7 +30,8 @@ _ALIKE = (
 )
 
 
-def _rms(x: Any) -> Any:
+def rms(x: Any) -> Any:
+    """The root mean square, which is never zero."""
     return np.sqrt(np.mean(np.square(x))) + _TINY
 
 
@@ -145,9 +146,9 @@ class Editor:
             np.sign,
             np.tanh,
             lambda x: np.sign(x) * np.sqrt(abs(x)),
-            lambda x: np.tanh(x / (limit * _rms(x))) * (limit * _rms(x)),
+            lambda x: np.tanh(x / (limit * rms(x))) * (limit * rms(x)),
             lambda x: np.clip(x, -limit, limit),
-            lambda x: x * (abs(x) / _rms(x)),
+            lambda x: x * (abs(x) / rms(x)),
         )
         return self._somewhere(self.rng.choice(bends))
 
@@ -161,7 +162,7 @@ class Editor:
 
         ways: Sequence[Callable[[Any], Any]] = (
             lambda x: x / (np.sqrt(mean(np.square(x))) + _TINY),
-            lambda x: x * (_rms(x) / (np.sqrt(mean(np.square(x))) + _TINY)),
+            lambda x: x * (rms(x) / (np.sqrt(mean(np.square(x))) + _TINY)),
             lambda x: x - self._spread(0.3, 1) * mean(x),
         )
         way = self.rng.choice(ways)
@@ -190,9 +191,9 @@ class Editor:
         gates: Sequence[Callable[[Any], Any]] = (
             lambda x: x * (1 + amount * np.sign(x * other)),
             lambda x: x * (1 - amount * np.sign(x * other)),
-            lambda x: x * (1 + amount * (abs(other) / _rms(other) - 1)),
+            lambda x: x * (1 + amount * (abs(other) / rms(other) - 1)),
             lambda x: x / (1 + amount * abs(other)),
-            lambda x: x * _rms(other),
+            lambda x: x * rms(other),
             lambda x: x * other,
             lambda x: x * np.square(other),
         )

@@ -8,26 +8,28 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from ranvier import checks, rules
+from ranvier import checks
 from ranvier.errors import FileError, SettingError
 from ranvier.parallel import Workers, check_executor
 from ranvier.search import checkpoint as checkpoints
+from ranvier.search import starts
+from ranvier.search.finals import run_finals
 from ranvier.search.funnel import run_funnel
-from ranvier.search.generations import EVOLUTION, STRATEGIES, Search
+from ranvier.search.generations import CONSTANTS, EVOLUTION, RANDOM, Search
+from ranvier.search.islands import ISLANDS, Archipelago, IslandSearch
 from ranvier.search.population import Population
 from ranvier.search.result import Result
-from ranvier.search.scoring import as_rules
+from ranvier.search.scoring import as_tasks
 from ranvier.search.task import Task
 from ranvier.storage.atomic import PathLike, as_path
 from ranvier.training.progress import Progress
 from ranvier.updates import Rule
-from ranvier.updates.catalogue import CATALOGUE
 
+STRATEGIES = (ISLANDS, EVOLUTION, CONSTANTS, RANDOM)
 MOST_MEMBERS = 100_000
 SAVE_SECONDS = 5.0
 
-# Every starting rule is tried at each, so that none loses for its default. The likeliest go first.
-_RATES = (0.01, 0.1, 0.003, 0.03, 0.3, 0.001, 1.0)
+_USUAL_ISLANDS = 4
 
 
 def evolve(
@@ -38,44 +40,57 @@ def evolve(
     start: Iterable[Rule | str] | None = None,
     funnel: Task | Iterable[Task] = (),
     population_size: int = 128,
-    strategy: str = EVOLUTION,
+    strategy: str | None = None,
+    islands: int | None = None,
     seconds: float | None = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
     executor: object = None,
     report_progress: object = None,
 ) -> Result:
-    """Evolve rules with a low loss on some tasks, until ``evaluations`` candidates were tried.
+    """Evolve update rules that reach a low loss on some tasks.
 
-    ``start`` is by default the shipped optimizers, or the tasks' own local rules if they have no
-    optimizer to replace. The best candidates then go through the ``funnel``, whose tasks choose
-    among them but never shape the search. ``strategy`` may also be "constants", which keeps every
-    structure, or "random", which selects no parents. ``seconds`` ends the search early, after a
-    whole generation.
+    One seed gives one history, on any executor and however often the search is resumed.
 
-    A ``checkpoint`` file is kept up to date, and ``resume=True`` goes on from it if it exists. One
-    seed gives one history, on any ``executor`` and however often the search is resumed.
+    Args:
+        tasks: The ``Task`` or tasks that rules are selected on, the cheapest first.
+        evaluations: How many candidates to try in all.
+        seed: What fixes every random choice of the search.
+        start: The first candidates, as rules or names. By default they are the shipped
+            optimizers, or the tasks' own local rules if there is no optimizer to replace.
+        funnel: Larger tasks, which choose among the best candidates but never shape the search.
+        population_size: On islands, the children in a generation. Otherwise the members of the
+            population, of which a generation replaces half.
+        strategy: "islands" breeds only the direction of a step, over matrix operations too, and
+            tunes the rate for each task. "evolution" breeds whole element-wise rules, with their
+            rate and any schedule. "constants" does so but keeps every structure, and "random"
+            selects no parents. The default is "islands" if ``islands`` is given or every task has
+            a ``schedule``, and otherwise "evolution".
+        islands: How many populations breed apart. The default is 4.
+        seconds: Breeding ends with the generation in which this time runs out. The funnel follows.
+        checkpoint: A file that is kept up to date.
+        resume: Whether to go on from that file, if it exists.
+        executor: None for threads, or a Dask client.
+        report_progress: Whether to show a progress bar. By default there is one on a terminal.
     """
-    selecting, larger = _as_tasks("tasks", tasks), _as_tasks("funnel", funnel)
+    selecting, larger = as_tasks("tasks", tasks), as_tasks("funnel", funnel)
     if not selecting:
         raise checks.refuse("tasks", "at least one Task", tasks)
     budget = checks.whole("evaluations", evaluations)
-    if checks.whole("population_size", population_size, 2) > MOST_MEMBERS:
+    if (size := checks.whole("population_size", population_size, 2)) > MOST_MEMBERS:
         raise checks.refuse("population_size", f"at most {MOST_MEMBERS}", population_size)
     limit = math.inf if seconds is None else checks.number("seconds", seconds, 0)
     deadline = time.monotonic() + limit
     check_executor(executor)
-    first = _starting_rules(start, [*selecting, *larger])
-    offered = [task.offers(first[0].is_local) for task in (*selecting, *larger)]
-    signals = [name for name in offered[0] if all(name in other for other in offered)]
-    search = Search(
-        selecting,
-        first,
-        [name for name in signals if name != "learning_rate"],
-        checks.whole("seed", seed, 0),
-        checks.one_of("strategy", strategy, STRATEGIES),
-    )
-    keeper = _Keeper(checkpoint, search, int(population_size))
+    every, seed = [*selecting, *larger], checks.whole("seed", seed, 0)
+    if (strategy := _strategy(strategy, islands, selecting)) == ISLANDS:
+        first, count = starts.directions(start, every), _island_count(islands, size)
+        signals, capacity = starts.direction_signals(first, every), starts.capacity_for(first)
+        search: Any = IslandSearch(selecting, first, signals, seed, size, count, capacity)
+    else:
+        first = starts.whole_rules(start, every)
+        search = Search(selecting, first, starts.signals(first, every), seed, size, strategy)
+    keeper = _Keeper(checkpoint, search)
     population = keeper.open(checks.flag("resume", resume))
     if population.evaluations > budget:
         raise SettingError(
@@ -88,7 +103,8 @@ def evolve(
     ):
 
         def report(done: float) -> None:
-            loss = (lambda: population.front[0].loss) if population.front else None
+            best = population.history[-1].best_loss if population.history else math.inf
+            loss = (lambda: best) if best < math.inf else None
             progress.update(population.evaluations + int(done), loss)
 
         try:
@@ -103,73 +119,72 @@ def evolve(
                     break
         finally:
             keeper.flush()
-    stages = run_funnel(population, larger, executor) if population.front else []
-    return Result([task.name for task in selecting], population.front, population.history, stages)
-
-
-def _as_tasks(what: str, given: object) -> list[Task]:
-    tasks: list[Any] = list(given) if isinstance(given, Iterable) else [given]
-    if not all(isinstance(task, Task) for task in tasks):
-        raise checks.refuse(what, "a Task or a list of them", given)
-    return tasks
-
-
-def _starting_rules(start: object, tasks: Sequence[Task]) -> list[rules.Rule]:
-    if start is not None:
-        given = as_rules("start", start)
-    elif tasks[0].offers(is_local=False):
-        given = [make() for make in CATALOGUE.values()] + [rules.sgd(momentum=0.9)]
+    if not (front := population.front):
+        stages = []
+    elif isinstance(population, Archipelago):
+        stages = run_finals(search, population, larger, executor)
     else:
-        given = tasks[0].local_rules
-    if len({rule.is_local for rule in given}) != 1:
-        raise checks.refuse("start", "some optimizers or some local rules, and not both", start)
-    for rule in given:
-        for task in tasks:
-            task.check(rule)
-    tunable = [rule for rule in given if "learning_rate" in rule.asks]
-    retuned = [rule.replace(learning_rate=rate) for rate in _RATES for rule in tunable]
-    # A rule with no rate of its own would be at the mercy of the composition's.
-    own = [rule for rule in given if rule.learning_rate is not None or rule not in tunable]
-    ordered = [*retuned, *own] if start is None else [*own, *retuned]
-    return [*map(rules.Rule.of, dict.fromkeys(ordered))]
+        stages = run_funnel(population, larger, executor)
+    return Result([task.name for task in selecting], front, population.history, stages)
 
 
-def _settings(search: Search, population_size: int) -> dict[str, Any]:
-    return {
-        "seed": search.seed,
-        "population_size": population_size,
+def _strategy(strategy: object, islands: object, tasks: Sequence[Task]) -> str:
+    if strategy is None:
+        # Without a schedule from outside, a rule has to bring its own.
+        is_scheduled = all(task.is_scheduled for task in tasks)
+        return ISLANDS if is_scheduled or islands is not None else EVOLUTION
+    chosen = checks.one_of("strategy", strategy, STRATEGIES)
+    if islands is not None and chosen != ISLANDS:
+        raise SettingError(f"islands= has no effect with strategy={chosen!r}; drop one of the two")
+    return chosen
+
+
+def _island_count(islands: object, size: int) -> int:
+    count = min(_USUAL_ISLANDS, size) if islands is None else checks.whole("islands", islands)
+    if count > size:
+        raise checks.refuse("islands", f"at most the population_size of {size}", islands)
+    return count
+
+
+def _settings(search: Search | IslandSearch) -> dict[str, Any]:
+    """What must be the same for a search to go on from a checkpoint."""
+    settings = {
         "strategy": search.strategy,
+        "seed": search.seed,
+        "population_size": search.size,
         "tasks": [task.digest() for task in search.tasks],
         "start": zlib.crc32(json.dumps([rule.to_dict() for rule in search.start]).encode()),
         "signals": list(search.signals),
     }
+    return settings | ({"islands": search.islands} if isinstance(search, IslandSearch) else {})
 
 
 class _Keeper:
     """Writes the latest whole generation to the checkpoint, if there is one, now and then."""
 
-    def __init__(self, path: PathLike | None, search: Search, population_size: int) -> None:
+    def __init__(self, path: PathLike | None, search: Search | IslandSearch) -> None:
         self.path: Path | None = None if path is None else as_path("checkpoint", path)
-        self._settings = {} if path is None else _settings(search, population_size)
-        self._size, self._due = population_size, 0.0
-        self._unsaved: Population | None = None
+        self._settings = {} if path is None else _settings(search)
+        self._empty = Archipelago() if isinstance(search, IslandSearch) else Population(search.size)
+        self._search, self._due = search, 0.0
+        self._unsaved: Population | Archipelago | None = None
 
-    def open(self, resumes: bool) -> Population:
+    def open(self, resumes: bool) -> Population | Archipelago:
         if self.path is None and resumes:
             raise SettingError("resume=True needs checkpoint=, the file to go on from")
         if self.path is not None and self.path.exists():
             if resumes:
-                return checkpoints.load(self.path, self._settings)
+                return checkpoints.load(self.path, self._settings, self._search)
             raise FileError(
                 f"{str(self.path)!r} exists; go on from it with resume=True (--resume), or give "
                 "another checkpoint"
             )
         # Writing at once shows a bad path before any work is done.
-        self._unsaved = population = Population(self._size)
+        self._unsaved = self._empty
         self.flush()
-        return population
+        return self._empty
 
-    def keep(self, population: Population) -> None:
+    def keep(self, population: Population | Archipelago) -> None:
         self._unsaved = population
         if time.monotonic() >= self._due:
             self.flush()

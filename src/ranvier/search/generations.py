@@ -1,4 +1,4 @@
-"""One generation of a search: breed candidates, train those that are new, and keep the good."""
+"""One generation of a search for whole rules: breed, train those that are new, keep the good."""
 
 import math
 import random
@@ -10,11 +10,19 @@ from ranvier import rules
 from ranvier.parallel import Workers
 from ranvier.search.behaviour import fingerprint
 from ranvier.search.bytecode import Bytecode, assemble
-from ranvier.search.population import Bars, Candidate, Population, Score, combined
+from ranvier.search.population import (
+    Bars,
+    Candidate,
+    Population,
+    Score,
+    combined,
+    joins,
+    with_candidate,
+)
 from ranvier.search.task import Task
 from ranvier.search.variation import Breeder
 
-STRATEGIES = EVOLUTION, CONSTANTS, RANDOM = ("evolution", "constants", "random")
+EVOLUTION, CONSTANTS, RANDOM = "evolution", "constants", "random"
 
 _CROSSOVER_SHARE = 0.15
 _MOST_RANDOM_EDITS = 8
@@ -34,6 +42,8 @@ class Search:
     """The candidates of generation 0."""
     signals: Sequence[str]
     seed: int
+    size: int
+    """The members of the population."""
     strategy: str
 
     def litter(self, population: Population) -> int:
@@ -74,9 +84,9 @@ class Search:
                 named = child.replace(name=f"rule {number}") if before.history else child
                 admitted.append(Candidate(number, named, combined(score.losses), score))
                 if position in scores:
-                    population.offer(admitted[-1])
+                    population.front = with_candidate(population.front, admitted[-1])
         population.admit(admitted)
-        population.record(**{k: tally[k] for k in ("trained", "cached", "stopped", "failed")})
+        population.record(tally)
         return population
 
     def _children(self, population: Population, count: int) -> list[rules.Rule]:
@@ -117,7 +127,7 @@ def _unknown(population: Population, children: Sequence[rules.Rule], keys: list[
     for position, (child, key) in enumerate(zip(children, keys, strict=True)):
         known = population.cache.get(key)
         is_due = known is None or (
-            known.losses and population.would_keep(combined(known.losses), child.cost)
+            known.losses and joins(population.front, combined(known.losses), child.cost)
         )
         if is_due and (key not in chosen or child.cost < children[chosen[key]].cost):
             chosen[key] = position

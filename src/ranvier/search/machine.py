@@ -10,6 +10,7 @@ from ranvier.lowering.updating import Signals
 from ranvier.search.opcodes import (
     COPY,
     COUNTED,
+    OPCODES,
     PARAM,
     SCALAR_SIGNALS,
     SCALARS,
@@ -18,7 +19,6 @@ from ranvier.search.opcodes import (
     WIDTH,
     Capacity,
     Opcode,
-    opcodes,
 )
 from ranvier.updates.formula import filled, read_signal, trace_elementwise, trace_reduction
 from ranvier.updates.matrix import DEFAULTS
@@ -44,7 +44,7 @@ def table_types(capacity: Capacity, shape: Shape) -> dict[int, Type]:
 
 
 def update(
-    instructions: Node, scalars: Node, tensors: Sequence[Node], known: Signals
+    capacity: Capacity, instructions: Node, scalars: Node, tensors: Sequence[Node], known: Signals
 ) -> tuple[Node, list[Node]]:
     """Apply a rule once to a matrix: the new matrix, and the tables of tensors for the next update.
 
@@ -59,34 +59,31 @@ def update(
         if name in known:
             weights = ir.scatter(weights, register, filled(known[name], shape))
     tables = (scalars, weights, *squares)
-    tensors = _interpreter(*(x.type for x in tables))(instructions, known[NOISE_KEY], *tables)
+    interpreter = _interpreter(capacity.opcodes, *(x.type for x in tables))
+    tensors = interpreter(instructions, known[NOISE_KEY], *tables)
     return tensors[0][PARAM], [*tensors]
 
 
 @functools.lru_cache(64)
-def _interpreter(*types: Type) -> Program:
-    known = opcodes(has_squares=len(types) == len(_TABLES))
-
+def _interpreter(opcodes: int, *types: Type) -> Program:
     def run(instructions: Node, key: Node, *start: Node) -> list[Node]:
         def execute(tables: list[Node], rows: list[Node]) -> tuple[Sequence[Node], Sequence[Node]]:
-            return _dispatch(known, range(len(known)), *rows, key, *tables), []
+            return _dispatch(range(opcodes), *rows, key, *tables), []
 
         return ir.scan(execute, start, [instructions])[0][1:]
 
     return ir.trace(run, INSTRUCTIONS, Type((), Kind.INT), *types)
 
 
-def _dispatch(
-    known: Sequence[Opcode], numbers: range, instruction: Node, key: Node, *tables: Node
-) -> Sequence[Node]:
+def _dispatch(numbers: range, instruction: Node, key: Node, *tables: Node) -> Sequence[Node]:
     """The tables after an instruction whose opcode is among some, which are split by halves."""
     if len(numbers) > 1:
         half = len(numbers) // 2
         low, high = (
-            functools.partial(_dispatch, known, part) for part in (numbers[:half], numbers[half:])
+            functools.partial(_dispatch, part) for part in (numbers[:half], numbers[half:])
         )
         return ir.cond(instruction[0] < numbers[half], low, high, [instruction, key, *tables])
-    opcode, named = known[numbers[0]], dict(zip(_TABLES, tables, strict=False))
+    opcode, named = OPCODES[numbers[0]], dict(zip(_TABLES, tables, strict=False))
     target = named[opcode.table]
     if opcode.sources:
         result = _of_stored(opcode, instruction, named)

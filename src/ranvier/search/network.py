@@ -39,7 +39,9 @@ class _AnyRule(OpenRule):
         instructions = scope.read(Slot(self.root, INSTRUCTIONS), machine.INSTRUCTIONS)
         scalars = scope.read(Slot(self.root, SCALARS), ir.Type((self.capacity.scalars,)))
         tables = self._tables(scope, weights)
-        updated, tensors = machine.update(instructions, scalars, [*tables.values()], known)
+        updated, tensors = machine.update(
+            self.capacity, instructions, scalars, [*tables.values()], known
+        )
         scope.written.update(zip(tables, tensors, strict=True))
         return updated
 

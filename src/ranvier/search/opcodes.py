@@ -4,7 +4,7 @@ There is a table of scalars and one of tensors in the weights' shape. A machine 
 squares also has a table of (rows, rows) and one of (columns, columns). Each goes by its extent.
 """
 
-import functools
+import itertools
 from typing import NamedTuple
 
 from ranvier.updates.operations import (
@@ -57,10 +57,8 @@ def _within(table: int) -> list[Opcode]:
     return [*(Opcode(op, table) for op in ops), Opcode("orthogonalize", table, sources=(table,))]
 
 
-@functools.cache
-def opcodes(has_squares: bool) -> tuple[Opcode, ...]:
-    """All that a machine can do. Those for squares come last, so numbers mean the same in both."""
-    found = [
+def _without_squares() -> list[Opcode]:
+    return [
         *(Opcode(op, SCALARS) for op in ELEMENTWISE),
         *(Opcode(op, SCALARS, FULL) for op in FOLDS),
         *_within(FULL),
@@ -68,22 +66,38 @@ def opcodes(has_squares: bool) -> tuple[Opcode, ...]:
         *(Opcode(op, adds=True) for op in OFTEN_ADDED),
         *(Opcode(op, FULL, axis) for op in FOLDS for axis in OWN_AXIS.values()),
     ]
-    if not has_squares:
-        return tuple(found)
-    found += [Opcode(MATMUL, to, sources=pair) for to in PRODUCTS for pair in PRODUCTS[to]]
+
+
+def _usual_on_squares() -> list[Opcode]:
+    found = [Opcode(MATMUL, to, sources=pair) for to in PRODUCTS for pair in PRODUCTS[to]]
     for square in SQUARES:
         refreshed = (square, square, SCALARS)
         found += [
-            *_within(square),
+            *(Opcode(op, square) for op in ("add", "multiply", "divide", COPY)),
             Opcode("multiply", square, adds=True),
             Opcode(TRANSPOSE, square, sources=(square,)),
-            Opcode(SPREAD, square, sources=(FULL,)),
-            *(Opcode(op, FULL, square ^ OWN_AXIS[square], (square,)) for op in FOLDS),
-            *(Opcode(op, SCALARS, square, (square,)) for op in FOLDS),
             Opcode("eigenbasis", square, sources=refreshed),
             *(Opcode("inverse_root", square, degree, refreshed) for degree in (2, 4)),
         ]
-    return tuple(found)
+    return found
+
+
+def _rare_on_squares() -> list[Opcode]:
+    found, usual = [], _usual_on_squares()
+    for square in SQUARES:
+        found += [
+            *(opcode for opcode in _within(square) if opcode not in usual),
+            Opcode(SPREAD, square, sources=(FULL,)),
+            *(Opcode(op, FULL, square ^ OWN_AXIS[square], (square,)) for op in FOLDS),
+            *(Opcode(op, SCALARS, square, (square,)) for op in FOLDS),
+        ]
+    return found
+
+
+_GROUPS = _without_squares(), _usual_on_squares(), _rare_on_squares()
+OPCODES = tuple(itertools.chain(*_GROUPS))
+SIZES = tuple(itertools.accumulate(map(len, _GROUPS)))
+"""A machine knows only the first so many opcodes, since each one takes time to compile."""
 
 
 WIDTH = 14
@@ -112,6 +126,7 @@ class Capacity(NamedTuple):
     """The registers in each of the two tables of squares."""
     has_offset: bool = False
     """Whether the first state is added to the weights where the gradient is taken."""
+    opcodes: int = SIZES[0]
 
     @property
     def tables(self) -> dict[int, int]:
@@ -120,7 +135,15 @@ class Capacity(NamedTuple):
 
     def doubled(self) -> "Capacity":
         """The next larger machine."""
-        return self._make([*(2 * size for size in self[:-1]), self.has_offset])
+        tensors, state, scalars, squares = (2 * size for size in self[:4])
+        return Capacity(tensors, state, scalars, squares, self.has_offset, self.opcodes)
+
+    def knowing(self, opcodes: int) -> "Capacity":
+        """The smallest machine that is at least this one, and knows so many opcodes."""
+        if opcodes <= self.opcodes:
+            return self
+        squares = SQUARE_REGISTERS * self.state // Capacity().state
+        return self._replace(squares=squares, opcodes=min(n for n in SIZES if n >= opcodes))
 
 
 SQUARE_REGISTERS = 12

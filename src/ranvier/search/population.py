@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -79,6 +79,29 @@ class Generation(NamedTuple):
     failed: int
 
 
+def next_generation(
+    history: Sequence[Generation], best: float, losses: Sequence[float], tally: Mapping[str, int]
+) -> Generation:
+    """The row for a generation that left members with some losses, and had so many of each end."""
+    counts = np.array([tally.get(end, 0) for end in Generation._fields[-4:]])
+    totals = (counts + (history[-1][-4:] if history else 0)).tolist()
+    median = sorted(losses)[len(losses) // 2] if losses else math.inf
+    return Generation(len(history), sum(totals), best, median, len(losses), *totals)
+
+
+def joins(front: Sequence[Candidate], loss: float, cost: Cost) -> bool:
+    """Whether a candidate belongs on a Pareto front."""
+    return loss < math.inf and not any(other.covers(loss, cost) for other in front)
+
+
+def with_candidate(front: list[Candidate], candidate: Candidate) -> list[Candidate]:
+    """A Pareto front with one more candidate, if that belongs there. The lowest loss is first."""
+    if not joins(front, candidate.loss, candidate.cost):
+        return front
+    kept = [other for other in front if not candidate.covers(other.loss, other.cost)]
+    return sorted([*kept, candidate], key=lambda member: (member.loss, member.id))
+
+
 class Bars(NamedTuple):
     """For each task, the losses above which a candidate is hopeless."""
 
@@ -110,16 +133,6 @@ class Population:
     def evaluations(self) -> int:
         """How many candidates there have been."""
         return self.history[-1].evaluations if self.history else 0
-
-    def would_keep(self, loss: float, cost: Cost) -> bool:
-        """Whether a candidate would join the front."""
-        return loss < math.inf and not any(other.covers(loss, cost) for other in self.front)
-
-    def offer(self, candidate: Candidate) -> None:
-        """Put a candidate on the front, if it belongs there."""
-        if self.would_keep(candidate.loss, candidate.cost):
-            kept = [other for other in self.front if not candidate.covers(other.loss, other.cost)]
-            self.front = sorted([*kept, candidate], key=lambda member: (member.loss, member.id))
 
     def admit(self, children: Sequence[Candidate]) -> None:
         """Add children. The first ones, best first, are repeated until they fill the population."""
@@ -154,14 +167,11 @@ class Population:
         final = [bar(column, 0.1) for column in zip(*(s.losses for s in scores), strict=True)]
         return Bars(tuple(early), tuple(final))
 
-    def record(self, *, trained: int, cached: int, stopped: int, failed: int) -> None:
-        """End a generation that had so many candidates of each kind."""
-        counts = np.array([trained, cached, stopped, failed])
-        totals = (counts + (self.history[-1][-4:] if self.history else 0)).tolist()
-        losses = sorted(member.loss for member in self.members) or [math.inf]
+    def record(self, tally: Mapping[str, int]) -> None:
+        """End a generation in which so many candidates came to each end."""
         best = self.front[0].loss if self.front else math.inf
-        summary = (sum(totals), best, losses[len(losses) // 2], len(self.members))
-        self.history.append(Generation(len(self.history), *summary, *totals))
+        losses = [member.loss for member in self.members]
+        self.history.append(next_generation(self.history, best, losses, tally))
 
 
 def _fitness(candidate: Candidate) -> float:

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from ranvier import rules
-from ranvier.drawing.curves import new_axes
+from ranvier.drawing.curves import new_axes, save_figure
+from ranvier.errors import ArgumentError
 from ranvier.search.funnel import Stage
 from ranvier.search.population import Candidate, Generation
+from ranvier.storage.atomic import PathLike
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -75,13 +77,23 @@ class Result:
             lines += _table(f"Funnel: {_cell(stage.task)}", stage.ranking)
         return "\n".join(lines)
 
-    def plot(self, axes: Axes | None = None) -> Axes:
-        """Draw the best loss so far and the population's median against the candidates tried."""
-        axes = axes or new_axes()
+    def plot(
+        self, axes: Axes | None = None, *, ax: Axes | None = None, path: PathLike | None = None
+    ) -> Axes:
+        """Draw the best loss and the population's median against the candidates tried.
+
+        Args:
+            axes: Another name for ``ax``.
+            ax: The axes to draw in. By default they are new.
+            path: A file to write the picture to. Its suffix picks the format.
+        """
+        if axes is not None and ax is not None:
+            raise ArgumentError("plot() got both axes and ax=; give one")
+        axes = ax or axes or new_axes(path)
         rows = [row for row in self.history if row.best_loss < math.inf]
         counts, marker = [row.evaluations for row in rows], "o" if len(rows) == 1 else ""
         best, median = [row.best_loss for row in rows], [row.median_loss for row in rows]
-        axes.plot(counts, best, drawstyle="steps-post", marker=marker, label="best so far")
+        axes.plot(counts, best, drawstyle="steps-post", marker=marker, label="best")
         axes.plot(counts, median, linewidth=1, marker=marker, label="median of the population")
         if rows and min(best) > 0 and max(median) > 5 * min(best):
             axes.set_yscale("log")
@@ -89,6 +101,8 @@ class Result:
         axes.set_title(", ".join(self.tasks), parse_math=False)
         axes.spines[["top", "right"]].set_visible(False)
         axes.legend(frameon=False)
+        if path is not None:
+            save_figure(axes.figure, path)
         return axes
 
 

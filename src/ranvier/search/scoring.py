@@ -20,6 +20,14 @@ def as_rules(what: str, rules: object) -> list[Rule]:
     return [as_rule(f"each item of {what} that is not a Rule", rule) for rule in rules]
 
 
+def as_tasks(what: str, given: object) -> list[Task]:
+    """A list of tasks, from one or from several."""
+    tasks = list(given) if isinstance(given, Iterable) else [given]
+    if not all(isinstance(task, Task) for task in tasks):
+        raise checks.refuse(what, "a Task or a list of them", given)
+    return tasks
+
+
 def evaluate(
     rules: Iterable[Rule | str],
     task: Task,
@@ -29,8 +37,13 @@ def evaluate(
 ) -> Array:
     """The final loss of each rule on a task. It is infinite where training did not stay finite.
 
-    No rule is compiled: each runs as data, in one native loop that the task keeps. ``executor`` is
-    None for threads, or a Dask client.
+    No rule is compiled: each runs as data, in one native loop that the task keeps.
+
+    Args:
+        rules: The rules, some of which may be given by name.
+        task: The ``Task`` that each is trained and scored on.
+        executor: None for threads, or a Dask client.
+        report_progress: Whether to show a progress bar. By default there is one on a terminal.
     """
     given = as_rules("rules", rules)
     if not isinstance(task, Task):

@@ -16,17 +16,16 @@ from ranvier.composition import Composition
 from ranvier.errors import DataError, SettingError
 from ranvier.graph.learning import SEED, as_rates
 from ranvier.graph.projections import weights_name
-from ranvier.graph.weights import forget_updates
 from ranvier.ir import Array, Op
 from ranvier.ir.fading import unquantized
 from ranvier.keywords import DEFAULT_LEARNING_RATE
 from ranvier.lowering.loop import PER_STEP, lower
-from ranvier.lowering.network import Network
 from ranvier.lowering.request import MAX_GRAD_NORM, ORDER, REWARD, Request, rate_slot
 from ranvier.parallel import pulse, require_memory
 from ranvier.schedules import Schedule, constant
 from ranvier.search.bytecode import Bytecode, Capacity, assemble
 from ranvier.search.network import OpenNetwork
+from ranvier.search.seeding import reseeded, start_of
 from ranvier.training import data, loaders
 from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.checking import read_validation
@@ -51,6 +50,8 @@ Score = Callable[[dict[str, Array], Array], float]
 # Training is looked at after this share of its steps, and then dropped if it is hopeless.
 _EARLY_SHARE = 0.25
 
+_MOST_VARIANTS = 8
+
 
 class Attempt(NamedTuple):
     """How a rule did on a task. Both losses are infinite where training failed or was stopped."""
@@ -61,30 +62,37 @@ class Attempt(NamedTuple):
     was_stopped: bool = False
 
 
-def _start_of(network: Network, state: State) -> dict[Slot, Array]:
-    """All that a context holds of a network, but for what its optimizer kept."""
-    own = [slot for slot in state.values if slot.owner.root in network.lineage]
-    own += [slot for projection in network.projections for slot in projection.weight_slots]
-    start = State(None, network.root)
-    start.values = {slot: state.read(slot) for slot in own}
-    forget_updates(start, network.lineage)
-    return start.values
-
-
 class Task:
-    """A copy of a composition, with data and a number of steps to train for.
+    """A copy of a composition, with data and a number of steps, on which rules are scored.
 
     Every rule starts from the weights and state that the composition had here, and meets the same
     data in the same order with the same noise, so scores repeat. A rule of gradients takes the
     place of the optimizer, and a local rule that of every local rule. Its learning rate, if it has
     one, counts as the ``learning_rate`` of ``learn``.
 
-    The score is the loss after training, over all of ``validation``, a pair of (inputs, targets),
-    or else over the training data. In its place, ``score(weights, outputs)`` may give any number to
-    minimise, from the learning matrices by name and the outputs on that data.
-
-    The other options are those of ``learn``. With ``patience`` or ``restore_best``, training is
-    checked on the validation data, and the weights that it ends with are scored.
+    Args:
+        composition: The network to train. Later changes to it do not reach the task.
+        inputs: The training data, in any form of ``learn`` that repeats.
+        targets: What the outputs should be.
+        steps: How many updates each rule makes.
+        minibatch_size: The trials in a step. By default it is the composition's.
+        randomize_minibatches: Whether each epoch is shuffled.
+        sequence_length: The trials in each sequence, before which state is reset.
+        sequence_starts: A flag for each trial that starts a sequence, in place of their length.
+        sequences_per_minibatch: So many whole sequences are a step, side by side.
+        target_mask: A flag for each trial that has a target.
+        rewards: A number for each trial, for rules that ask for ``reward``.
+        schedule: What multiplies the learning rate at each step, such as "cosine".
+        max_grad_norm: The norm that gradients are clipped to.
+        validation: A pair of (inputs, targets) to score. By default the training data is scored.
+        check_every: The steps between checks of the validation loss, for the next three.
+        patience: Training stops after so many checks without a gain.
+        min_delta: How far the loss must fall to count as a gain.
+        restore_best: Whether the weights of the best check are scored, and not the last.
+        score: In place of the loss, ``score(weights, outputs)`` gives any number to minimise, from
+            the learning matrices by name and the outputs on the scored data.
+        execution_mode: The mode to train in. By default it is the fastest.
+        name: What reports call the task. By default it is the composition's name.
     """
 
     def __init__(
@@ -138,31 +146,77 @@ class Task:
         # A candidate may ask for rewards that the composition's own rules have no use for.
         rewarded = OpenNetwork(composition, ("pre", "learning_rate", "reward"), Capacity())
         request, _ = request_for(rewarded, settings, source.dataset, sampler)
-        short_batch = request.short_batch if (self._order() < 0).any() else 0
-        request = request._replace(records=frozenset(), short_batch=short_batch, is_uneven=False)
+        self._short_batch = request.short_batch
+        request = self._fitted(request._replace(records=frozenset(), is_uneven=False))
         scored = source.dataset
         if validation is not None:
             scored = read_validation(network, validation, arguments)
         compare_columns(source.dataset.names, scored.names)
         if score is None and not has_loss(network, scored):
             raise DataError(f"{self!r} has no loss to score; give it targets, or score=")
-        parts = (composition, settings, request, source.dataset, scored, _start_of(network, state))
+        parts = (composition, settings, request, source.dataset, scored, start_of(network, state))
         self._net, self._settings, self._request, self._data, self._scored, self._start = (
             copy.deepcopy(parts)
         )
-        # Any candidate may ask for its progress.
-        scheduled = settings if settings.schedule else settings._replace(schedule=constant())
+        self._schedule()
+        self._renew()
+
+    def _schedule(self) -> None:
+        """Work out the factor of each step, and make sure that any checks come within them."""
+        # Any candidate may ask for its progress, so there is always a schedule.
+        scheduled = self._settings._replace(schedule=self._settings.schedule or constant())
         self._factors = factors_for(scheduled, self.steps)
         require_check(self._tracker(), self.steps)
-        self._renew()
 
     def _order(self) -> Array:
         """The patterns of all steps. The sampler keeps them for every attempt."""
         return self._sampler.order(self._steps.start, self.steps)
 
+    def _fitted(self, request: Request) -> Request:
+        """A request that has code for a short minibatch only if some step meets one."""
+        return request._replace(short_batch=self._short_batch if (self._order() < 0).any() else 0)
+
     def _renew(self) -> None:
         self._lock = threading.Lock()
-        self._plans: dict[tuple[bool, Capacity], Plan] = {}
+        self._plans: dict[tuple[bool, Capacity, Request], Plan] = {}
+        self._variants: dict[tuple[int | None, int], Task] = {}
+
+    @property
+    def is_scheduled(self) -> bool:
+        """Whether a schedule multiplies the learning rate."""
+        return self._settings.schedule is not None
+
+    def varied(self, *, seed: int | None = None, steps: int | None = None) -> "Task":
+        """The same task with another seed or length. It shares this one's compiled code.
+
+        Args:
+            seed: In place of the composition's. It gives another order of the data, other noise and
+                other random weights. Weights that were given as numbers, or were learnt, stay.
+            steps: In place of the task's own. A schedule stretches over them.
+        """
+        seed = None if seed is None else checks.seed("seed", seed)
+        key = (seed, self.steps if steps is None else checks.count("steps", steps))
+        with self._lock:
+            if key not in self._variants:
+                if len(self._variants) >= _MOST_VARIANTS:
+                    del self._variants[next(iter(self._variants))]
+                self._variants[key] = self._variant(*key)
+            return self._variants[key]
+
+    def _variant(self, seed: int | None, steps: int) -> "Task":
+        task = copy.copy(self)
+        task._lock, task._plans, task._sampler = self._lock, self._plans, copy.copy(self._sampler)
+        require_memory(
+            f"the data order of {self!r}", 8 * steps * self._sampler.batch, "lower steps"
+        )
+        task.steps, task._steps = steps, range(self._steps.start, self._steps.start + steps)
+        task._settings = self._settings._replace(steps=steps)
+        task._schedule()
+        if seed is not None:
+            task._start = reseeded(runtime_of(self._net).network, self._start, seed)
+            task._sampler.seed = None if self._sampler.seed is None else seed
+        task._request = task._fitted(self._request)
+        return task
 
     def _tracker(self) -> Tracker:
         tracker = Tracker(self._settings)
@@ -171,7 +225,7 @@ class Task:
         return tracker
 
     def __getstate__(self) -> dict[str, Any]:
-        renewed = ("_lock", "_plans")
+        renewed = ("_lock", "_plans", "_variants")
         return {name: value for name, value in vars(self).items() if name not in renewed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -318,13 +372,13 @@ class Task:
 
     def _compiled(self, is_local: bool, capacity: Capacity) -> Plan:
         """The loop that trains on a machine."""
-        runtime, mode, key = runtime_of(self._net), self._settings.mode, (is_local, capacity)
+        runtime, mode = runtime_of(self._net), self._settings.mode
+        key = (is_local, capacity, self._request)
         with self._lock:
             if key not in self._plans:
                 network = OpenNetwork(self._net, (*self.offers(is_local), *UNRESERVED), capacity)
                 lowered = network.lowered(self._request)
                 self._plans[key] = Plan(network, self._request, mode, runtime.device, lowered)
-                self._order()
             return self._plans[key]
 
     def _score_plan(self, request: Request) -> Plan:

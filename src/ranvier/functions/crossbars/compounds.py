@@ -199,6 +199,8 @@ class ChoppedTransferCompound(_TwoArrays):
 class MixedPrecisionCompound(Device):
     """Updates add up exactly in a digital matrix. Once a minibatch, its whole steps become pulses.
 
+    The gradient is digital too, so in a composition the updates may be those of any optimizer.
+
     Args:
         device: The device that holds each weight.
         n_x_bins: The number of levels to which each sample's input is rounded. 0 leaves it exact.
@@ -224,13 +226,20 @@ class MixedPrecisionCompound(Device):
         return ir.as_node(self.device.limited(tables, scope))
 
     def updated(self, tables: Tables, update: Update) -> dict[str, Node]:
-        """Each row gets a train that is as long as its largest change needs."""
-        scope, given, weights = update.scope, self.numbers(update.scope), tables[WEIGHTS]
+        """The tables after a step of gradient descent."""
+        return self.changed(tables, -update.rate * self.gradient(tables, update), update)
+
+    def gradient(self, tables: Tables, update: Update) -> Node:
+        """The sum over samples of input times error, as the digital unit sees them."""
+        given = self.numbers(update.scope)
         x, errors = _binned(update.inputs, given.n_x_bins), _binned(update.errors, given.n_d_bins)
-        groups = x.shape[1] // len(weights)
+        groups = x.shape[1] // len(tables[WEIGHTS])
         x, errors = (table.reshape(len(table), groups, -1) for table in (x, errors))
-        products = [x[:, group].T @ errors[:, group] for group in range(groups)]
-        total = tables[REMAINDER] - update.rate * ir.concatenate(products, 1)
+        return ir.concatenate([x[:, group].T @ errors[:, group] for group in range(groups)], 1)
+
+    def changed(self, tables: Tables, change: Node, update: Update) -> dict[str, Node]:
+        """The tables after a wanted change. Each row's train is as long as its most steps need."""
+        scope, weights, total = update.scope, tables[WEIGHTS], tables[REMAINDER] + change
         step = scope.parameter(self.device, "dw_min")
         due = sign(total) * ir.apply(Op.FLOOR, abs(total) / step)
         for at, tile in enumerate(update.tiles):
