@@ -10,7 +10,12 @@ from ranvier.backends import ExecutionMode
 from ranvier.compatibility import Alias, cuda_device, ported
 from ranvier.component import Fixed, Setting
 from ranvier.composition import weights
-from ranvier.composition.composition import Composition, Ending
+from ranvier.composition.arguments import (
+    ContextKey,
+    Ending,
+    LearningRate,
+)
+from ranvier.composition.composition import Composition
 from ranvier.errors import AutodiffCompositionError
 from ranvier.functions.losses import Loss
 from ranvier.graph.conditions import Condition, TimeScale
@@ -28,18 +33,91 @@ _SCALES = operator.attrgetter(*Scales._fields)
 
 
 class AutodiffComposition(Composition):
-    """A composition that trains all of its learnable projections, nested ones too.
+    """A composition that trains all learnable projections, nested ones too, by backpropagation.
 
-    ``optimizer_type`` is a ``Rule``, or the name of a built-in one such as "sgd" or "adam".
-    ``loss_spec`` is a member of ``Loss``, a NumPy function of (output, target), or torch code. The
-    loss is computed for each output port over the minibatch, and added up;
-    ``targets=[(node, TARGET), (node, teacher), ...]`` trains other nodes in their place; it may
-    also hold dicts of such pairs, and ``LossMechanism``s, which have a loss of their own.
-    ``synch_*`` says how often callbacks get to see the state, and ``retain_*`` how often something
-    is kept. No graph is ever retained, whatever ``force_no_retain_graph`` says.
-    ``execute_in_additional_optimizations`` is the default for ``learn``'s argument of that name.
-    In ``full_sequence_mode``, nodes that otherwise wait for the update, such as a memory's store,
-    run at each step of a sequence.
+    The loss is computed at each output port over the minibatch, and summed over the ports. It has
+    all the methods of ``Composition``, such as ``learn``, ``run``, ``predict`` and ``score``.
+
+    Args:
+        pathways: A list of nodes to connect in a row, or a list of such lists. A projection or a
+            matrix may stand between two nodes.
+        optimizer_type: The optimizer: a ``Rule`` from ``ranvier.rules``, or the name of one, such
+            as "sgd" or "adam".
+        loss_spec: The loss: a member of ``Loss``, a NumPy function of (output, target), or a torch
+            loss.
+        targets: The nodes to train in place of the output nodes, as a list or a dict of pairs.
+            ``(node, TARGET)`` takes its targets from the data, and ``(node, teacher)`` from the
+            value of another node. An item may also be a ``LossMechanism``, which has a loss of its
+            own.
+        weight_decay: The weight decay that the optimizer is given. 0 means none.
+        learning_rate: The rate of projections that have none of their own, or a dict of rates by
+            projection or its name. False freezes weights. None uses the optimizer's own rate, or
+            else 0.001.
+        enable_learning: If False, its projections do not learn, and ``learn`` raises an error.
+        nodes: Mechanisms or compositions to add without connecting them. An item may be a pair of a
+            node and its required roles.
+        projections: Projections to add, each with its sender and receiver. An item may be a pair
+            ``(projection, FEEDBACK)``.
+        minibatch_size: How many trials ``learn`` takes for each update, unless a call says
+            otherwise. ``TRAINING_SET`` stands for all of them.
+        optimizations_per_minibatch: How many updates ``learn`` makes on each minibatch, unless a
+            call says otherwise.
+        execute_in_additional_optimizations: The default for the argument of ``learn`` with this
+            name.
+        full_sequence_mode: Whether nodes that otherwise wait for the weight update, such as the
+            store of a memory, run at each trial of a sequence.
+        synch_projection_matrices_with_torch: How often callbacks see new weights during ``learn``:
+            after each ``TRIAL``, ``MINIBATCH`` or ``EPOCH``. With ``RUN`` or None, they show only
+            once the call has ended. It applies in every execution mode.
+        synch_node_variables_with_torch: The same, for the variables of mechanisms.
+        synch_node_values_with_torch: The same, for the values of mechanisms.
+        synch_results_with_torch: The same, for ``results``. None records no results at all.
+        retain_torch_sample_values: Which outputs are kept in ``torch_sample_values``: those of
+            every step for ``MINIBATCH``, of the last step of each ``EPOCH`` or ``RUN``, or none for
+            None.
+        retain_torch_targets: The same, for the targets in ``torch_targets``.
+        retain_torch_losses: Which losses are kept in ``torch_losses``: that of every step for
+            ``MINIBATCH``, the mean of each ``EPOCH`` or ``RUN``, or none for None.
+        refresh_losses: Whether each call of ``learn`` starts by emptying ``torch_losses``.
+        force_no_retain_graph: Has no effect, since no autograd graph is ever retained.
+        controller: A ``ControlMechanism`` that runs once before or after each trial.
+        enable_controller: If False, the controller does not run. None means True.
+        controller_mode: Whether the controller runs ``BEFORE`` or ``AFTER`` the trial.
+        controller_condition: The controller runs only when this condition holds. None means always.
+        controller_time_scale: The ``TimeScale`` at which the controller runs: each ``TIME_STEP``,
+            ``PASS``, ``TRIAL`` or ``RUN``. None means each trial.
+        retain_old_simulation_data: Whether to keep the output of each of the controller's
+            simulations, in ``simulation_results``.
+        termination_processing: The conditions that end a trial and a run, as a dict with the keys
+            ``TimeScale.TRIAL`` and ``TimeScale.RUN``. By default, a trial ends once every node has
+            run.
+        device: The torch device that ``ExecutionMode.PyTorch`` runs on, such as "cuda:0". None
+            means the CPU, unless one of the next two arguments is given.
+        disable_cuda: An older way to choose the device. False uses a CUDA device if there is one.
+        cuda_index: An older way to choose the device: the number of the CUDA device to use, if CUDA
+            is available.
+        disable_learning: The older opposite of ``enable_learning``. If True, ``learn`` runs with a
+            warning and changes no weights.
+        dtype: The precision of all computation: "float64" or "float32".
+        seed: Fixes the random starting weights, the shuffling and the noise. With None, they differ
+            from one composition to the next.
+        name: Its name in messages, pictures and files. None makes one up.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> pixels = rv.ProcessingMechanism(input_shapes=2)
+        >>> hidden = rv.ProcessingMechanism(input_shapes=8, function=rv.Tanh)
+        >>> output = rv.ProcessingMechanism(function=rv.Logistic)
+        >>> net = rv.AutodiffComposition(
+        ...     [pixels, rv.XavierMatrix(), hidden, rv.XavierMatrix(), output],
+        ...     optimizer_type="adam",
+        ...     learning_rate=0.02,
+        ...     seed=0,
+        ... )
+        >>> x, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [[0], [1], [1], [0]]
+        >>> last_output = net.learn(x, y, epochs=1000)
+        >>> net.predict(x[1:]).round().ravel()
+        array([1., 1., 0.])
     """
 
     trains_everything = True
@@ -70,7 +148,7 @@ class AutodiffComposition(Composition):
         loss_spec: object = Loss.MSE,
         targets: object = None,
         weight_decay: float = 0.0,
-        learning_rate: object = None,
+        learning_rate: LearningRate = None,
         enable_learning: bool = True,
         *,
         nodes: object = None,
@@ -183,7 +261,7 @@ class AutodiffComposition(Composition):
     def optimizer_type(self, spec: str | Rule) -> None:
         self.use_rule(spec)
         self._optimizer_type = spec
-        # The rate that is set last holds, and a rule may bring one in or out of its formula.
+        # A rule that has its own rate, or takes none, replaces the rate that was set before.
         if self.rule.learning_rate is not None or "learning_rate" not in self.rule.asks:
             self.rates.pop(kw.DEFAULT_LEARNING_RATE, None)
 
@@ -213,9 +291,13 @@ class AutodiffComposition(Composition):
         return Scales(*_SCALES(self))
 
     def infer_backpropagation_learning_pathways(
-        self, execution_mode: ExecutionMode | None = None, context: object = None
+        self, execution_mode: ExecutionMode | None = None, context: ContextKey = None
     ) -> list[TargetNode]:
-        """The target nodes, which ``nodes`` lists from now on. They are alike in all modes."""
+        """Return the target nodes, and list them in ``nodes`` from now on.
+
+        ``learn`` does not need this call. The nodes are the same for every ``execution_mode`` and
+        ``context``.
+        """
         as_mode(execution_mode)
         self.lists_targets = True
         return self.target_nodes

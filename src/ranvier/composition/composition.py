@@ -6,6 +6,8 @@ from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
+from numpy.typing import ArrayLike
+
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
@@ -25,7 +27,16 @@ from ranvier.composition import (
     sweeping,
     training,
 )
-from ranvier.composition.arguments import Clamp, Ending
+from ranvier.composition.arguments import (
+    Clamp,
+    ContextKey,
+    Ending,
+    Inputs,
+    LearningRate,
+    ResetWhen,
+    RuntimeParams,
+    ShowProgress,
+)
 from ranvier.composition.inspection import Observable
 from ranvier.composition.teaching import Teaching
 from ranvier.errors import ArgumentError
@@ -75,13 +86,57 @@ class _OfRuntime(Generic[T]):
 
 
 class Composition(Teaching):
-    """Mechanisms, projections and other compositions that run together.
+    """A network of mechanisms, projections and nested compositions, which can run and learn.
 
-    ``pathways`` is one list of nodes or a list of such lists. ``seed`` fixes random starting
-    weights, shuffling and noise. ``dtype`` is "float64" or "float32". ``learn`` is an error with
-    ``enable_learning=False``; with ``disable_learning=True`` it runs, and leaves the weights alone.
-    ``optimizer_type`` is the rule of its backpropagation pathways.
-    ``reset_stateful_functions_when`` resets each mechanism that has no such condition of its own.
+    Only projections that are on a learning pathway or have a ``learning_rule`` learn. To train all
+    of them by gradient descent, use ``AutodiffComposition``.
+
+    Args:
+        pathways: A list of nodes to connect in a row, or a list of such lists. A projection or a
+            matrix may stand between two nodes.
+        nodes: Mechanisms or compositions to add without connecting them. An item may be a pair of a
+            node and its required roles.
+        projections: Projections to add, each with its sender and receiver. An item may be a pair
+            ``(projection, FEEDBACK)``.
+        learning_rate: The rate of projections that have none of their own, or a dict of rates by
+            projection or its name. False freezes weights. None uses the optimizer's own rate, or
+            else 0.05.
+        enable_learning: If False, its projections do not learn, and ``learn`` raises an error.
+        minibatch_size: How many trials ``learn`` takes for each update, unless a call says
+            otherwise. ``TRAINING_SET`` stands for all of them.
+        optimizations_per_minibatch: How many updates ``learn`` makes on each minibatch, unless a
+            call says otherwise.
+        controller: A ``ControlMechanism`` that runs once before or after each trial.
+        enable_controller: If False, the controller does not run. None means True.
+        controller_mode: Whether the controller runs ``BEFORE`` or ``AFTER`` the trial.
+        controller_condition: The controller runs only when this condition holds. None means always.
+        controller_time_scale: The ``TimeScale`` at which the controller runs: each ``TIME_STEP``,
+            ``PASS``, ``TRIAL`` or ``RUN``. None means each trial.
+        retain_old_simulation_data: Whether to keep the output of each of the controller's
+            simulations, in ``simulation_results``.
+        termination_processing: The conditions that end a trial and a run, as a dict with the keys
+            ``TimeScale.TRIAL`` and ``TimeScale.RUN``. By default, a trial ends once every node has
+            run.
+        reset_stateful_functions_when: When to reset the integrators of mechanisms that have no such
+            condition of their own. None means never.
+        disable_learning: The older opposite of ``enable_learning``. If True, ``learn`` runs with a
+            warning and changes no weights.
+        optimizer_type: The optimizer of its backpropagation pathways: a ``Rule`` from
+            ``ranvier.rules``, or the name of one, such as "sgd" or "adam".
+        dtype: The precision of all computation: "float64" or "float32".
+        seed: Fixes the random starting weights, the shuffling and the noise. With None, they differ
+            from one composition to the next.
+        name: Its name in messages, pictures and files. None makes one up.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> model = rv.Composition([source, [[1.0], [10.0]], total])
+        >>> model.run({source: [[1, 2], [3, 4]]})
+        array([[43.]])
+        >>> model.results.shape  # trials, output ports, units
+        (2, 1, 1)
     """
 
     runs_when_disabled = Setting(checks.flag, is_code=False)
@@ -105,9 +160,9 @@ class Composition(Teaching):
     trial_losses = Observable()
     """The loss of each step of the latest epoch."""
     torch_sample_values = Observable()
-    """The trained outputs: (minibatch, 1, 1, width) for each step."""
+    """The retained outputs of the trained ports: (minibatch, 1, 1, width) for each step."""
     torch_targets = Observable()
-    """Their targets, in the same form."""
+    """The targets of those outputs, in the same form."""
     curves = Observable()
     """The ``Curves`` of the latest call of ``learn``: its losses, metrics and probes by name."""
     pytorch_representation = Observable()
@@ -123,7 +178,7 @@ class Composition(Teaching):
     pytorch_composition_wrapper_type: type[PytorchCompositionWrapper] | None = None
     """A subclass may name the type of module that ``to_torch()`` gives."""
     pytorch_mechanism_wrapper_type: type[PytorchMechanismWrapper] | None = None
-    """The same for each mechanism in it. A mechanism's own attribute of this name wins."""
+    """The type of module for each mechanism in it, unless the mechanism names its own."""
 
     is_nested = property(queries.is_nested)
     nodes_to_roles = property(queries.nodes_to_roles)
@@ -178,7 +233,7 @@ class Composition(Teaching):
         nodes: object = None,
         projections: object = None,
         *,
-        learning_rate: object = None,
+        learning_rate: LearningRate = None,
         enable_learning: bool = True,
         minibatch_size: int | str = 1,
         optimizations_per_minibatch: int = 1,
@@ -264,11 +319,11 @@ class Composition(Teaching):
     @ported
     def run(
         self,
-        inputs: object = None,
+        inputs: Inputs = None,
         num_trials: int | None = None,
         *,
         sequence_length: int | None = None,
-        sequence_starts: object = None,
+        sequence_starts: ArrayLike | None = None,
         initialize_cycle_values: Mapping[Mechanism, object] | None = None,
         log: bool = False,
         clamp_input: Clamp = kw.SOFT_CLAMP,
@@ -282,9 +337,9 @@ class Composition(Teaching):
         retain_torch_losses: Scale = AS_CONSTRUCTED,
         scheduler: Scheduler | None = None,
         termination_processing: Ending = None,
-        runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
+        runtime_params: RuntimeParams = None,
         reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
-        reset_stateful_functions_when: Condition | Mapping[Mechanism, Condition] | None = None,
+        reset_stateful_functions_when: ResetWhen = None,
         call_before_trial: Callback = None,
         call_after_trial: Callback = None,
         call_before_pass: Callback = None,
@@ -293,40 +348,107 @@ class Composition(Teaching):
         call_after_time_step: Callback = None,
         report_output: ReportOutput | bool = ReportOutput.OFF,
         report_params: ReportParams | bool = ReportParams.OFF,
-        report_progress: object = None,
+        report_progress: ShowProgress = None,
         execution_mode: ExecutionMode | None = None,
-        context: object = None,
+        context: ContextKey = None,
     ) -> Array:
-        """Run trials, add them to ``results``, and give the last as (ports, width).
+        """Run the network on some trials, without learning, and add their outputs to ``results``.
 
-        ``inputs`` is a dict from nodes or ports to one trial or many, a function of the trial
-        number that gives such a dict, or a generator of them. ``num_trials`` cycles through a dict.
-        ``runtime_params`` sets parameters for this call: ``{node: {name: value}}``, where a value
-        may be ``(value, condition)``. With no ``execution_mode``, the fastest that can is used.
-        All state is reset every ``sequence_length`` trials, or where ``sequence_starts`` is True.
-        ``initialize_cycle_values`` gives nodes in loops the values that they start the call with.
-        ``scheduler`` takes the place of the composition's own for this call.
-        ``log=True`` starts logging the value and the variable of every mechanism.
-        ``clamp_input`` says how INPUT nodes take their input, for all or by node: ``SOFT_CLAMP``
-        adds it to what projections bring, ``HARD_CLAMP`` puts it in their place, ``PULSE_CLAMP``
-        gives it only to a trial's first execution, and ``NO_CLAMP`` to none. ``batched_results``,
-        ``synch_*`` and ``retain_*`` are those of ``learn``; a run is in step after every trial.
+        Integrators and feedback go on from where the last call left them. To get the outputs of all
+        trials and change nothing, use ``predict``.
+
+        Args:
+            inputs: A dict from INPUT nodes, their ports or their names to one trial or a list of
+                trials. With one INPUT node, the array alone will do. It may also be a function of
+                the trial number that returns such a dict, a generator or a list of such dicts, or a
+                torch ``Dataset`` or ``DataLoader``. A node that is left out gets its default
+                variable.
+            num_trials: How many trials to run. Arrays are repeated or cut to that length. None runs
+                all of the inputs once, or one trial of a function.
+            sequence_length: Splits the trials into sequences of this length. Integrators and
+                feedback are reset before each sequence.
+            sequence_starts: For sequences of unequal length, a flag for each trial that is True
+                where a sequence starts.
+            initialize_cycle_values: ``{mechanism: value}``: what mechanisms in loops send before
+                they first run in this call.
+            log: Whether to start logging the value and the variable of every mechanism. They go on
+                logging after the call.
+            clamp_input: How INPUT nodes take their input, for all or in a dict by node.
+                ``SOFT_CLAMP`` adds it to what projections bring, ``HARD_CLAMP`` puts it in their
+                place, ``PULSE_CLAMP`` gives it only to a trial's first execution, and ``NO_CLAMP``
+                leaves it out.
+            batched_results: Whether each entry of ``results`` gets a leading axis, as a minibatch
+                of one trial.
+            synch_projection_matrices_with_torch: Has no effect here: during a run, callbacks always
+                see the latest values. See ``learn``.
+            synch_node_variables_with_torch: The same.
+            synch_node_values_with_torch: The same.
+            synch_results_with_torch: None adds nothing to ``results``. Any other scale records
+                every trial.
+            retain_torch_sample_values: Only ``learn`` keeps these, so anything but None gives a
+                warning.
+            retain_torch_targets: The same.
+            retain_torch_losses: The same.
+            scheduler: A ``Scheduler`` to use in place of the composition's own, for this call.
+            termination_processing: The conditions that end a trial and the run, as a dict with the
+                keys ``TimeScale.TRIAL`` and ``TimeScale.RUN``. None uses the scheduler's.
+            runtime_params: Parameter values for this call only, as ``{mechanism: {name: value}}``.
+                A pair ``(value, condition)`` applies only while its condition holds.
+            reset_stateful_functions_to: ``{mechanism: value}``: the values that integrators are
+                reset to. A mechanism with no reset condition is reset once, before the first trial.
+            reset_stateful_functions_when: When to reset integrators: one condition for the
+                mechanisms that have none of their own, or a dict by mechanism, which overrides
+                their own.
+            call_before_trial: A function to call before each trial. Every callback takes either no
+                arguments or one named ``context``.
+            call_after_trial: A function to call after each trial.
+            call_before_pass: A function to call before each pass of the scheduler through the
+                nodes.
+            call_after_pass: A function to call after each pass.
+            call_before_time_step: A function to call before each time step, in which a set of nodes
+                runs together.
+            call_after_time_step: A function to call after each time step.
+            report_output: What to print after each trial: the inputs and outputs for True or
+                ``ReportOutput.TERSE``, every node for ``FULL``, or what each node's
+                ``reportOutputPref`` asks for with ``USE_PREFS``.
+            report_params: Which parameters to print with each node: those under control for
+                ``ReportParams.MODULATED``, or all for True or ``ALL``.
+            report_progress: Whether to show a progress bar. None shows one in a terminal or a
+                notebook, once the call has taken half a second.
+            execution_mode: The back end: ``ExecutionMode.LLVMRun``, ``Python`` or ``PyTorch``. All
+                give the same numbers, up to rounding. None picks the fastest that can run the
+                model.
+            context: The context to run in, usually a name. Each context has its own weights, state
+                and results, and a new name makes a new one. None is the default context.
+
+        Returns:
+            The output of the last trial, as (output ports, units).
+
+        Examples:
+            >>> import ranvier as rv
+            >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+            >>> total = rv.ProcessingMechanism(name="total")
+            >>> model = rv.Composition([source, total])
+            >>> model.run({source: [[1, 2], [3, 4]]}, num_trials=3)
+            array([[3.]])
+            >>> model.results.ravel()
+            array([3., 7., 3.])
         """
         return running.call(locals(), learns=False)
 
     def __call__(self, *args: Any, **arguments: Any) -> Array:
-        """The same as ``run``."""
+        """Call ``run`` with the same arguments."""
         return self.run(*args, **arguments)
 
     @ported
     def execute(
         self,
-        inputs: object = None,
+        inputs: Inputs = None,
         *,
         clamp_input: Clamp = kw.SOFT_CLAMP,
         scheduler: Scheduler | None = None,
         termination_processing: Ending = None,
-        runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
+        runtime_params: RuntimeParams = None,
         reset_stateful_functions_to: Mapping[Mechanism, object] | None = None,
         call_before_pass: Callback = None,
         call_after_pass: Callback = None,
@@ -335,9 +457,26 @@ class Composition(Teaching):
         report_output: ReportOutput | bool = ReportOutput.OFF,
         report_params: ReportParams | bool = ReportParams.OFF,
         execution_mode: ExecutionMode | None = None,
-        context: object = None,
+        context: ContextKey = None,
     ) -> Array:
-        """Run one trial as ``run`` does, but add nothing to ``results``."""
+        """Run one trial and return its output, as ``run`` does, but add nothing to ``results``.
+
+        Args:
+            inputs: One trial, as a dict by INPUT node. With one such node, the array alone will do.
+            clamp_input: As in ``run``.
+            scheduler: As in ``run``.
+            termination_processing: As in ``run``.
+            runtime_params: As in ``run``.
+            reset_stateful_functions_to: As in ``run``.
+            call_before_pass: As in ``run``.
+            call_after_pass: As in ``run``.
+            call_before_time_step: As in ``run``.
+            call_after_time_step: As in ``run``.
+            report_output: As in ``run``.
+            report_params: As in ``run``.
+            execution_mode: As in ``run``.
+            context: As in ``run``.
+        """
         return running.execute(locals())
 
     @ported
@@ -346,9 +485,16 @@ class Composition(Teaching):
         values: Mapping[Mechanism, object] | None = None,
         include_unspecified_nodes: bool = True,
         clear_results: bool = False,
-        context: object = None,
+        context: ContextKey = None,
     ) -> None:
-        """Send integrators and feedback back to their start, or to ``values``. Weights stay."""
+        """Reset integrators and feedback to their starting values. Weights stay as they are.
+
+        Args:
+            values: ``{mechanism: value}``, for mechanisms that should start from other values.
+            include_unspecified_nodes: If False, only the mechanisms in ``values`` are reset.
+            clear_results: Whether to empty ``results`` too.
+            context: The context to use. None is the one that was used most recently.
+        """
         starts = reset_values(self._runtime.network, values)
         clears = checks.flag("clear_results", clear_results)
         resets_all = checks.flag("include_unspecified_nodes", include_unspecified_nodes)
@@ -375,11 +521,11 @@ class Composition(Teaching):
         return self._runtime.all_states()
 
     def starting_value(self, slot: Slot, state: State) -> Array:
-        """What an empty slot holds."""
+        """The value of a ``slot`` that has not been written yet in a ``state``."""
         return self._runtime.starting_value(slot, state)
 
     def modulated_value(self, slot: Slot, state: State) -> Array:
-        """A parameter under the control signals in a state."""
+        """The value of the parameter in a ``slot``, under the control signals of a ``state``."""
         return self._runtime.modulated_value(slot, state)
 
     def observe(self, name: str, state: State) -> Any:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Mapping
 
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import Component
+from ranvier.composition.arguments import (
+    ContextKey,
+)
 from ranvier.errors import CompositionError
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
@@ -28,11 +30,16 @@ def import_composition(
     transfer_required_roles: bool = True,
     transfer_excluded_roles: bool = True,
 ) -> None:
-    """Add the nodes of another ``composition`` and the projections between them, unnested.
+    """Add the nodes of another composition, and the projections between them, without nesting.
 
-    ``nodes`` is ALL, or a list of some. ``get_input_from`` maps nodes here to the imported ones
-    that they project to, and ``send_output_to`` maps imported nodes to those here that they project
-    to. The last two arguments say whether the nodes keep their required and their excluded roles.
+    Args:
+        composition: The composition to take them from. The two then share those nodes.
+        nodes: A list of the nodes to take, or ``ALL``.
+        get_input_from: ``{node here: imported node}``. Each pair gets a projection.
+        send_output_to: ``{imported node: node here}``. Each pair gets a projection.
+        transfer_required_roles: Whether the nodes keep the roles that were required of them.
+        transfer_excluded_roles: Whether the nodes stay excluded from the roles that they were
+            excluded from.
     """
     if not isinstance(composition, Graph) or composition is self:
         raise checks.refuse(f"what {self!r} imports", "another composition", composition)
@@ -70,13 +77,16 @@ def initialize(
     self: Graph,
     values: Mapping[Mechanism, object] | None = None,
     include_unspecified_nodes: bool = True,
-    context: object = None,
+    context: ContextKey = None,
 ) -> None:
     """Set the values that loops and feedback carry into the next trial.
 
-    ``values`` has a value or DEFAULT for some mechanisms, at any depth. With
-    ``include_unspecified_nodes``, the others in loops go back to their defaults. ``context`` is by
-    default the one most recently used.
+    Args:
+        values: ``{mechanism: value}``, for mechanisms at any depth. ``DEFAULT`` stands for a
+            mechanism's default value.
+        include_unspecified_nodes: Whether the other mechanisms in loops go back to their default
+            values.
+        context: The context to use. None is the one that was used most recently.
     """
     given = {} if values is None else values
     if not isinstance(given, Mapping):
@@ -98,9 +108,8 @@ def initialize(
         what = f"the value of {node!r}"
         starts[node] = _default(node) if is_default else node.one_trial(what, value, node.widths)
     for node in given.keys() - carrying.keys():
-        warnings.warn(
-            f"{node!r} is in no loop of {self!r}, so by default it runs before its value is read",
-            stacklevel=3,
+        checks.warn(
+            f"{node!r} is in no loop of {self!r}, so by default it runs before its value is read"
         )
     state = self.state_in(context, create=True)
     for mechanism, start in starts.items():

@@ -4,6 +4,9 @@ from pathlib import Path
 
 from ranvier import checks
 from ranvier.compatibility import ported
+from ranvier.composition.arguments import (
+    ContextKey,
+)
 from ranvier.errors import ArgumentError
 from ranvier.graph.learning import Learner
 from ranvier.storage.atomic import PathLike, as_file_name, as_path
@@ -16,13 +19,29 @@ def save(
     path: PathLike | None = None,
     directory: PathLike | None = None,
     filename: PathLike | None = None,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Path:
-    """Write all weights, nested ones too, in PsyNeuLink's ``.pnl`` format, and give the path.
+    """Save all weights, nested ones too, in PsyNeuLink's ``.pnl`` format, and return the path.
 
-    Give ``path``, or else ``directory`` and ``filename``, which default to the working
-    directory and ``<name>_matrix_wts.pnl``. The default context is the one most recently used.
-    A bias is saved as ``<projection>.bias``, of which PsyNeuLink knows nothing.
+    A bias is saved as ``<projection>.bias``, which PsyNeuLink does not know. To save the graph and
+    the optimizer's state as well, use ``checkpoint``.
+
+    Args:
+        path: The file. Give either this, or ``directory`` and ``filename``.
+        directory: The file's directory. None is the working directory.
+        filename: The file's name. None is ``<name of the composition>_matrix_wts.pnl``.
+        context: The context whose weights are saved. None is the one that was used most recently.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> net = rv.AutodiffComposition([source, total], learning_rate=0.1)
+        >>> path = net.save("weights.pnl")
+        >>> last_output = net.learn([[1, 2]], [[0]])
+        >>> net.load(path)
+        >>> net.predict([[1, 2]]).item()
+        3.0
     """
     from ranvier.storage import pnl, weights
 
@@ -39,13 +58,20 @@ def load(
     path: PathLike | None = None,
     directory: PathLike | None = None,
     filename: PathLike | None = None,
-    context: object = None,
+    context: ContextKey = None,
     weights_only: bool = True,
 ) -> None:
-    """Take the weights that ``save`` wrote, here or in PsyNeuLink, by the projections' names.
+    """Load weights from a ``.pnl`` file that ``save`` wrote, here or in PsyNeuLink.
 
-    They take effect at the next step. A file that does not fit changes nothing. Only matrices
-    are ever read, whatever ``weights_only`` says.
+    Matrices are matched to projections by name. A file that does not fit raises ``FileError`` and
+    changes nothing.
+
+    Args:
+        path: The file. Give either this, or ``directory`` and ``filename``.
+        directory: The file's directory. None is the working directory.
+        filename: The file's name. None is ``<name of the composition>_matrix_wts.pnl``.
+        context: The context that gets the weights. None is the one that was used most recently.
+        weights_only: Has no effect: only matrices are ever read, and no code in the file is run.
     """
     from ranvier.storage import weights
 
@@ -60,9 +86,23 @@ def load(
 
 
 def checkpoint(self: Learner, path: PathLike) -> Path:
-    """Write the graph and the state of every context for ``ranvier.restore``; give the path.
+    """Save the graph and the state of every context for ``ranvier.restore``; return the path.
 
-    Training goes on from there bit for bit, also if this is called between two minibatches.
+    The restored composition goes on training bit for bit as this one would, even if the checkpoint
+    was written by a callback between two minibatches.
+
+    Args:
+        path: The file to write. It is replaced whole or not at all.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> net = rv.AutodiffComposition([source, total], learning_rate=0.1)
+        >>> last_output = net.learn([[1, 2]], [[0]])
+        >>> restored = rv.restore(net.checkpoint("net.ckpt"))
+        >>> restored.predict([[1, 2]]).item() == net.predict([[1, 2]]).item()
+        True
     """
     from ranvier.storage.checkpoint import write_checkpoint
 

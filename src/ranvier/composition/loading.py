@@ -15,9 +15,13 @@ if TYPE_CHECKING:
 
 
 def restore(path: PathLike) -> Composition:
-    """The composition that ``checkpoint`` wrote, with all of its state. No code in it is run.
+    """Load the composition that ``checkpoint`` saved, with all of its state.
 
-    Its nodes are new objects, so give it data by ``restored.nodes[name]``.
+    No code in the file is run. The nodes are new objects, so look them up as
+    ``restored.nodes[name]``, or give data by their names.
+
+    Args:
+        path: The checkpoint's file.
     """
     from ranvier.storage.checkpoint import read_checkpoint
 
@@ -31,13 +35,19 @@ _ANCHOR = 0
 def from_torch(
     module: nn.Module, example_input: Any, *, bias_nodes: bool = True, **options: Any
 ) -> AutodiffComposition:
-    """A composition that computes what a module of linear layers and functions does.
+    """Convert a torch module of layers and functions to an ``AutodiffComposition``.
 
-    ``example_input`` is a batch, or a tuple of them for a module of several inputs; only its shape
-    is used. The weights are copied, into projections named as in the module's ``state_dict``.
-    A bias comes from a BIAS node or, with ``bias_nodes=False``, is its projection's ``bias``.
-    ``options`` go to ``AutodiffComposition``, whose ``dtype`` is by default the module's.
-    What ``to_torch()`` gave comes back as a copy of its composition, with the module's weights.
+    The weights are copied into projections that are named as in the module's ``state_dict``. A
+    module that came from ``to_torch()`` becomes a copy of its composition, with the module's
+    weights.
+
+    Args:
+        module: The ``nn.Module`` to convert.
+        example_input: A batch of inputs, or a tuple of batches if the module takes several. Only
+            the shapes are used.
+        bias_nodes: Whether each bias becomes a projection from a BIAS node. If False, it becomes
+            the ``bias`` of its layer's projection.
+        **options: Arguments for ``AutodiffComposition``. By default, ``dtype`` is the module's.
     """
     from ranvier.composition.bridge import mirror
     from ranvier.composition.bridge.module import PytorchCompositionWrapper

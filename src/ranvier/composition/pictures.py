@@ -47,12 +47,44 @@ def show_graph(
     show_all: bool = False,
     active_items: object = None,
 ) -> Any:
-    """Give the graph as a ``graphviz.Digraph``, which notebooks show inline.
+    """Draw the network as a Graphviz graph, which notebooks show inline.
 
-    With ``path`` it is also written, in the format of the suffix. ``output_fmt`` "pdf", "png"
-    or "svg" writes it under the composition's name, and "source" gives Graphviz text instead.
-    ``show_nested`` may be a number of levels; ``show_pytorch`` flattens them, as training does.
-    ``show_learning`` adds targets and losses, and ``show_node_structure`` ports and parameters.
+    Nodes are coloured by role. Projections that learn are orange, and feedback is dashed. Rendering
+    the picture needs Graphviz's program ``dot``.
+
+    Args:
+        path: A file to write the picture to, in the format of its suffix, such as .svg, .png, .pdf
+            or .gv.
+        output_fmt: "pdf", "png" or "svg" writes a file, named after the composition if there is no
+            ``path``. "source" returns the Graphviz text. None, "jupyter" and "gv" only return the
+            graph.
+        direction: Which way projections point: "BT" for bottom to top, "TB", "LR" or "RL".
+        show_nested: Whether to draw the nodes inside nested compositions, or how many levels of
+            them. One that is not opened is drawn as a single node.
+        show_pytorch: Whether to leave out the boxes around nested compositions, and so draw the
+            flat network that is trained.
+        show_controller: Whether to draw controllers.
+        show_learning: Whether to draw targets and losses.
+        show_node_structure: Whether to list each node's ports and parameters.
+        show_dimensions: Whether to show the widths of nodes and the shapes of matrices.
+        show_types: Whether to show each node's class.
+        show_projection_labels: Whether to show the names of projections. None shows only names that
+            were given to them.
+        show_all: Whether to show controllers, learning, structure, dimensions, types and labels all
+            together.
+        active_items: A node or a projection to draw in bold, or a list of them.
+
+    Returns:
+        A ``graphviz.Digraph``, or its text if ``output_fmt`` is "source".
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> net = rv.AutodiffComposition([source, total], learning_rate=0.1)
+        >>> picture = net.show_graph(direction="LR", show_learning=True)
+        >>> "total" in picture.source
+        True
     """
     from ranvier.drawing.network import Detail, draw
 

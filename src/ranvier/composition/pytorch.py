@@ -6,6 +6,9 @@ from typing import TYPE_CHECKING
 
 from ranvier import checks
 from ranvier.component import State
+from ranvier.composition.arguments import (
+    ContextKey,
+)
 from ranvier.composition.weights import find_projection
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
@@ -19,8 +22,12 @@ if TYPE_CHECKING:
 REPRESENTATION, MIRRORS = "pytorch_representation", "_torch_mirrors"
 
 
-def to_torch(self: Learner, context: object = None) -> PytorchCompositionWrapper:
-    """A new ``nn.Module``, with copies of a context's weights and state."""
+def to_torch(self: Learner, context: ContextKey = None) -> PytorchCompositionWrapper:
+    """Convert the composition to a new ``torch.nn.Module``, with copies of its weights and state.
+
+    Args:
+        context: The context to copy from. None is the one that was used most recently.
+    """
     from ranvier.composition.bridge import mirror
 
     return mirror.build(self, context)
@@ -38,8 +45,13 @@ def representation(composition: Learner, state: State) -> PytorchCompositionWrap
     return mirrors[state].module()
 
 
-def copy_weights_from_torch(self: Learner, module: nn.Module, context: object = None) -> None:
-    """Take over every matrix of a module that ``to_torch()`` made."""
+def copy_weights_from_torch(self: Learner, module: nn.Module, context: ContextKey = None) -> None:
+    """Copy every matrix and bias back from a module that ``to_torch()`` made.
+
+    Args:
+        module: That module, perhaps after it was trained in torch.
+        context: The context to use. None is the one that was used most recently.
+    """
     from ranvier.composition.bridge import weights
 
     weights.from_module(self, module, context)
@@ -52,13 +64,18 @@ def copy_torch_param_to_projection_matrix(
     torch_module: nn.Module | None = None,
     torch_slice: slice | None = None,
     validate: bool = True,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Array:
-    """Set a projection's matrix to the transpose of a tensor, and give that matrix.
+    """Set a projection's matrix to the transpose of a torch tensor, and return that matrix.
 
-    ``torch_param`` is the tensor, or its name or index in ``torch_module``. ``torch_slice``
-    picks some of its rows. A vector, such as a bias, fits a projection from one unit. The
-    arguments are checked whatever ``validate`` says.
+    Args:
+        projection: A projection at any depth, or its name.
+        torch_param: The tensor, of (receiver, sender), or its name or index in ``torch_module``. A
+            vector, such as a bias, fits a projection from one unit.
+        torch_module: The module that has the tensor, if that is given by name or index.
+        torch_slice: A slice of the tensor's rows to use. None uses all of them.
+        validate: Has no effect: the arguments are always checked.
+        context: The context to use. None is the one that was used most recently.
     """
     from ranvier.composition.bridge import weights
 
@@ -75,11 +92,18 @@ def copy_projection_matrix_to_torch_param(
     torch_module: nn.Module | None = None,
     torch_slice: slice | None = None,
     validate: bool = True,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Tensor:
-    """Fill a tensor with the transpose of a projection's matrix, and give a copy of it.
+    """Fill a torch tensor with the transpose of a projection's matrix, and return a copy of it.
 
-    The arguments are those of ``copy_torch_param_to_projection_matrix``.
+    Args:
+        projection: A projection at any depth, or its name.
+        torch_param: The tensor, of (receiver, sender), or its name or index in ``torch_module``. A
+            vector, such as a bias, fits a projection from one unit.
+        torch_module: The module that has the tensor, if that is given by name or index.
+        torch_slice: A slice of the tensor's rows to use. None uses all of them.
+        validate: Has no effect: the arguments are always checked.
+        context: The context to use. None is the one that was used most recently.
     """
     from ranvier.composition.bridge import weights
 

@@ -87,7 +87,7 @@ class Topology:
 
 
 def graph_processing(self: Graph) -> Topology:
-    """Its nodes as vertices, as they now are."""
+    """A snapshot of the graph, with a vertex for each node."""
     return Topology(self)
 
 
@@ -107,7 +107,7 @@ def feedback_receivers(self: Graph) -> list[Component]:
 
 
 def get_feedback_status(self: Graph, projection: MappingProjection | str) -> bool:
-    """Whether one of its own projections, or the one with some name, is feedback."""
+    """Whether a ``projection`` of this composition, given as itself or by name, is feedback."""
     return self.projections[projection] in self.structure.feedback
 
 
@@ -168,11 +168,16 @@ def get_input_format(
     use_labels: bool = False,
     show_nested_input_nodes: bool = False,
 ) -> dict[Any, Any] | str:
-    """Inputs that ``run`` takes: ``num_trials`` default variables for each INPUT node.
+    """Make example inputs in the format that ``run`` takes, or describe that format.
 
-    ``form`` is DICT for the inputs themselves, or TEXT for a description. ``use_names`` keys the
-    dict by names. A nested composition has a dict of its own mechanisms, which the text lists only
-    with ``show_nested_input_nodes``. With ``use_labels``, ports that have labels go through them.
+    Args:
+        form: ``DICT`` for a dict of each INPUT node's default variable, or ``TEXT`` for a
+            description. A nested composition gets a dict of its own mechanisms.
+        num_trials: How many trials each node gets.
+        use_names: Whether the keys are the names of nodes.
+        use_labels: Whether ports that have labels get those, in turn, in place of numbers.
+        show_nested_input_nodes: With ``TEXT``, whether to list the mechanisms in nested
+            compositions.
     """
     is_text = checks.one_of("form", form, (kw.DICT, kw.TEXT)) == kw.TEXT
     if checks.count("num_trials", num_trials) > MOST_EXAMPLE_TRIALS:

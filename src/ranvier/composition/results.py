@@ -29,11 +29,17 @@ _STATUS_NAMES = np.array([status.name.lower() for status in Status])
 
 
 class Sweep(Sequence[Any]):
-    """The members of a grid, after training. ``runs[i]`` is a composition, made when first used.
+    """The result of ``sweep``: the losses, curves and trained networks of all members of a grid.
 
-    A slice, an array of numbers or a mask gives a list of them.
-    Members are numbered with the last of ``axes`` changing fastest, so any array here can be
-    reshaped by ``shape``. A loss is NaN from the step at which its member ended early.
+    ``runs[i]`` is a trained composition, which is made when it is first used. A slice, an array of
+    numbers or a mask gives a list of them.
+
+    Members are numbered with the last of ``axes`` changing fastest, so the first axis of any array
+    here can be reshaped to ``shape``. A loss is NaN from the step at which its member ended early.
+
+    Args:
+        members: The grid and the network. Only ``sweep`` makes a ``Sweep``.
+        table: What training left for each member.
     """
 
     def __init__(self, members: Members, table: Table) -> None:
@@ -88,12 +94,12 @@ class Sweep(Sequence[Any]):
         return tuple(axis.length for axis in self._members.grid.axes)
 
     def settings(self, number: int) -> dict[str, Any]:
-        """One member's value on each axis."""
+        """The value on each axis, by name, for the member with this ``number``."""
         return self._members.grid.settings(self._checked(number))
 
     @property
     def losses(self) -> Array:
-        """(members, steps); or ``epoch_losses``, if ``retain_torch_losses`` keeps fewer."""
+        """Each step's loss, as (members, steps); or ``epoch_losses``, if those are not kept."""
         return self._table[LOSSES] if self._members.keeps_steps else self.epoch_losses
 
     @property
@@ -160,7 +166,12 @@ class Sweep(Sequence[Any]):
         return int(np.nanargmin(losses))
 
     def to_dataframe(self, per: str = "member") -> DataFrame:
-        """Settings, status and loss, with a row for each "member", "epoch" or "step"."""
+        """Each member's settings, status and loss, as a pandas frame.
+
+        Args:
+            per: Whether there is a row for each "member", or for each "epoch" or "step" of each
+                member.
+        """
         checks.one_of("per", per, ("member", "epoch", "step"))
         frame = self._frame()
         if per == "member":
@@ -195,11 +206,16 @@ class Sweep(Sequence[Any]):
         interval: float = 0.9,
         ax: Axes | None = None,
     ) -> Axes:
-        """Draw the mean loss and the middle ``interval`` of the members, and save it to a path.
+        """Plot the mean loss over seeds, with a band around it, and return the axes.
 
-        There is one line for each combination of the axes in ``by``: by default, all but the
-        seeds. Members that failed are left out, and counted in the legend. The validation loss is
-        drawn too, if there is one. ``ax`` takes the place of a new figure.
+        The validation loss is drawn too, if there is one. Members that failed are left out, and
+        counted in the legend.
+
+        Args:
+            path: Where to save the figure, if anywhere.
+            by: The names of the axes whose values get a line each. By default, all but the seeds.
+            interval: The share of the members that the band around a line covers.
+            ax: The matplotlib axes to draw on, as for ``Curves.plot``.
         """
         members, drawn = self._members, self.curves
         if members.settings.checks is None:

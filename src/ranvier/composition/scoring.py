@@ -3,11 +3,18 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from ranvier.backends import ExecutionMode
 from ranvier.component import Slot, State
 from ranvier.component.rows import split_ports
+from ranvier.composition.arguments import (
+    ContextKey,
+    Inputs,
+    RuntimeParams,
+    Trials,
+)
 from ranvier.graph.learning import Learner
-from ranvier.graph.mechanisms import Mechanism
 from ranvier.ir import Array
 from ranvier.training import data, loaders
 from ranvier.training.arguments import read_settings
@@ -23,23 +30,39 @@ Metrics = str | Metric | Sequence[str | Metric] | Mapping[str, str | Metric] | N
 
 def predict(
     self: Learner,
-    inputs: object = None,
+    inputs: Inputs = None,
     *,
     sequence_length: int | None = None,
-    sequence_starts: object = None,
-    runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
+    sequence_starts: ArrayLike | None = None,
+    runtime_params: RuntimeParams = None,
     execution_mode: ExecutionMode | None = None,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Array:
-    """The outputs that ``run`` would give now, as (trials, ports, width). Nothing changes.
+    """Return the outputs for some inputs, as ``run`` would give them now, and change nothing.
 
     Args:
-        inputs: The trials, as arrays, a dict by node, or a torch ``Dataset`` or ``DataLoader``.
-        sequence_length: State is reset before every so many trials.
-        sequence_starts: Or before the trials where this is True.
-        runtime_params: Parameters for this call, as in ``run``.
-        execution_mode: Where to compute. By default, in the fastest mode that can.
-        context: Whose weights and state to start from.
+        inputs: An array with a row for each trial, a dict of those by INPUT node, or a torch
+            ``Dataset`` or ``DataLoader``.
+        sequence_length: Splits the trials into sequences of this length. Integrators and feedback
+            are reset before each sequence.
+        sequence_starts: For sequences of unequal length, a flag for each trial that is True where a
+            sequence starts.
+        runtime_params: Parameter values for this call only, as ``{mechanism: {name: value}}``. A
+            pair ``(value, condition)`` applies only while its condition holds.
+        execution_mode: The back end: ``ExecutionMode.LLVMRun``, ``Python`` or ``PyTorch``. All give
+            the same numbers, up to rounding. None picks the fastest that can run the model.
+        context: The context whose weights and state are used. None is the default context.
+
+    Returns:
+        An array of (trials, output ports, units).
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> net = rv.AutodiffComposition([source, total], learning_rate=0.1)
+        >>> net.predict([[1, 2], [3, 4]]).tolist()
+        [[[3.0]], [[7.0]]]
     """
     arguments, runtime = locals(), runtime_of(self)
     with restoring_parameters(runtime.network, arguments):
@@ -52,30 +75,50 @@ def predict(
 
 def score(
     self: Learner,
-    inputs: object = None,
-    targets: object = None,
+    inputs: Inputs = None,
+    targets: Trials = None,
     metrics: Metrics = None,
     *,
-    target_mask: object = None,
+    target_mask: Trials = None,
     sequence_length: int | None = None,
-    sequence_starts: object = None,
-    runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
+    sequence_starts: ArrayLike | None = None,
+    runtime_params: RuntimeParams = None,
     execution_mode: ExecutionMode | None = None,
-    context: object = None,
+    context: ContextKey = None,
 ) -> dict[str, float]:
-    """The "loss" over all trials as one minibatch, and each metric, by name. Nothing changes.
+    """Evaluate the loss and some metrics on a data set, and change nothing.
 
     Args:
-        inputs: The trials, as arrays, a dict by node, or a torch ``Dataset`` or ``DataLoader``.
-        targets: Their targets, unless the inputs hold them.
-        metrics: A list of "accuracy" and of NumPy functions of (output, target), which get arrays
-            of (trials, width); or a dict of those by name.
-        target_mask: The trials where this is False do not count.
-        sequence_length: State is reset before every so many trials.
-        sequence_starts: Or before the trials where this is True.
-        runtime_params: Parameters for this call, as in ``run``.
-        execution_mode: Where to compute. By default, in the fastest mode that can.
-        context: Whose weights and state to start from.
+        inputs: An array with a row for each trial, a dict of those by INPUT node, or a torch
+            ``Dataset`` or ``DataLoader``.
+        targets: The desired outputs, as an array or a dict by node, unless the inputs hold them.
+        metrics: A list of metrics, or a dict of them by name. Each is "accuracy", or a NumPy
+            function of (output, target) that gets two arrays of (trials, units), and returns one
+            number or one for each trial.
+        target_mask: A flag for each trial, or a dict of those by node. Trials where it is False
+            run, but do not count.
+        sequence_length: Splits the trials into sequences of this length. Integrators and feedback
+            are reset before each sequence.
+        sequence_starts: For sequences of unequal length, a flag for each trial that is True where a
+            sequence starts.
+        runtime_params: Parameter values for this call only, as ``{mechanism: {name: value}}``. A
+            pair ``(value, condition)`` applies only while its condition holds.
+        execution_mode: The back end: ``ExecutionMode.LLVMRun``, ``Python`` or ``PyTorch``. All give
+            the same numbers, up to rounding. None picks the fastest that can run the model.
+        context: The context whose weights and state are used. None is the default context.
+
+    Returns:
+        A dict with the "loss", taken over all trials as one minibatch, and each metric by name.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> net = rv.AutodiffComposition([source, total], learning_rate=0.1)
+        >>> def worst(output, target):
+        ...     return abs(output - target).max()
+        >>> net.score([[1, 2], [3, 4]], [[3], [5]], metrics=[worst])
+        {'loss': 2.0, 'worst': 2.0}
     """
     arguments, runtime = locals(), runtime_of(self)
     packed: Any = data.packed(loaders.whole(inputs, has_targets=True), arguments)

@@ -7,12 +7,20 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
 from ranvier.component import Slot, State
+from ranvier.composition.arguments import (
+    ContextKey,
+    Ending,
+    Inputs,
+    ResetWhen,
+    RuntimeParams,
+    ShowProgress,
+)
 from ranvier.errors import DataError, SettingError
-from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
@@ -40,7 +48,7 @@ _FEWEST_ALONE = 256
 
 def simulate(
     self: Learner,
-    inputs: object = None,
+    inputs: Inputs = None,
     repeats: int = 1,
     *,
     parameters: Mapping[Any, object] | None = None,
@@ -48,28 +56,64 @@ def simulate(
     seed: int | None = None,
     num_trials: int | None = None,
     sequence_length: int | None = None,
-    sequence_starts: object = None,
-    termination_processing: Mapping[TimeScale, Condition] | None = None,
-    runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
-    reset_stateful_functions_when: Condition | Mapping[Mechanism, Condition] | None = None,
-    report_progress: object = None,
+    sequence_starts: ArrayLike | None = None,
+    termination_processing: Ending = None,
+    runtime_params: RuntimeParams = None,
+    reset_stateful_functions_when: ResetWhen = None,
+    report_progress: ShowProgress = None,
     execution_mode: ExecutionMode | None = None,
     executor: object = None,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Simulations:
-    """Run some trials many times over, each time from the present state and with other noise.
+    """Run the same trials many times with different noise, for each setting of some parameters.
 
-    Nothing changes. A trial that does not end is marked, and raises no error. The options from
-    ``num_trials`` to ``execution_mode``, and ``context``, are those of ``run``.
+    Each repeat starts from the present state, and the composition does not change. A trial that
+    reaches its limit of passes raises no error: it is marked as unfinished, and its values are NaN.
 
     Args:
-        inputs: The trials of one repeat, as arrays or a dict by node.
-        repeats: How often to run them, for each setting.
-        parameters: A dict of lists, with keys as in ``sweep``. Each combination of their values is
-            a setting, and all settings meet the same noise.
-        record: The output ports or mechanisms whose values are kept. By default, the outputs.
-        seed: Fixes the noise. By default, the first repeat draws what ``run`` would now.
-        executor: None for threads, or a Dask client.
+        inputs: The trials of one repeat, as an array or a dict by INPUT node.
+        repeats: How many times to run the trials, for each setting.
+        parameters: Lists of values by parameter, such as ``{"ddm.threshold": [0.6, 0.8]}``, with
+            keys as in ``sweep``. Each combination of values is a setting. All settings get the same
+            noise.
+        record: The output ports or mechanisms whose values are kept, or their names. None keeps the
+            composition's outputs.
+        seed: Fixes the noise. With None, the first repeat draws what ``run`` would draw now.
+        num_trials: The number of trials in a repeat. The inputs are repeated or cut to that length.
+            None takes all of them.
+        sequence_length: Splits the trials into sequences of this length. Integrators and feedback
+            are reset before each sequence.
+        sequence_starts: For sequences of unequal length, a flag for each trial that is True where a
+            sequence starts.
+        termination_processing: The conditions that end a trial and the run, as a dict with the keys
+            ``TimeScale.TRIAL`` and ``TimeScale.RUN``. None uses the scheduler's.
+        runtime_params: Parameter values for this call only, as ``{mechanism: {name: value}}``. A
+            pair ``(value, condition)`` applies only while its condition holds.
+        reset_stateful_functions_when: When to reset integrators: one condition for the mechanisms
+            that have none of their own, or a dict by mechanism, which overrides their own.
+        report_progress: Whether to show a progress bar. None shows one in a terminal or a notebook,
+            once the call has taken half a second.
+        execution_mode: The back end: ``ExecutionMode.LLVMRun``, ``Python`` or ``PyTorch``. All give
+            the same numbers, up to rounding. None picks the fastest that can run the model.
+        executor: None to use this machine's threads, or a ``distributed.Client`` to use a Dask
+            cluster.
+        context: The context that each repeat starts from. None is the default context.
+
+    Returns:
+        A ``Simulations``, which has an array of (settings, repeats, trials, units) for each
+        recorded port.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> steps = rv.DriftDiffusionIntegrator(rate=1, noise=1, time_step_size=0.01)
+        >>> ddm = rv.DDM(function=steps, output_ports=[rv.RESPONSE_TIME], name="ddm")
+        >>> sims = rv.Composition([ddm]).simulate(
+        ...     [[1]], repeats=1000, parameters={"ddm.threshold": [0.5, 1]}, seed=0
+        ... )
+        >>> sims[ddm].shape
+        (2, 1000, 1, 1)
+        >>> bool(sims[ddm][0].mean() < sims[ddm][1].mean())
+        True
     """
     from ranvier.composition.simulations import Simulations
 

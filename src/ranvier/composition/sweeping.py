@@ -6,6 +6,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ranvier.compatibility import current_arguments
+from ranvier.composition.arguments import (
+    ContextKey,
+    Inputs,
+    Trials,
+)
 from ranvier.errors import ArgumentError
 from ranvier.graph.learning import Learner
 from ranvier.graph.scales import Scales
@@ -33,26 +38,54 @@ _WATCHING = {*CALLBACK_NAMES, "report_output", "report_params", *Scales._fields}
 
 def sweep(
     self: Learner,
-    inputs: object = None,
-    targets: object = None,
+    inputs: Inputs = None,
+    targets: Trials = None,
     *,
     seeds: object = None,
     learning_rate: object = None,
     weight_decay: object = None,
     parameters: Mapping[Any, object] | None = None,
     executor: object = None,
-    context: object = None,
+    context: ContextKey = None,
     **options: Any,
 ) -> Sweep:
-    """Train a copy of this composition for every combination of some values, compiled once.
+    """Train a copy of the network for every combination of some seeds and hyperparameters.
 
-    ``seeds``, ``learning_rate`` and ``weight_decay`` take lists; the rate also takes a dict of
-    lists by projection. ``parameters`` is a dict of lists. Each key is a parameter, such as
-    ``layer.function.gain``; its name, "layer.gain"; or a tuple of those that move together.
-    ``options`` are those of ``learn``, such as ``epochs``, but none that watch single trials.
+    Each copy, or member, ends as if it had been given its values and had learned alone. A member
+    that diverges is marked, and the rest go on. The composition itself does not change.
 
-    Each member equals a copy that was given its values and then learned alone. One that
-    diverges is marked, and the rest go on. ``executor`` is None for threads, or a Dask client.
+    Args:
+        inputs: The training data, as for ``learn``, but not a function, a generator or a
+            ``DataLoader``.
+        targets: The desired outputs, as for ``learn``.
+        seeds: A list or a range of seeds, for the starting weights, the shuffling and the noise.
+            None keeps the composition's seed.
+        learning_rate: A list of rates, or a dict of lists by projection. A single number holds for
+            all members.
+        weight_decay: A list of weight decays, or one for all members.
+        parameters: Lists of values by parameter. A key is a parameter, such as
+            ``layer.function.gain``; its name, such as "layer.gain"; or a tuple of those, which take
+            each value together.
+        executor: None to use this machine's threads, or a ``distributed.Client`` to use a Dask
+            cluster.
+        context: The context that each member starts from. None is the default context.
+        **options: Arguments of ``learn``, such as ``epochs``, ``minibatch_size``, ``validation``
+            and ``schedule``. Callbacks, printed reports, and the ``synch_*`` and ``retain_*``
+            options other than ``retain_torch_losses`` are refused.
+
+    Returns:
+        A ``Sweep``, with each member's losses and curves. Its items are the trained compositions.
+
+    Examples:
+        >>> import ranvier as rv
+        >>> source = rv.ProcessingMechanism(input_shapes=2, name="source")
+        >>> total = rv.ProcessingMechanism(name="total")
+        >>> net = rv.AutodiffComposition([source, total], learning_rate=0.1)
+        >>> runs = net.sweep([[1, 0], [0, 1]], [[2], [-3]], learning_rate=[0.001, 0.1], epochs=20)
+        >>> runs.epoch_losses.shape
+        (2, 20)
+        >>> runs.settings(runs.best)
+        {'learning_rate': 0.1}
     """
     from ranvier.composition.results import Sweep
     from ranvier.parallel import check_executor, job

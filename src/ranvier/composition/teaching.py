@@ -9,6 +9,9 @@ from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import Component
+from ranvier.composition.arguments import (
+    ContextKey,
+)
 from ranvier.errors import ArgumentError, CompositionError
 from ranvier.functions.learning import BackPropagation, Reinforcement, TDLearning
 from ranvier.graph import targets
@@ -36,7 +39,7 @@ _ROLES_OF_STAND_INS = {TargetNode: [NodeRole.TARGET], LossNode: [NodeRole.LEARNI
 
 
 class _Nodes(Named[Any]):
-    """The nodes of a composition. What only stands for a node is found too, by its name."""
+    """The nodes of a composition. Stand-ins for targets and losses are found by name too."""
 
     def __init__(self, nodes: Iterable[Any], others: Callable[[], list[Any]]) -> None:
         super().__init__(nodes, "node")
@@ -67,18 +70,23 @@ class Teaching(Learner):
         default_projection_matrix: object = None,
         name: str | None = None,
     ) -> Pathway:
-        """Add a pathway that learns by a ``learning_function``, towards targets for its last node.
+        """Add a pathway that learns from targets for its last node, and return the ``Pathway``.
 
         Args:
-            pathway: Its nodes, with any projections between them.
+            pathway: A list of nodes. A projection or a matrix may stand between two of them.
             learning_function: ``BackPropagation``; or, for a pathway of two nodes,
-                ``Reinforcement``, ``TDLearning``, or code that a ``LearningMechanism`` takes.
-            loss_spec: The loss of ``BackPropagation``, by default the composition's.
-            learning_rate: The rate of its projections, unless they or a call have their own.
-            error_function: For the others, the function that compares the output with the target.
-            learning_update: False fixes the weights. ``ONLINE`` and ``AFTER`` mean the same.
-            default_projection_matrix: The matrix wherever no projection is given.
-            name: Finds the pathway in ``pathways``.
+                ``Reinforcement``, ``TDLearning``, or any function that a ``LearningMechanism``
+                takes.
+            loss_spec: For backpropagation, the loss: a member of ``Loss``, or a function of
+                (output, target). None uses the composition's.
+            learning_rate: The rate of its projections, unless they or a call of ``learn`` have
+                their own. None uses the composition's.
+            error_function: The function that compares the output with the target. None uses the
+                usual one for the kind of learning. Backpropagation takes none.
+            learning_update: False keeps the weights fixed. ``ONLINE`` and ``AFTER`` both let them
+                learn, and do not differ.
+            default_projection_matrix: The matrix between two nodes that are given no projection.
+            name: The name under which ``pathways`` has it.
         """
         template = Pathway(pathway, name, default_projection_matrix)
         function = learning_function or template.learning_function
@@ -114,10 +122,20 @@ class Teaching(Learner):
         *,
         learning_update: bool | str = kw.AFTER,
     ) -> Pathway:
-        """Add a pathway whose projections learn by gradient, towards targets for its last node.
+        """Add a pathway that learns by backpropagation, and return the ``Pathway``.
 
-        Give those by that node, or by the result's ``target``. The arguments are those of
-        ``add_linear_learning_pathway``.
+        Give ``learn`` the targets under the last node, or under the pathway's ``target``.
+
+        Args:
+            pathway: A list of nodes. A projection or a matrix may stand between two of them.
+            learning_rate: The rate of its projections, unless they or a call of ``learn`` have
+                their own. None uses the composition's.
+            loss_spec: A member of ``Loss``, or a function of (output, target). None uses the
+                composition's loss.
+            default_projection_matrix: The matrix between two nodes that are given no projection.
+            name: The name under which ``pathways`` has it.
+            learning_update: False keeps the weights fixed. ``ONLINE`` and ``AFTER`` both let them
+                learn, and do not differ.
         """
         options = (learning_rate, None, learning_update, default_projection_matrix, name)
         return self.add_linear_learning_pathway(pathway, BackPropagation, loss_spec, *options)
@@ -132,10 +150,21 @@ class Teaching(Learner):
         default_projection_matrix: object = None,
         name: str | None = None,
     ) -> Pathway:
-        """Add two nodes, of which the second chooses a unit and learns the reward that it brings.
+        """Add a pathway that learns by reinforcement, and return the ``Pathway``.
 
-        The reward is the pathway's target. The arguments are those of
-        ``add_linear_learning_pathway``.
+        Its second node chooses one unit, and learns the reward that this choice brings. Give
+        ``learn`` that reward as the pathway's target.
+
+        Args:
+            pathway: A list of two nodes. A projection or a matrix may stand between them.
+            learning_rate: The rate of its projections, unless they or a call of ``learn`` have
+                their own. None uses the composition's.
+            error_function: The function that compares the output with the target. None uses the
+                usual one.
+            learning_update: False keeps the weights fixed. ``ONLINE`` and ``AFTER`` both let them
+                learn, and do not differ.
+            default_projection_matrix: The matrix between two nodes that are given no projection.
+            name: The name under which ``pathways`` has it.
         """
         options = (learning_rate, error_function, learning_update, default_projection_matrix, name)
         return self.add_linear_learning_pathway(pathway, Reinforcement, None, *options)
@@ -150,10 +179,21 @@ class Teaching(Learner):
         default_projection_matrix: object = None,
         name: str | None = None,
     ) -> Pathway:
-        """Add two nodes with a unit for each moment. The second learns the reward still to come.
+        """Add a pathway that learns by temporal differences, and return the ``Pathway``.
 
-        The target is the reward at each moment. The arguments are those of
-        ``add_linear_learning_pathway``.
+        Both nodes have a unit for each moment of a trial. The target is the reward at each moment,
+        and the second node learns to predict the reward still to come.
+
+        Args:
+            pathway: A list of two nodes. A projection or a matrix may stand between them.
+            learning_rate: The rate of its projections, unless they or a call of ``learn`` have
+                their own. None uses the composition's.
+            error_function: The function that compares the output with the target. None uses the
+                usual one.
+            learning_update: False keeps the weights fixed. ``ONLINE`` and ``AFTER`` both let them
+                learn, and do not differ.
+            default_projection_matrix: The matrix between two nodes that are given no projection.
+            name: The name under which ``pathways`` has it.
         """
         options = (learning_rate, error_function, learning_update, default_projection_matrix, name)
         return self.add_linear_learning_pathway(pathway, TDLearning, None, *options)
@@ -166,7 +206,10 @@ class Teaching(Learner):
     # Roles
 
     def asked_roles(self, node: Component) -> tuple[set[NodeRole], set[NodeRole]]:
-        """What serves learning is not in the results."""
+        """The roles that a ``node`` is required to have, and those that it is excluded from.
+
+        A node that only serves learning is no OUTPUT node, unless that was required.
+        """
         required, excluded = super().asked_roles(node)
         if learned_by(node):
             required |= {NodeRole.LEARNING}
@@ -175,14 +218,14 @@ class Teaching(Learner):
         return required, excluded
 
     def get_roles_by_node(self, node: object, scope: str | None = None) -> list[NodeRole]:
-        """The roles that a node has here, or with ``scope=ALL`` in the nested one that has it."""
+        """The roles of a ``node``. With ``scope=ALL``, it may be in a nested composition."""
         if not isinstance(node, StandIn):
             return super().get_roles_by_node(node, scope)
         own = (roles for kind, roles in _ROLES_OF_STAND_INS.items() if isinstance(node, kind))
         return [*next(own, ()), NodeRole.LEARNING]
 
     def get_nodes_by_role(self, role: NodeRole, scope: str | None = None) -> list[Any]:
-        """The nodes that have a role, in the order added. ``scope=ALL`` takes in nested nodes."""
+        """The nodes with a ``role``, in the order added. ``scope=ALL`` includes nested nodes."""
         if role is NodeRole.TARGET:
             return self.target_nodes
         if role in (NodeRole.LEARNING, NodeRole.LEARNING_OBJECTIVE):
@@ -209,7 +252,7 @@ class Teaching(Learner):
 
     @property
     def target_nodes(self) -> list[Any]:
-        """What takes the targets of each trained output port."""
+        """For each trained output port, the node under which its targets may be given."""
         stand_ins = [self.target_node(o.port) for o in self._trained() if o.teacher is None]
         return [*stand_ins, *self._helpers(NodeRole.TARGET)]
 
@@ -225,9 +268,9 @@ class Teaching(Learner):
         ]
 
     def get_target_input_mechs(
-        self, execution_mode: object = None, context: object = None
+        self, execution_mode: object = None, context: ContextKey = None
     ) -> list[Any]:
-        """The ``target_input_mechanisms``, which are alike in all modes and contexts."""
+        """Return ``target_input_mechanisms``, whatever the ``execution_mode`` and ``context``."""
         return self.target_input_mechanisms
 
     @property
@@ -237,7 +280,7 @@ class Teaching(Learner):
 
     @property
     def loss_mechanisms(self) -> list[Any]:
-        """For each port that learns by gradient, what has its loss, ``sample`` and ``target``."""
+        """For each port that is trained by gradient, the node that stands for its loss."""
         given = {node.sample: node for node in self._helpers() if hasattr(node, "loss")}
         ports = [objective.port for objective in self._trained()]
         return [given.get(port) or self._loss_node(port, at) for at, port in enumerate(ports)]
@@ -250,7 +293,7 @@ class Teaching(Learner):
 
     @property
     def target_port_to_sample_port_map(self) -> dict[Any, OutputPort]:
-        """The same, the other way round."""
+        """For each port that gives targets, the port that is trained on them."""
         return {target: port for port, target in self.sample_port_to_target_port_map.items()}
 
     @property

@@ -5,6 +5,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ranvier import checks
+from ranvier.composition.arguments import (
+    ContextKey,
+)
 from ranvier.errors import AutodiffCompositionError
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
@@ -14,16 +17,29 @@ from ranvier.lowering.network import Network
 from ranvier.training.runtime import runtime_of
 
 
-def get_weights(self: Learner, pnl_proj: MappingProjection | str, context: object = None) -> Array:
-    """A copy of the matrix of a projection, which may be nested and may be given by name."""
+def get_weights(
+    self: Learner, pnl_proj: MappingProjection | str, context: ContextKey = None
+) -> Array:
+    """Return a copy of a projection's matrix, as (sender, receiver).
+
+    Args:
+        pnl_proj: A projection at any depth, or its name.
+        context: The context to use. None is the one that was used most recently.
+    """
     matrix: Array = find_projection(self, pnl_proj).matrix.get(context).copy()
     return matrix
 
 
 def set_weights(
-    self: Learner, pnl_proj: MappingProjection | str, weights: ArrayLike, context: object = None
+    self: Learner, pnl_proj: MappingProjection | str, weights: ArrayLike, context: ContextKey = None
 ) -> None:
-    """Set the matrix of such a projection to ``weights``, of (sender, receiver)."""
+    """Set a projection's matrix.
+
+    Args:
+        pnl_proj: A projection at any depth, or its name.
+        weights: The new matrix, as (sender, receiver).
+        context: The context to set it in, as for ``projection.matrix.set``.
+    """
     find_projection(self, pnl_proj).matrix.set(weights, context)
 
 

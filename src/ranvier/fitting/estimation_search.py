@@ -39,7 +39,7 @@ class PECOptimizationFunction:
     Args:
         method: "differential_evolution"; or Optuna's sampler, class of samplers, or study.
         optuna_kwargs: The arguments for such a class.
-        objective_function: Takes the place of the composition's own.
+        objective_function: What to optimise, if the composition is given no objective or data.
         save_samples: Whether to keep each set of values that was tried, in ``saved_samples``.
         save_values: Whether to keep their scores, in ``saved_values``.
         max_iterations: The most generations of the evolution, or the number of Optuna's trials.

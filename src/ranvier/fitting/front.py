@@ -9,15 +9,20 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
+from ranvier.composition.arguments import (
+    ContextKey,
+    Ending,
+    ResetWhen,
+    RuntimeParams,
+    ShowProgress,
+)
 from ranvier.fitting.checkpoint import ScoreLog
 from ranvier.fitting.optimizers import OPTIMIZERS
 from ranvier.fitting.problem import Objective, Problem
 from ranvier.fitting.result import Fit
 from ranvier.fitting.search import Estimates, Search
 from ranvier.fitting.table import Table, inputs_from
-from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.learning import Learner
-from ranvier.graph.mechanisms import Mechanism
 from ranvier.ir import Array
 from ranvier.parallel import Workers, check_executor
 from ranvier.storage.atomic import PathLike, as_path
@@ -55,43 +60,79 @@ def fit(
     seed: int | None = None,
     checkpoint: PathLike | None = None,
     executor: object = None,
-    report_progress: object = None,
-    termination_processing: Mapping[TimeScale, Condition] | None = None,
-    runtime_params: Mapping[Mechanism, Mapping[str, object]] | None = None,
-    reset_stateful_functions_when: Condition | Mapping[Mechanism, Condition] | None = None,
+    report_progress: ShowProgress = None,
+    termination_processing: Ending = None,
+    runtime_params: RuntimeParams = None,
+    reset_stateful_functions_when: ResetWhen = None,
     execution_mode: ExecutionMode | None = None,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Fit:
-    """Find the parameters under which a model's simulated trials best match observed ones.
+    """Fit a model's parameters to a table of observed trials, by simulated maximum likelihood.
 
-    The model does not change. The options from ``report_progress`` on are those of ``run``.
+    For each candidate, every distinct trial is simulated many times, and a kernel density of the
+    outcomes gives the likelihood of the data. The model does not change.
 
     Args:
-        model: A composition.
+        model: The composition to fit.
         table: A pandas frame with a row for each trial.
-        inputs: For each input node or port, its column, or a list with one for each unit.
-        outcomes: For each output port or mechanism, the column or columns that it predicts. None
-            in a list leaves a unit out.
-        parameters: The bounds ``(low, high)`` of each free parameter, with keys as in ``sweep``.
-        categorical: The outcome columns that hold choices. A dict gives the model's value for each
-            text label, as in ``{"choice": {"left": 0, "right": 1}}``.
-        by: A column, or several. Each group of rows that they make is fitted by itself.
-        depends_on: For some free parameters, a column. Each of its levels gets its own estimate.
-        lapse: The share of trials that are guesses: any choice, at any time in the data's range.
-        unfinished: A column that is True in trials without a response. Such a trial is as likely as
-            it is that the model reaches its limit of passes.
+        inputs: For each INPUT node or port, the name of its column, or a list with a column for
+            each unit. A node that is left out gets its default variable.
+        outcomes: For each output port or mechanism, the column that it predicts, or a list with a
+            column for each unit. None in a list leaves a unit out.
+        parameters: The bounds of each free parameter, such as ``{"ddm.rate": (0, 4)}``, with keys
+            as in ``sweep``.
+        categorical: The outcome columns that hold choices. For text labels, a dict gives the
+            model's value for each, as in ``{"choice": {"left": 0, "right": 1}}``.
+        by: A column, such as "subject", or a list of them. Each group of rows is fitted by itself.
+            None fits all rows together.
+        depends_on: ``{parameter: column}``. The parameter gets an estimate for each level of that
+            column.
+        lapse: The share of trials, up to 0.5, that are taken to be guesses: any choice, at any time
+            in the data's range.
+        unfinished: A column that is True in trials without a response. The likelihood of such a
+            trial is the chance that the model reaches its limit of passes.
         objective: A function of ``(simulated, observed)`` to maximise in place of the likelihood.
-            Both are frames: a group's rows, and copies of those with the model's outcomes.
-        optimizer: "nelder-mead" or "differential_evolution", from SciPy, or "cmaes".
-        repeats: How often each distinct trial is simulated for one score. By default, from 512 to
-            32,768, so that about 65,000 trials are simulated.
-        independent: Whether a trial is free of the ones before it. If so, equal rows share their
-            simulations; if not, rows run in the table's order. By default, a probe finds out.
-        bootstrap: How many resamples of the trials give the intervals of the estimates.
-        interval: The share of those resamples that an interval holds.
-        seed: Fixes the noise and the search. By default, it follows the model's.
-        checkpoint: A file in which progress is kept. The same call goes on from it.
-        executor: None for threads, or a Dask client.
+            Both are frames: ``observed`` has a group's rows, and ``simulated`` has copies of them
+            with the model's outcomes.
+        optimizer: "nelder-mead" or "differential_evolution", from SciPy, or "cmaes", from the
+            package of that name.
+        repeats: How many times each distinct trial is simulated for one candidate. None takes from
+            512 to 32,768, so that about 65,000 trials are simulated.
+        independent: Whether no trial depends on the ones before it. If so, equal rows share their
+            simulations. If not, each group's rows run in the table's order. None finds out from the
+            model.
+        bootstrap: How many resamples of the trials give the confidence intervals of the estimates.
+            0 computes no intervals.
+        interval: The share of those resamples that an interval covers.
+        seed: Fixes the noise and the search. None follows the model's seed.
+        checkpoint: A file in which progress is kept. The same call, made again, goes on from there.
+        executor: None to use this machine's threads, or a ``distributed.Client`` to use a Dask
+            cluster.
+        report_progress: Whether to show a progress bar. None shows one in a terminal or a notebook,
+            once the call has taken half a second.
+        termination_processing: As in ``Composition.run``.
+        runtime_params: As in ``Composition.run``.
+        reset_stateful_functions_when: As in ``Composition.run``.
+        execution_mode: The back end: ``ExecutionMode.LLVMRun``, ``Python`` or ``PyTorch``. All give
+            the same numbers, up to rounding. None picks the fastest that can run the model.
+        context: The context that each simulation starts from. None is the default context.
+
+    Returns:
+        A ``Fit``, with the estimates, the log likelihood, AIC and BIC.
+
+    Examples:
+        >>> import numpy as np, pandas as pd, ranvier as rv
+        >>> noisy = rv.TransferMechanism(noise=rv.NormalDist(), name="noisy")
+        >>> table = pd.DataFrame({"y": np.random.default_rng(0).normal(2, 1, 500)})
+        >>> result = rv.fitting.fit(
+        ...     rv.Composition([noisy]),
+        ...     table,
+        ...     outcomes={noisy: "y"},
+        ...     parameters={"noisy.intercept": (-5, 5)},
+        ...     seed=0,
+        ... )
+        >>> round(result.parameters["noisy.intercept"].item())
+        2
     """
     arguments = locals()
     if not isinstance(model, Learner):

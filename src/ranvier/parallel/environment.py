@@ -74,10 +74,11 @@ def _traced(value: ArrayLike) -> Any:
 
 
 class Environment(ABC):
-    """A task for a policy, as NumPy code for one episode. ``Episodes`` runs it in native code.
+    """The base class of reinforcement-learning environments that ``Episodes`` compiles.
 
-    A state is a number or an array, or a tuple, named tuple or dict of those. It holds all that
-    changes: the methods only read the object's attributes, and draw only from ``random``.
+    Write ``reset`` and ``step`` as NumPy code for one episode. A state is a number or an array, or
+    a tuple, named tuple or dict of those. It must hold all that changes: the methods may only read
+    the object's attributes, and may draw random numbers only from ``random``.
     """
 
     max_steps: int | None = None
@@ -85,17 +86,26 @@ class Environment(ABC):
 
     @abstractmethod
     def reset(self, random: Draws) -> Any:
-        """The state that an episode starts in."""
+        """Return the state that an episode starts in.
+
+        Args:
+            random: The source of random numbers. It has the methods ``random``, ``uniform``,
+                ``normal``, ``standard_normal``, ``integers`` and ``choice`` of NumPy's
+                ``Generator``.
+        """
 
     @abstractmethod
     def step(self, state: Any, action: Any, random: Draws) -> tuple[Any, Any, Any]:
-        """The next state, the reward, and whether the episode is over.
+        """Take one step, and return the next state, the reward, and whether the episode is over.
 
-        ``action`` is the vector of the policy's outputs.
+        Args:
+            state: The present state, in the form that ``reset`` returns.
+            action: The vector of the policy's outputs.
+            random: The source of random numbers, as in ``reset``.
         """
 
     def observe(self, state: Any) -> Any:
-        """What the policy gets as its input: by default, all numbers of the state, end to end."""
+        """Return the policy's input for a ``state``. By default, it is all numbers of the state."""
         return state
 
 

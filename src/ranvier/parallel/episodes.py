@@ -38,15 +38,21 @@ _COUNT = Type((), Kind.INT)
 
 
 class Episode(NamedTuple):
-    """What happened in one episode, with a row for each step."""
+    """The record of one episode, with a row for each step.
+
+    Attributes:
+        states: The state before each step and after the last, in the form that ``reset`` returns.
+        observations: The policy's inputs, as (steps, inputs).
+        actions: The policy's outputs, as (steps, outputs).
+        rewards: The reward of each step.
+        terminated: Whether the environment ended the episode, and not the limit on steps.
+    """
 
     states: Any
-    """In the form that ``reset`` gives. There is one more row, for the state at the end."""
     observations: Array
     actions: Array
     rewards: Array
     terminated: bool
-    """Whether the environment ended it, and not the limit on steps."""
 
 
 class _Compiled(NamedTuple):
