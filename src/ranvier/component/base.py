@@ -1,4 +1,4 @@
-"""The component: a declaration that can find its own values in the contexts where it ran."""
+"""The base class of all that has parameters, and how it finds their values in each context."""
 
 from __future__ import annotations
 
@@ -50,7 +50,11 @@ class Host(Protocol):
 
 
 class Component(Guarded):
-    """Anything with parameters. Subclasses declare them as ``Parameter`` class attributes."""
+    """The base class of mechanisms, projections, ports, functions and compositions.
+
+    A component declares its parameters as ``Parameter`` class attributes. What changes as it runs
+    is kept in a context, under a ``Slot``, and not in the component.
+    """
 
     specs: dict[str, Parameter] = {}  # noqa: RUF012 - replaced for each class, never changed
     observables: ClassVar[tuple[str, ...]] = ()
@@ -144,7 +148,7 @@ class Component(Guarded):
 
     @classmethod
     def _class_starts(cls) -> dict[str, Any]:
-        """The same, for a component whose constructor is told nothing."""
+        """What ``_starts`` gives for a component that is made with no arguments."""
         return {}
 
     @classmethod
@@ -174,7 +178,7 @@ class Component(Guarded):
         raise SettingError(f"{self!r} has no log, since it is part of no mechanism or projection")
 
     def offers(self, name: str) -> bool:
-        """Whether it has a parameter of some name."""
+        """Whether it has a parameter called ``name``."""
         return name in self.specs
 
     @property
@@ -193,13 +197,13 @@ class Component(Guarded):
         return self if self.parent is None else self.parent.root
 
     def join(self, host: Host) -> None:
-        """Record that a composition holds this component."""
+        """Record that the composition ``host`` holds this component."""
         self._hosts = [ref for ref in self._hosts if ref() not in (None, host)] + [
             weakref.ref(host)
         ]
 
     def leave(self, host: Host) -> None:
-        """Record that a composition no longer holds this component."""
+        """Record that the composition ``host`` no longer holds this component."""
         self._hosts = [ref for ref in self._hosts if ref() is not host]
 
     def all_hosts(self) -> Iterator[Host]:
@@ -245,12 +249,12 @@ class Component(Guarded):
         )
 
     def starting_value(self, slot: Slot, state: State) -> Array:
-        """What an empty slot holds, in the state for running alone."""
+        """What a ``slot`` holds if it is empty in ``state``, the state for running alone."""
         array: Array = slot.owner.initial_in(slot, state)
         return array
 
     def initial_in(self, slot: Slot, state: State) -> Array:
-        """What one of this component's slots starts as, given the parameters in a state."""
+        """What one ``slot`` of this component starts as, given the parameters in a ``state``."""
         return self.initial(slot)
 
     def _random_slots(self) -> list[Slot]:
@@ -258,22 +262,25 @@ class Component(Guarded):
         return []
 
     def initial_by(self, slot: Slot, entropy: tuple[int, ...] | None) -> Array:
-        """What an inherited slot starts as, where a composition's seed gives some entropy."""
+        """What an ``inherited`` ``slot`` starts as.
+
+        ``entropy`` is the integers from a composition's seed that fix a random start, or None.
+        """
         return self.initial(slot)
 
     def initial(self, slot: Slot) -> Array:
-        """What one of this component's slots holds before anything has run."""
+        """What one ``slot`` of this component holds before anything has run."""
         if slot.name in self.declared:
             return self.declared[slot.name]
         return np.asarray(self.specs[slot.name].default, float)
 
     def type_of(self, slot: Slot) -> ir.Type:
-        """The type of one of this component's slots."""
+        """The shape and the kind of number of one ``slot`` of this component."""
         array = self.initial(slot)
         return ir.Type(array.shape, ir.Kind.INT if array.dtype.kind == "i" else ir.Kind.FLOAT)
 
     def handle(self, name: str) -> Handle:
-        """The handle of a parameter or an observable."""
+        """The object with ``get`` and ``set`` for the parameter or computed value ``name``."""
         return _handles.setdefault((id(self), name), Handle(self, name))
 
     def observe(self, name: str, state: State) -> Any:
@@ -282,13 +289,20 @@ class Component(Guarded):
         return array.item() if array.ndim == 0 else state.show(Slot(self, name))
 
     def modulated(self, name: str, state: State) -> Any:
-        """A parameter under the control signals as they now are."""
+        """The parameter ``name`` under the control signals in a ``state``."""
         return state.origin.modulated_value(Slot(self, name), state)
 
     def modulated_value(self, slot: Slot, state: State) -> Array:
-        """Nothing controls a component that runs alone."""
+        """The parameter in a ``slot`` of ``state``, unchanged: nothing controls what runs alone."""
         return np.array(state.read(slot), ndmin=1)
 
     def assign(self, name: str, value: object, context: object = None) -> None:
-        """Set a parameter: in one context, or else for all that have no value of their own."""
+        """Set a parameter.
+
+        Args:
+            name: The name of the parameter.
+            value: A number, or an array with one for each unit.
+            context: The composition or context to set it in. None sets it for the one most recently
+                used, and for all that have no value of their own.
+        """
         self.specs[name].assign(self, value, context)

@@ -22,17 +22,23 @@ class Modulating:
     """Whether it is of the gating kind, which waits for no controller."""
 
     def carry(self, projection: ControlProjection) -> None:
-        """Become the sender of a projection."""
+        """Become the sender of a control ``projection``."""
         raise NotImplementedError
 
 
 class ControlProjection(Modulating):
-    """Takes a control signal to a parameter or a port.
+    """The connection from a control signal to the parameter or port that it modulates.
 
-    ``sender`` is a signal, or a control mechanism for its first one. ``receiver`` is a port, or one
-    of a mechanism's ``parameter_ports``. ``function`` is applied to the signal on the way. With no
-    ends, it can stand in a parameter's value, as in ``slope=(2, ControlProjection())``: the
-    controller then makes a signal for it, with the arguments in ``control_signal_params``.
+    With no ends, it can be part of a parameter's value, as in ``slope=(2, ControlProjection())``.
+    The composition's controller then makes a signal for that parameter.
+
+    Args:
+        sender: A control signal, or a control mechanism for its first one.
+        receiver: A port, or one of a mechanism's ``parameter_ports``.
+        function: What is applied to the signal on the way. None leaves it unchanged.
+        control_signal_params: A dict of arguments for the ``ControlSignal`` that a controller makes
+            for it, such as its ``allocation_samples``.
+        name: Its name. None means one after its receiver.
     """
 
     @ported
@@ -69,12 +75,15 @@ class ControlProjection(Modulating):
         return f"{type(self).__name__} for {owner.root.name}[{self.receiver.name}]"
 
     def copy_to(self, receiver: object) -> ControlProjection:
-        """A projection like this one, with another receiver and no sender."""
+        """A projection like this one, with another ``receiver`` and no sender."""
         return type(self)(None, receiver, self.function, self.control_signal_params)
 
 
 class GatingProjection(ControlProjection):
-    """Takes a gating signal to a port."""
+    """The connection from a gating signal to the port that it modulates.
+
+    Its arguments are those of a ``ControlProjection``.
+    """
 
     gates = True
 

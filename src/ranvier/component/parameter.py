@@ -74,10 +74,16 @@ class Owner(Protocol):
 
 
 class Parameter:
-    """A number, or one for each unit, that can be set, controlled and swept.
+    """Declares a numeric parameter of a component class, which can be set, controlled and swept.
 
-    At its default it is a constant, so ``gain * x`` costs nothing. Once it has had another value it
-    is an input of the program, and changing it compiles nothing.
+    Its value is a number, or one for each unit. At its default it is a constant, so ``gain * x``
+    costs nothing. Once it has had another value it is an input of the program, and changing it
+    compiles nothing.
+
+    Args:
+        default: The value in a component that is given none.
+        low: The least value allowed.
+        high: The greatest value allowed.
     """
 
     def __init__(self, default: float, low: float = -np.inf, high: float = np.inf) -> None:
@@ -107,7 +113,7 @@ class Parameter:
             modulation.request(component.handle(self.name), spec)
 
     def check(self, component: Owner, value: object) -> Array:
-        """A value as an array, if the parameter can have it."""
+        """A ``value`` as an array, if it is finite and in range. Errors name the ``component``."""
         what = f"{self.name} of {component!r}"
         array = checks.finite_array(what, value)
         for extreme in (array.min(), array.max()):
@@ -115,13 +121,13 @@ class Parameter:
         return array
 
     def vary(self, component: Owner) -> None:
-        """Make the parameter an input of the program, even while it has its default."""
+        """Make it an input of the program for one ``component``, even while it has its default."""
         if self.name not in component.declared:
             component.declared[self.name] = np.asarray(self.default, float)
             component._edited()
 
     def get(self, component: Owner, context: object) -> Any:
-        """The value that users see. Editing its elements does what ``assign`` would."""
+        """Its value for a ``component`` in a ``context``. Editing the elements sets it."""
         state, declared = component.state_in(context), component.declared.get(self.name)
         is_shared = context is None and not state.holds(Slot(component, self.name))
         if is_shared and declared is not None and declared.ndim:
@@ -129,7 +135,7 @@ class Parameter:
         return component.observe(self.name, state)
 
     def fitted(self, component: Owner, value: object) -> Array:
-        """A value for one context or call, in the shape that the program takes."""
+        """A ``value`` for one context or call of a ``component``, in the shape that is compiled."""
         array = self.check(component, value)
         declared = component.declared.get(self.name, np.asarray(self.default, float))
         if declared.size == 1 and array.size > 1:
@@ -140,7 +146,14 @@ class Parameter:
         return array
 
     def assign(self, component: Owner, value: object, context: object) -> None:
-        """Set the parameter in one context, or else the value that contexts start from."""
+        """Set the parameter.
+
+        Args:
+            component: The component whose parameter it is.
+            value: A number, or an array with one for each unit.
+            context: The composition or context to set it in. None sets the value that contexts
+                start from, and drops that of the one most recently used.
+        """
         slot = Slot(component, self.name)
         if context is not None:
             array = self.fitted(component, value)
@@ -228,7 +241,7 @@ class Fixed:
 
 
 class Once(Generic[T]):
-    """An attribute that the constructor sets for good, since other things were made from it."""
+    """An attribute that only the constructor can set, since other things were made from it."""
 
     def __set_name__(self, owner: type, name: str) -> None:
         self._name = name
@@ -246,19 +259,35 @@ class Once(Generic[T]):
 
 
 class Handle:
-    """One parameter of one component, or one thing that it computes."""
+    """Reads and sets one parameter of a component, or one thing that it computes, by context.
+
+    Get one as ``mechanism.parameters.noise``, or ``function.gain``.
+
+    Args:
+        component: The component that has the parameter.
+        name: The name of the parameter.
+    """
 
     def __init__(self, component: Owner, name: str) -> None:
         self.component, self.name = component, name
 
     def get(self, context: object = None) -> Any:
-        """The value in a context: by default, the one most recently used."""
+        """The value in a ``context`` or a composition. None means the one most recently used."""
         if (parameter := self.component.specs.get(self.name)) is not None:
             return parameter.get(self.component, context)
         return self.component.observe(self.name, self.component.state_in(context))
 
     def set(self, value: object, context: object = None, override: bool = False) -> None:
-        """Change the value for the next step. One that is computed needs ``override=True``."""
+        """Change the value, from the next step on.
+
+        Args:
+            value: The new value.
+            context: The composition or context to set it in. None sets it for the one most recently
+                used, and for all that have no value of their own; weights that have been used are
+                set in that one only. A setting that shapes the program, such as ``clip``, is the
+                same in all contexts.
+            override: Must be True to replace something that running computes, such as ``value``.
+        """
         self._assign(value, context, checks.flag("override", override))
 
     def _assign(self, value: object, context: object, override: bool) -> None:
@@ -342,7 +371,7 @@ class Handle:
         return dict(self._records.entries())
 
     def clear_log(self, contexts: object = None) -> None:
-        """Forget the entries in some contexts, or in all."""
+        """Delete its log entries in one or a list of ``contexts``. None means all."""
         self._records.clear(contexts)
 
     @property
@@ -361,10 +390,16 @@ class Handle:
         stop: int | None = None,
         step: int | None = None,
     ) -> Any:
-        """The value before the present one, or ``start`` executions before that.
+        """An earlier value, or a list of them with the latest first.
 
-        With ``stop`` or ``step``, it gives that slice of the earlier values, the latest first.
         Within a composition they come from the log, so set ``log_condition`` before running.
+        ``history_max_length`` says how far back they go.
+
+        Args:
+            context: The composition or context to look in. None means the one most recently used.
+            start: How many executions further back to go. 0 is the value before the present one.
+            stop: With this, it gives the slice ``[start:stop:step]`` of the earlier values.
+            step: The step of that slice.
         """
         earlier = self._records.earlier(self.component.state_in(context))
         start = checks.whole("start", start or 0, 0)
@@ -376,7 +411,7 @@ class Handle:
         return earlier[start] if stop is None and step is None else earlier[start:stop:step]
 
     def get_delta(self, context: object = None) -> Any:
-        """The present value less the one before."""
+        """The present value less the one before, in a ``context``: by default the latest used."""
         return self.get(context) - self.get_previous(context)
 
     @property

@@ -13,9 +13,12 @@ __all__ = ["convert_all_elements_to_np_array", "convert_to_np_array"]
 def convert_all_elements_to_np_array(
     arr: Any, cast_from: type | None = None, cast_to: type | None = None
 ) -> Array:
-    """Nested lists as an array, which holds arrays at a level where their shapes differ.
+    """Convert nested lists to an array. Where items differ in shape, it is an array of arrays.
 
-    Elements of the type ``cast_from`` are converted to ``cast_to``.
+    Args:
+        arr: A number, an array, or lists and tuples of those at any depth.
+        cast_from: A type whose elements are converted, or None to convert none.
+        cast_to: The type that they are converted to.
     """
     if cast_from is not None and isinstance(arr, cast_from):
         return np.asarray(arr, cast_to)
@@ -29,7 +32,11 @@ def convert_all_elements_to_np_array(
 
 
 def convert_to_np_array(value: Any, dimension: int | None = None) -> Array:
-    """The same with at least ``dimension`` axes, 1 or 2. Vectors of several widths count as 2."""
+    """Convert a ``value`` to an array, as ``convert_all_elements_to_np_array`` does.
+
+    It gets at least ``dimension`` axes, which is 1, 2 or None. Vectors of several widths count as
+    2.
+    """
     checks.one_of("dimension", dimension, (None, 1, 2))
     array = convert_all_elements_to_np_array(value)
     is_ragged = array.dtype == object and array.ndim == 1

@@ -1,4 +1,4 @@
-"""Rows that pile up over calls, at a cost that does not grow with how many there are."""
+"""Tables that grow by blocks of rows, at a cost that does not depend on how many there are."""
 
 import copy
 import itertools
@@ -11,7 +11,7 @@ from ranvier.ir import Array, Shape
 
 
 class Later:
-    """An array that is worked out when someone wants it. It never changes, so copies share it."""
+    """An array that is computed only when it is read. It never changes, so copies share it."""
 
     def __init__(self, shape: Shape, make: Callable[[], Array]) -> None:
         self.shape, self.array = shape, make
@@ -27,7 +27,7 @@ class Later:
 
 
 class Rows:
-    """Blocks of rows of one shape. They are joined only when someone looks."""
+    """Blocks of rows of one shape. They are concatenated only when they are read."""
 
     # Each short call makes several, so they start from the attributes of the class.
     _buffer: Array = np.empty(0)

@@ -28,7 +28,11 @@ _LOOP_STREAM = -2
 
 
 class Scope:
-    """Slots as nodes. One that is read before it is written becomes an input of the program."""
+    """What a formula reads and writes while it is traced: parameters, state and random keys.
+
+    Each is a node of the IR, kept under a slot. One that is read before it is written becomes an
+    input of the program. ``is_learning`` says whether that program is for training.
+    """
 
     def __init__(self, *, is_learning: bool = False) -> None:
         self.is_learning = is_learning
@@ -55,7 +59,7 @@ class Scope:
         self.modulators: Mapping[Slot, Sequence[Modulator]] = {}
 
     def read(self, slot: Slot, of: ir.Type | None = None) -> Node:
-        """The latest value of a slot, whose type its owner knows unless that is given."""
+        """The latest value of a ``slot``. ``of`` is its type, or None to ask the slot's owner."""
         if slot in self.written:
             return self.written[slot]
         if slot not in self.inputs:
@@ -63,35 +67,50 @@ class Scope:
         return self.inputs[slot]
 
     def write(self, slot: Slot, value: Node) -> None:
-        """Give a slot a new value."""
+        """Give a ``slot`` a new ``value``."""
         self.written[slot] = value
 
     def write_if(self, flag: bool | Node, slot: Slot, value: Node) -> None:
-        """Give a slot a new value where a flag holds."""
+        """Give a slot a new value if a flag holds, and otherwise leave it.
+
+        Args:
+            flag: A bool, or a traced one.
+            slot: The slot to write.
+            value: Its new value.
+        """
         if flag is not False:
             self.write(slot, value if flag is True else ir.where(flag, value, self.read(slot)))
 
     def parameter(self, component: Component, name: str) -> Operand:
-        """A parameter as control leaves it. It is a plain number while it has its default."""
+        """The parameter ``name`` of a ``component``, under any control signals.
+
+        It is a plain number while it has its default and no signal acts on it.
+        """
         slot, is_input = Slot(component, name), name in component.declared
         return self.modulated(slot, self.read(slot) if is_input else component.specs[name].default)
 
     def modulated(self, slot: Slot, value: Operand) -> Operand:
-        """A value under the control signals that act on a parameter."""
+        """A ``value`` under the control signals that act on the parameter or port in ``slot``."""
         for modulate in self.modulators.get(slot, ()):
             value = modulate(value, self)
         return value
 
     def parameters(self, component: Component) -> dict[str, Operand]:
-        """All parameters of a component, by name."""
+        """All parameters of a ``component`` by name, each as ``parameter`` gives it."""
         return {name: self.parameter(component, name) for name in component.specs}
 
     def state(self, function: Component, name: str) -> Node:
-        """The latest value of one of a function's state variables."""
+        """The latest value of the state variable ``name`` of a ``function``."""
         return self.read(self._state_slot(function, name))
 
     def set_state(self, function: Component, name: str, value: Operand) -> Node:
-        """Give a state variable a new value, which is broadcast to its shape, and return that."""
+        """Give a state variable a new value, and return that as it is stored.
+
+        Args:
+            function: The function that has the state variable.
+            name: The name of the state variable.
+            value: The new value, which is broadcast to the variable's shape.
+        """
         slot, x = self._state_slot(function, name), ir.as_node(value)
         self.write(slot, _fitted(f"{name} of {function!r}", x, function.type_of(slot)))
         return self.read(slot)
@@ -107,11 +126,16 @@ class Scope:
         *,
         until: Callable[..., Operand],
     ) -> list[Node]:
-        """Repeat ``values = step(scope, *values)`` from ``start``, and give the last values.
+        """A while loop within a formula. It returns the last values.
 
-        The loop ends once ``until(scope, *values)`` holds, which is asked before each iteration.
         Each iteration gets a scope with a random stream of its own, and what it writes there is
         kept. A loop that has not ended after ``max_iterations`` makes the execution fail.
+
+        Args:
+            step: One iteration, as ``values = step(scope, *values)``. It returns a list or tuple.
+            start: The values before the first iteration.
+            until: The loop ends once ``until(scope, *values)`` holds, which is asked before each
+                iteration.
         """
         values = [ir.as_node(value) for value in start]
         self.written.setdefault(UNFINISHED, ir.constant(False))
@@ -174,13 +198,13 @@ class Scope:
         return self.simulator(self, given)
 
     def fed_to(self, port: Component) -> Node:
-        """For a controller, what feeds an input port now: its input, or else its projections."""
+        """For a controller, what now feeds an input ``port``: its input, or its projections."""
         if self.feeder is None:
             raise _not_a_controller()
         return self.feeder(self, port)
 
     def at(self, *path: Operand) -> Self:
-        """The same slots, with a random stream of their own for each path."""
+        """The same slots, with a random stream of their own for each ``path`` of whole numbers."""
         scope = copy.copy(self)
         for number in path:
             scope.position = ir.random.fold(scope.position, number)
@@ -188,7 +212,7 @@ class Scope:
         return scope
 
     def at_port(self, port: int) -> Self:
-        """The same slots, with one port's own random stream and its own state of functions."""
+        """The same slots, with the random stream and function state of port number ``port``."""
         scope = self.at(port)
         scope.port = port
         return scope
@@ -206,16 +230,16 @@ class Scope:
         return scope
 
     def changes(self, branch: Scope) -> dict[Slot, Node]:
-        """What a branch of this scope has written."""
+        """What a ``branch`` of this scope has written, by slot."""
         return {slot: x for slot, x in branch.written.items() if x is not self.written.get(slot)}
 
     def key(self, seed: int | None = None) -> Node:
-        """The random key for this place and trial, from the context's seed or from another."""
+        """The random key for this place and trial, from a ``seed``, or for None the context's."""
         own = self.seed if self.trial_seed is None else self.trial_seed
         return ir.random.fold(own if seed is None else seed, self.position)
 
     def lasting_key(self, seed: int | None = None) -> Node:
-        """The random key for this place, which is the same in every trial."""
+        """A random key for this place, the same in every trial. ``seed`` is as in ``key``."""
         return ir.random.fold(ir.random.fold(self.seed if seed is None else seed, self.place), -1)
 
 

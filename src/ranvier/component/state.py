@@ -41,7 +41,10 @@ class Version:
 
 
 class Context:
-    """Names one set of weights, state and results. Pass it, or a string, as ``context=``."""
+    """Names one set of weights, state and results. Pass it, or just its name, as ``context=``.
+
+    ``execution_id`` is the name: a string, or anything else that is hashable.
+    """
 
     def __init__(self, execution_id: Hashable = None) -> None:
         self.execution_id = execution_id

@@ -111,7 +111,11 @@ class PartHandle(NDArrayOperatorsMixin, Handle):
 
 
 class AutoAssociativeProjection(MappingProjection):
-    """The projection from a ``RecurrentTransferMechanism`` to itself, which makes its own."""
+    """The projection from a ``RecurrentTransferMechanism`` to itself.
+
+    The mechanism makes it, and has it as ``recurrent_projection``. Its arguments are those of a
+    ``MappingProjection``.
+    """
 
     @property
     def auto(self) -> Handle:
@@ -140,7 +144,7 @@ class AutoAssociativeProjection(MappingProjection):
         return name in (AUTO, kw.HETERO) or super().offers(name)
 
     def handle(self, name: str) -> Handle:
-        """Those are its mechanism's."""
+        """The handles of ``auto`` and ``hetero`` are its mechanism's."""
         return self._part(name) if name in (AUTO, kw.HETERO) else super().handle(name)
 
     def transmit(self, x: Node, scope: Scope) -> Node:

@@ -66,7 +66,17 @@ TIME_STEP, PASS, TRIAL, RUN, LIFE = SCALES = tuple(TimeScale)
 
 @dataclass
 class Time:
-    """A number for each time scale, by attribute or as ``time[TimeScale.PASS]``."""
+    """A count for each time scale, read by attribute or as ``time[TimeScale.PASS]``.
+
+    In a clock's ``time``, each counts from 0 within the next longer span.
+
+    Args:
+        time_step: The count of time steps, in each of which one set of nodes executes.
+        pass_: The count of passes through the nodes.
+        trial: The count of trials.
+        run: The count of runs.
+        life: The count over all the runs of a context. A clock leaves it at 0.
+    """
 
     time_step: int = 0
     pass_: int = 0
@@ -144,7 +154,7 @@ class Clock:
             self._calls[scale][what] = count
 
     def copy(self) -> Clock:
-        """A clock that goes on by itself."""
+        """A copy whose counts change independently."""
         twin = copy.copy(self)
         twin._times = dict(self._times)
         twin._calls = {scale: dict(calls) for scale, calls in self._calls.items()}
@@ -171,13 +181,16 @@ class Clock:
         return Time(*(self[unit, SCALES[unit.value + 1]] for unit in SCALES[:-1]))
 
     def get_time_by_time_scale(self, time_scale: TimeScale) -> int:
-        """One of the numbers in ``time``."""
+        """The number in ``time`` for one ``time_scale``."""
         return self.time[time_scale]
 
     def get_total_times_relative(
         self, query_time_scale: TimeScale, base_time_scale: TimeScale
     ) -> int:
-        """How many spans of one scale are complete within the present span of a longer one."""
+        """Count the complete spans of one time scale within the present span of a longer one.
+
+        ``query_time_scale`` is the one that is counted, and ``base_time_scale`` the longer one.
+        """
         if (key := (query_time_scale, base_time_scale)) not in _ALL_TIMES:
             raise SettingError(
                 f"a clock cannot count {query_time_scale} within {base_time_scale}; give two "
@@ -186,13 +199,13 @@ class Clock:
         return int(self[key])
 
     def add(self, what: Hashable, count: Count) -> None:
-        """Count calls or marks, within every span."""
+        """Add a ``count`` to ``what`` is counted, a node's calls or a mark, within every span."""
         for calls in self._calls.values():
             if self._is_complete or what in calls:
                 calls[what] = calls.get(what, 0) + count
 
     def begin(self, scale: TimeScale, flag: Flag = True) -> None:
-        """Start the counts within a span from zero, if a flag holds."""
+        """Start the counts within a span of some ``scale`` from zero, if ``flag`` holds."""
         self._restart_times(scale, flag)
         for span in SCALES[: scale.value + 1]:
             calls = self._calls[span]
@@ -202,7 +215,7 @@ class Clock:
                 calls[what] = either(flag, 0, count)
 
     def tick(self, scale: TimeScale, count: Count = 1) -> None:
-        """End spans of a scale. The calls within the last can be read until another begins."""
+        """End ``count`` spans of a ``scale``. The last one's calls stay until another begins."""
         for key, before in self._times.items():
             if key[0] is scale:
                 self._times[key] = before + count

@@ -56,19 +56,49 @@ class _OfTwo:
 
 
 class ControlMechanism(Mechanism, Modulating):
-    """Reads the ports in ``monitor_for_control``, and sends its value as ``control_signals``.
+    """A mechanism whose value modulates the parameters of other mechanisms.
 
-    Each signal carries its own item of the value, or all carry the same if there is only one.
-    ``modulation`` and ``default_allocation`` serve the signals that have none of their own.
+    It applies its function to what it monitors, and sends the result as control signals. Each
+    signal carries its own item of the value, or all carry the same if there is only one.
 
-    What it monitors gets an input port each, or by ``outcome_input_ports_option`` one port that
-    joins (``CONCATENATE``) or adds (``COMBINE``) them. An ``objective_mechanism`` stands between
-    instead, and comes with it into any composition; for True or a list, one is made that
-    multiplies what is monitored. It may monitor any nested node, whatever ``allow_probes`` says.
+    Args:
+        default_variable: An example of the input, which sets the widths: a vector, or a list with
+            one for each input port. It is also the input when none is given. None means zeros.
+        input_shapes: The number of units, or a list with that of each input port: ``[2, 3]`` is two
+            ports. With neither this nor ``default_variable``, each port takes the width of its
+            first matrix or sender, or else 1.
+        monitor_for_control: The mechanisms or output ports that it reads, in any form that the
+            ``monitor`` of an ``ObjectiveMechanism`` takes.
+        function: What makes the allocation from the outcome. None means ``Identity``.
+        control_signals: One or a list. Each is a ``ControlSignal``, a dict of its arguments, or
+            what it modulates, such as ``(GAIN, mechanism)``.
+        name: Its name in compositions, logs and messages. None means the name of its class, which a
+            composition then numbers.
+        modulation: How the signals act that have no modulation of their own: ``MULTIPLICATIVE``,
+            which None means too, ``ADDITIVE``, ``OVERRIDE`` or ``DISABLE``.
+        default_allocation: Its value until it has run, for the signals with no default of their
+            own: a number, or a vector for each item. None means its ``resting_allocation``, here 1.
+        objective_mechanism: An ``ObjectiveMechanism`` that stands between it and what it monitors,
+            and is added to any composition with it. For True, or a list of what to monitor, one is
+            made that multiplies those.
+        outcome_input_ports_option: Without an objective mechanism, what it monitors gets an input
+            port each (``SEPARATE`` or None), or one port that joins (``CONCATENATE``) or adds
+            (``COMBINE``) them.
+        combine_costs: A function of the vector of all costs that gives their total. None means the
+            sum.
+        compute_reconfiguration_cost: A function of ``[allocation, previous allocation]``, such as
+            ``Distance``, that gives one more cost. None means no such cost.
+        compute_net_outcome: A function of the outcome and the total cost that gives its
+            ``net_outcome``. None means their difference.
+        allow_probes: Has no effect, since any nested node may be monitored. PsyNeuLink's programs
+            pass it.
 
-    Its ``net_outcome`` is ``compute_net_outcome(outcome, cost)``, by default their difference. The
-    cost is ``combine_costs``, by default the sum, of the signals' ``costs`` and of any
-    ``compute_reconfiguration_cost([allocation, previous allocation])``.
+    Example:
+        >>> import ranvier as rv
+        >>> cue, layer = rv.ProcessingMechanism(), rv.ProcessingMechanism()
+        >>> gain = rv.ControlMechanism(monitor_for_control=cue, control_signals=(rv.SLOPE, layer))
+        >>> rv.Composition(nodes=[cue, gain, layer]).run({cue: [3], layer: [2]})[-1].tolist()
+        [6.0]
     """
 
     observables: ClassVar[tuple[str, ...]] = (  # type: ignore[assignment]
@@ -208,7 +238,7 @@ class ControlMechanism(Mechanism, Modulating):
         self.output_ports.append(signal)
 
     def check_targets(self, signal: ControlSignal) -> None:
-        """Refuse a signal that is too wide for what it acts on."""
+        """Refuse a ``signal`` whose width does not fit what it modulates."""
         for owner, name, _ in signal.targets if signal.width != 1 else ():
             ports = [owner] if isinstance(owner, Port) else owner.root.input_ports
             widths = tuple(port.width for port in ports)
@@ -221,7 +251,7 @@ class ControlMechanism(Mechanism, Modulating):
                 owner._had_unit_rates = True
 
     def add_signal(self, signal: ControlSignal) -> None:
-        """Send one more signal."""
+        """Add a control ``signal``, as its last output port."""
         self.control_signals.append(signal)
         try:
             self._attach(signal, self._item_carried(len(self.output_ports)))
@@ -259,7 +289,7 @@ class ControlMechanism(Mechanism, Modulating):
         self.charge(earlier, scope)
 
     def charge(self, earlier: Scope, scope: Scope) -> None:
-        """Keep the costs of the allocation in a scope, which follows that in an earlier one."""
+        """Write to ``scope`` the costs of its allocation, which follows that in ``earlier``."""
         for position, signal in enumerate(self.control_signals):
             if signal.cost_options:
                 signal.costs.charge(signal.send(scope), signal.send(earlier), scope.at(position))
@@ -269,7 +299,7 @@ class ControlMechanism(Mechanism, Modulating):
             scope.write(Slot(self, RECONFIGURATION_COST), cost.sum().ravel())
 
     def net_of_costs(self, outcome: Node, scope: Scope) -> Node:
-        """An outcome, less what the allocation in a scope costs."""
+        """The formula of an ``outcome`` less the costs of the allocation in ``scope``."""
         costs = self._derive("costs", scope)
         if self.compute_reconfiguration_cost is not None:
             costs += self._derive(RECONFIGURATION_COST, scope)

@@ -66,7 +66,7 @@ def add_projection(graph: Graph, link: ControlProjection, sender: Any, receiver:
 
 
 def dismiss(graph: Graph, old: ControlMechanism, new: ControlMechanism) -> None:
-    """Take out a controller that another has replaced, with what came with it."""
+    """Remove a controller that another has replaced, with its projections and its objective."""
     for link in (*old.path_afferents, *old.efferents):
         if link in graph.links:
             graph.remove_projection(link)
@@ -79,7 +79,7 @@ def dismiss(graph: Graph, old: ControlMechanism, new: ControlMechanism) -> None:
 
 
 def warn_of_doubts(graph: Graph, controller: ControlMechanism) -> None:
-    """Point out a new controller that is likely a mistake."""
+    """Warn of a new controller that is shared, has nothing to do, or acts on absent nodes."""
     for host in controller._direct_hosts():
         if host is not graph and host.controller is controller:
             checks.warn(

@@ -31,7 +31,7 @@ GEOMETRY = ("image", "filters", "kernel_size", "stride", "padding", "dilation", 
 
 
 class _Kernels(Weights):
-    """They are stored as a matrix, as all else sees them, and shown in torch's shape."""
+    """Kernels, which are stored as a matrix, and shown to users in torch's shape."""
 
     def get(self, component: Owner, context: object) -> Any:
         assert isinstance(component, ConvolutionProjection)
@@ -41,7 +41,7 @@ class _Kernels(Weights):
 
 
 class ConvolutionProjection(MappingProjection):
-    """Sends a convolution of an image, as torch's ``Conv1d`` or ``Conv2d`` computes it.
+    """A convolutional connection, which computes what torch's ``Conv1d`` or ``Conv2d`` does.
 
     Ports stay flat, in the order (channels, height, width). Each size may be one number, or one for
     each axis. Rules, initializers and transformations see the kernels as a matrix of ``shape``: a
@@ -55,11 +55,12 @@ class ConvolutionProjection(MappingProjection):
             length). By default, that of the convolution or the pooling before it.
         filters: The number of channels that it sends.
         kernel_size: The size of a kernel.
-        stride: The distance between the kernel's places.
+        stride: How many cells the kernel moves at each step.
         padding: The zeros added at each edge; "valid" for none; or "same" to keep the size.
-        dilation: The distance between the cells that a kernel meets.
-        groups: Into how many parts the channels and the filters are split, each for its own.
-        bias: True to start from zeros, or a number for each filter.
+        dilation: The distance between the cells that a kernel covers.
+        groups: Into how many groups the channels and the filters are split. Each filter sees only
+            the channels of its group.
+        bias: True to start from zeros, a number for each filter, or False for no bias.
         backward_matrix: Kernels that take the place of its own when the gradient goes back.
     """
 

@@ -1,4 +1,4 @@
-"""How a mechanism takes its turn: one execution, or as many as it needs to finish."""
+"""Repeating a mechanism's execution until it has finished, each time that it is scheduled."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -58,7 +58,7 @@ class Finishing(Member):
         return deadline
 
     def limit_in(self, composition: Any) -> int:
-        """The most iterations of one of its loops, in a composition or in None."""
+        """The most iterations of one of its loops in a ``composition``, or alone for None."""
         shared = MAX_ITERATIONS if composition is None else composition.scheduler.max_passes
         shared = self.default_iterations if shared == MAX_ITERATIONS else shared
         limit: int = vars(self)["max_iterations"] or max(shared, self._deadline or 0)
@@ -70,11 +70,11 @@ class Finishing(Member):
         return False
 
     def has_finished(self, scope: Scope) -> Flag:
-        """Whether the state in a scope meets its criterion. This writes nothing."""
+        """The formula of whether it has finished, for the state in ``scope``. It writes nothing."""
         return True
 
     def is_finished(self, context: object = None) -> bool:
-        """Whether it has finished, in a context: by default, the one most recently used."""
+        """Whether it has finished, in a ``context``: by default, the one most recently used."""
         state = self.state_in(context)
         return bool(evaluate(lambda scope, _: [ir.as_node(self.has_finished(scope))], state)[0][0])
 
@@ -90,7 +90,13 @@ class Finishing(Member):
         self.state_in().write(Slot(self, UNDER_WAY), np.asarray(float(goes_on)))
 
     def begin_span(self, scale: str, scope: Scope, flag: Flag = True) -> None:
-        """Note that a span of time begins where a flag holds. It is named as in ``TimeScale``."""
+        """A hook for the start of a time step, pass, trial or run. By default it does nothing.
+
+        Args:
+            scale: The name of the ``TimeScale`` that begins.
+            scope: The scope to write any change of state to.
+            flag: Whether it really begins, as a bool or as a traced one.
+        """
 
     @property
     def num_executions_before_finished(self) -> int:
@@ -103,7 +109,10 @@ class Finishing(Member):
         raise NotImplementedError
 
     def perform(self, receive: Callable[[Scope], list[Node]], scope: Scope) -> None:
-        """Take a turn. Each execution gets its variable from ``receive``."""
+        """The formula of all that it does when it is scheduled: one execution, or a loop of them.
+
+        ``receive`` gives the variable for each execution, and the results are written to ``scope``.
+        """
         if not self.may_be_unfinished:
             self.fire(receive(scope), scope)
             return
@@ -125,6 +134,6 @@ class Finishing(Member):
             scope.write(under_way, ir.cast(goes_on, Kind.FLOAT))
 
     def restart_count(self, scope: Scope) -> None:
-        """Count its executions from zero again."""
+        """Set its count of executions in ``scope`` to zero."""
         if self.may_be_unfinished:
             scope.write(Slot(self, EXECUTIONS), ir.constant(0.0))

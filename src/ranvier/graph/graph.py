@@ -138,7 +138,7 @@ class Graph(Member):
 
     @staticmethod
     def mechanisms_in(node: Component) -> Iterator[Mechanism]:
-        """A mechanism itself, or all those in a composition at any depth."""
+        """The mechanisms in a ``node``: itself, or all those in a composition at any depth."""
         pending = [node]
         while pending:
             if isinstance(member := pending.pop(), Graph):
@@ -160,7 +160,7 @@ class Graph(Member):
 
     @staticmethod
     def ports_of(node: Any) -> tuple[list[InputPort], list[OutputPort]]:
-        """The ports through which a node can take inputs and give results."""
+        """The ports through which a ``node`` can take inputs, and those that can give results."""
         takes = [port for port in node.input_ports if not port.internal_only]
         return takes, list(node.output_ports)
 
@@ -170,11 +170,11 @@ class Graph(Member):
         return Named((node for node in self.members if isinstance(node, Mechanism)), "mechanism")
 
     def holds(self, member: Component) -> bool:
-        """Whether a node or projection is here, at any depth."""
+        """Whether a ``member``, a node or a projection, is in this composition at any depth."""
         return any(host is cast(Host, self) for host in member.all_hosts())
 
     def require_node(self, node: object) -> Any:
-        """One of this composition's own nodes, or the one with some name."""
+        """One of this composition's own nodes, given as ``node`` or by name. Any other fails."""
         if isinstance(node, str):
             found = self._index_for(self).find(node)
             return found if found in self.members else self.nodes[node]
@@ -189,7 +189,7 @@ class Graph(Member):
         return EdgeType.FLEXIBLE if link in self.flexible else None
 
     def get_roles_by_node(self, node: object, scope: str | None = None) -> list[NodeRole]:
-        """The roles that a node has here, or with ``scope=ALL`` in the nested one that has it."""
+        """The roles that a ``node`` has here. With ``scope=ALL``, it may be a nested one."""
         if node is not None and node is self.controller:
             return [NodeRole.CONTROLLER]
         graph = self._holder(node, scope)
@@ -197,16 +197,16 @@ class Graph(Member):
         return [role for role in NodeRole if role in roles]
 
     def get_required_roles_by_node(self, node: object) -> list[NodeRole]:
-        """The roles that were required of a node."""
+        """The roles that were required of a ``node``, which may be given by name."""
         return [role for role in NodeRole if role in self.required_roles[self.require_node(node)]]
 
     def asked_roles(self, node: Component) -> tuple[set[NodeRole], set[NodeRole]]:
-        """The roles that a node has whatever its place, and those that it never has."""
+        """The roles that are required of a ``node``, and those that it is excluded from."""
         excluded = {NodeRole[name] for name in self.excluded_roles.get(node, ())}
         return self.required_roles[node] - excluded, excluded
 
     def get_nodes_by_role(self, role: NodeRole, scope: str | None = None) -> list[Any]:
-        """The nodes that have a role, in the order added. ``scope=ALL`` takes in nested nodes."""
+        """The nodes with a ``role``, in the order added. ``scope=ALL`` includes nested ones."""
         node_roles.checked("role", role, list(NodeRole))
         nodes = ((graph, node) for graph in self._graphs(scope) for node in graph.own_nodes())
         return [node for graph, node in nodes if role in graph.get_roles_by_node(node)]
@@ -236,7 +236,16 @@ class Graph(Member):
 
     @ported
     def add_node(self, node: Any, required_roles: object = None) -> None:
-        """Add a mechanism or a composition, unless it is here, and require any roles of it."""
+        """Add a mechanism or a composition as a node, unless it is here already.
+
+        Projections that were given with its ports are added as soon as their other ends are here.
+
+        Args:
+            node: The mechanism, or the composition to nest.
+            required_roles: A role or a list of them that it has wherever it stands:
+                ``NodeRole.INPUT`` to take inputs, ``NodeRole.OUTPUT`` to be in the results, or
+                ``NodeRole.BIAS`` to send its default variable.
+        """
         roles = node_roles.required(node, required_roles)
         if not isinstance(node, Mechanism | Graph):
             raise CompositionError(
@@ -259,7 +268,13 @@ class Graph(Member):
 
     @ported
     def add_nodes(self, nodes: Iterable[Any], required_roles: object = None) -> None:
-        """Add several nodes. An item may be a pair of a node and its required roles."""
+        """Add several nodes. If one cannot be added, none is.
+
+        Args:
+            nodes: A list, tuple or set of mechanisms and compositions, or just one. An item may be
+                a pair of a node and its required roles.
+            required_roles: Roles to require of all of them, as ``add_node`` takes them.
+        """
         with self.editing():
             if isinstance(nodes, set):  # Its order would follow addresses.
                 nodes = sorted(nodes, key=wiring.age)
@@ -269,12 +284,26 @@ class Graph(Member):
                 self.add_node(node, [*listed(roles), *listed(required_roles)])
 
     def require_node_roles(self, node: object, roles: object, scope: str | None = None) -> None:
-        """Require roles of a node that is here, or with ``scope=ALL`` in a nested composition."""
+        """Give a node some roles, wherever it stands in the graph.
+
+        Args:
+            node: A node that was added, or its name.
+            roles: ``NodeRole.INPUT``, ``NodeRole.OUTPUT`` or ``NodeRole.BIAS``, or a list of them.
+            scope: With ``ALL``, the node may be in a nested composition, and the roles are those
+                that it has there. None means this composition's own nodes.
+        """
         graph = self._holder(node, scope)
         graph.add_node(graph.require_node(node), roles)
 
     def exclude_node_roles(self, node: object, roles: object, scope: str | None = None) -> None:
-        """Keep a node from taking inputs (INPUT), or from being in the results (OUTPUT)."""
+        """Keep a node from taking inputs, or from being in the results.
+
+        Args:
+            node: A node that was added, or its name.
+            roles: ``NodeRole.INPUT``, ``NodeRole.OUTPUT``, or a list of both.
+            scope: With ``ALL``, the node may be in a nested composition, and the roles are those
+                that it has there. None means this composition's own nodes.
+        """
         graph = self._holder(node, scope)
         member, before = graph.require_node(node), graph.excluded_roles
         names = [getattr(role, "name", role) for role in listed(roles)]
@@ -294,7 +323,11 @@ class Graph(Member):
         self.add_controller(controller)
 
     def add_controller(self, controller: ControlMechanism) -> None:
-        """Run a ControlMechanism after each trial, or before it if ``controller_mode`` says so."""
+        """Make a ``ControlMechanism`` the ``controller``, in place of any that there was.
+
+        It runs after each trial, unless ``controller_mode``, ``controller_time_scale`` or
+        ``controller_condition`` says otherwise.
+        """
         if not isinstance(controller, ControlMechanism):
             raise checks.refuse(f"controller of {self!r}", "a ControlMechanism", controller)
         if (old := self._controller) is controller:
@@ -332,10 +365,30 @@ class Graph(Member):
         *,
         default_matrix: object = None,
     ) -> MappingProjection:
-        """Add a projection, or make one from a matrix or from nothing, and add its ends too.
+        """Connect two nodes, and return the projection. Ends that are not here yet are added.
 
-        With ``feedback=True`` the receiver does not wait for the sender, and gets its last value.
-        ``default_matrix`` serves if there is no projection between the ends, and none is given.
+        Args:
+            projection: A ``MappingProjection``, a ``ControlProjection``, or a matrix to make a
+                projection from. None means the one that was already made between the ends, or else
+                a new one.
+            sender: An output port, or a mechanism or composition for its first one. It may be left
+                out if the projection has it.
+            receiver: An input port, or a mechanism or composition for its first one. It may be left
+                out too.
+            feedback: With True, the receiver does not wait for the sender, and gets its previous
+                value. ``EdgeType.FLEXIBLE`` does that only if it closes a loop, which is how a
+                ``ControlProjection`` always acts.
+            name: A name for the projection. None keeps the one that it has.
+            default_matrix: The matrix of a new projection, if ``projection`` is None. None means
+                the identity between equal widths, and all ones otherwise.
+
+        Example:
+            >>> import ranvier as rv
+            >>> a, b = rv.ProcessingMechanism(input_shapes=2), rv.ProcessingMechanism()
+            >>> network = rv.Composition()
+            >>> link = network.add_projection([[1], [2]], sender=a, receiver=b)
+            >>> network.run({a: [3, 4]}).tolist()
+            [[11.0]]
         """
         kind = as_edge_type("feedback", feedback)
         if isinstance(projection, ControlProjection):
@@ -369,7 +422,10 @@ class Graph(Member):
         return link
 
     def add_projections(self, projections: Iterable[Any]) -> None:
-        """Add projections that know their ends. An item may be ``(projection, FEEDBACK)``."""
+        """Add a list of ``projections`` that have both their ends. If one fails, none is added.
+
+        An item may be a pair, ``(projection, FEEDBACK)``.
+        """
         with self.editing():
             if isinstance(projections, set):
                 projections = sorted(projections, key=wiring.age)
@@ -378,7 +434,7 @@ class Graph(Member):
                 self.add_projection(projection, feedback=feedback)
 
     def remove_projection(self, projection: MappingProjection | str) -> None:
-        """Take a projection out. All other weights stay as they are."""
+        """Remove a ``projection``, which may be given by name. All other weights stay."""
         is_own = isinstance(projection, MappingProjection) and projection in self.links
         link = cast(MappingProjection, projection) if is_own else self.projections[projection]
         for mirror in wiring.mirrors(link):
@@ -394,7 +450,7 @@ class Graph(Member):
         self._edited()
 
     def remove_node(self, node: object) -> None:
-        """Take a node out, with its projections and its condition. All other weights stay."""
+        """Remove a ``node``, with its projections and its condition. All other weights stay."""
         member = self.require_node(node)
         graphs = (self, *cast(Iterator[Graph], self.all_hosts()))
         for link in wiring.links_of(self.mechanisms_in(member)):
@@ -411,7 +467,7 @@ class Graph(Member):
         self._edited()
 
     def remove_nodes(self, nodes: Iterable[object]) -> None:
-        """Take several nodes out."""
+        """Remove a list of ``nodes``, each given as itself or by name."""
         for node in dict.fromkeys([self.require_node(node) for node in listed(nodes)]):
             self.remove_node(node)
 

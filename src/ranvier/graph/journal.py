@@ -1,4 +1,4 @@
-"""What a scheduler has run in one context. A trial costs it no time until it is read."""
+"""What a scheduler has run in one context. The counts are only worked out when they are read."""
 
 from __future__ import annotations
 

@@ -156,7 +156,7 @@ class Learner(Graph):
         self._edited()
 
     def use_loss(self, spec: object) -> None:
-        """Change the loss of every port that has no other."""
+        """Change the loss of each port with none of its own. ``spec`` is as for ``loss_spec``."""
         old, self.criterion = self.criterion, Criterion(f"loss_spec of {self!r}", spec)
         self.objectives = [
             o._replace(criterion=self.criterion) if o.criterion is old else o
@@ -165,7 +165,7 @@ class Learner(Graph):
         self._edited()
 
     def add_objective(self, objective: Objective) -> None:
-        """Train a port. One that is trained already must keep its loss."""
+        """Train the port of an ``objective``. One that is trained already must keep its loss."""
         for other in self.objectives:
             if other.port is objective.port:
                 if other.criterion.spec is not objective.criterion.spec:
@@ -178,7 +178,7 @@ class Learner(Graph):
         self._edited()
 
     def target_node(self, port: OutputPort) -> TargetNode:
-        """The handle for a port's targets."""
+        """The key under which the targets of an output ``port`` can be given."""
         if port not in self._targets:
             self._targets[port] = TargetNode(port)
         return self._targets[port]
@@ -201,12 +201,20 @@ class Learner(Graph):
         self._pathways = list(pathways)
 
     def add_pathways(self, pathways: object) -> list[Pathway]:
-        """Add one pathway, or a list of them."""
+        """Add several pathways, and return them as a list. If one fails, none is added.
+
+        ``pathways`` is a list of anything that ``add_pathway`` takes, a dict of those by name, or
+        just one.
+        """
         with self.editing():
             return [self._add(pathway) for pathway in as_pathways(pathways)]
 
     def add_pathway(self, pathway: object) -> Pathway:
-        """Add one pathway: a list of nodes, or such a list paired with a learning function."""
+        """Add one pathway, and return it.
+
+        ``pathway`` is a list of nodes, as for ``add_linear_processing_pathway``, or a ``Pathway``.
+        In a pair with a learning function, such as ``([a, b], BackPropagation)``, it learns.
+        """
         if len(several := as_pathways(pathway)) != 1:
             raise checks.refuse("pathway", "one pathway; add_pathways() takes several", pathway)
         return self.add_pathways(several)[0]
@@ -232,7 +240,25 @@ class Learner(Graph):
     def add_linear_processing_pathway(
         self, pathway: object, default_projection_matrix: object = None, name: str | None = None
     ) -> Pathway:
-        """Add nodes in a row. Between each two goes a projection, a matrix, or nothing."""
+        """Add a chain of nodes, each of which projects to the next, and return the ``Pathway``.
+
+        Args:
+            pathway: A list of mechanisms or compositions. Between two of them may stand a
+                projection or a matrix, alone or in a pair with ``FEEDBACK``. In place of a node may
+                stand a pair of it and its required roles, or a set of nodes, which are all
+                connected to their neighbours.
+            default_projection_matrix: The matrix wherever no projection is given or was made
+                before. None means the identity between equal widths, and all ones otherwise.
+            name: The name that finds it in ``pathways``.
+
+        Example:
+            >>> import ranvier as rv
+            >>> a, b = rv.ProcessingMechanism(input_shapes=2), rv.ProcessingMechanism()
+            >>> network = rv.Composition()
+            >>> pathway = network.add_linear_processing_pathway([a, [[1], [2]], b])
+            >>> network.run({a: [3, 4]}).tolist()
+            [[11.0]]
+        """
         return self._add(Pathway(pathway, name, default_projection_matrix))
 
     def _add_by_gradient(self, template: Pathway, rate: Rate, loss_spec: object) -> Pathway:

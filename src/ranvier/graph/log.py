@@ -57,7 +57,14 @@ def _as_condition(spec: object) -> LogCondition:
 
 
 class LogEntry(NamedTuple):
-    """One record: its ``time`` as (run, trial, pass, time step), its ``context``, its ``value``."""
+    """One recorded value of one item in a log.
+
+    Args:
+        time: The (run, trial, pass, time step) at which it was recorded. For an execution outside
+            any composition, just its index.
+        context: The ``execution_id`` of the context that it was recorded in.
+        value: What was recorded.
+    """
 
     time: tuple[int, ...]
     context: Any
@@ -98,9 +105,13 @@ class Loggable(Component):
     def set_log_conditions(
         self, items: object, log_condition: LogCondition | bool | str = LogCondition.EXECUTION
     ) -> None:
-        """Record ``items``, such as ``VALUE``, under a ``log_condition``, or each under its own.
+        """Start or stop recording some items, such as ``VALUE``, in its ``log``.
 
-        An item is a name, a port, or a pair of either and its condition.
+        Args:
+            items: One of the ``loggable_items``, a port, a parameter, ``ALL``, or a list of those.
+                Each may be in a pair with a condition of its own.
+            log_condition: When to record, as a ``LogCondition`` or its name. True means at each
+                execution, and False never.
         """
         self.log.set_log_conditions(items, log_condition)
 
@@ -162,7 +173,7 @@ class Records:
         self._member._history_lengths = {**self._member._history_lengths, self._item: length}
 
     def entries(self, contexts: object = None) -> Iterator[tuple[Any, list[LogEntry]]]:
-        """Each context that has entries, with those."""
+        """Each context that has entries, with a list of them."""
         for context, log in self._member.log.nparray_dictionary(self._item, contexts).items():
             values = log.pop(self._item)
             pairs = zip(np.hstack([*log.values()]).tolist(), values, strict=True)
@@ -188,7 +199,18 @@ def log_slot(member: Loggable, item: str) -> Slot:
 
 
 class Log:
-    """A view of one member's entries. ``entries`` picks items; ``contexts`` picks contexts."""
+    """The recorded values of a mechanism or a projection, which is its ``member``.
+
+    Get it as ``mechanism.log``. Nothing is recorded until ``set_log_conditions`` asks for it.
+
+    Example:
+        >>> import ranvier as rv
+        >>> unit = rv.ProcessingMechanism()
+        >>> unit.set_log_conditions(rv.VALUE)
+        >>> last = rv.Composition(unit, name="net").run({unit: [[1], [2]]})
+        >>> unit.log.nparray_dictionary()["net"]["value"].tolist()
+        [[[1.0]], [[2.0]]]
+    """
 
     context_header, data_header = "Execution Context", "Data"
 
@@ -221,7 +243,14 @@ class Log:
     def set_log_conditions(
         self, items: object, log_condition: LogCondition | bool | str = LogCondition.EXECUTION
     ) -> None:
-        """Start or stop recording one item or several. An item may bring its own condition."""
+        """Start or stop recording some items.
+
+        Args:
+            items: One of the ``loggable_items``, a port, a parameter, ``ALL``, or a list of those.
+                Each may be in a pair with a condition of its own.
+            log_condition: When to record, as a ``LogCondition`` or its name. True means at each
+                execution, and False never.
+        """
         member, chosen = self._member, dict[str, LogCondition]()
         is_several = isinstance(items, list | tuple) and not _has_condition(items)
         for item in items if is_several else [items]:  # type: ignore[attr-defined]
@@ -247,6 +276,10 @@ class Log:
 
         An item that was not being logged at some execution is NaN there. Executions outside any
         composition are in the context None, and have an ``Index`` in place of the times.
+
+        Args:
+            entries: The name of an item, or a list of them. None means all.
+            contexts: A composition or a context, or a list of them. None means all.
         """
         is_listed = isinstance(entries, list | tuple)
         items = self._items(ALL if entries is None else entries)
@@ -267,9 +300,15 @@ class Log:
     def nparray(
         self, entries: object = None, header: bool = True, contexts: object = None
     ) -> Array:
-        """PsyNeuLink's layout: a row of contexts over a row of their named columns.
+        """The log as an array of objects: a row of contexts, over a row with the columns of each.
 
-        All contexts have the same items. One with entries only in other contexts holds a None.
+        This is PsyNeuLink's layout. All contexts have the same items, and one with entries only in
+        other contexts holds a None.
+
+        Args:
+            entries: The name of an item, or a list of them. None means all.
+            header: Whether each row and each column starts with its name.
+            contexts: A composition or a context, or a list of them. None means all.
         """
         header = checks.flag("header", header)
         logs = self.nparray_dictionary(entries, contexts)
@@ -288,7 +327,12 @@ class Log:
 
     @ported
     def to_dataframe(self, entries: object = None, contexts: object = None) -> pd.DataFrame:
-        """One row for each execution, with a column for each element."""
+        """The log as a pandas DataFrame: a row for each execution, and a column for each element.
+
+        Args:
+            entries: The name of an item, or a list of them. None means all.
+            contexts: A composition or a context, or a list of them. None means all.
+        """
         pandas = checks.optional_module("pandas", "Log.to_dataframe()")
         frames = [pandas.DataFrame(columns) for columns in self._columns(entries, contexts)]
         frame: pd.DataFrame = pandas.concat(frames or [pandas.DataFrame()], ignore_index=True)
@@ -296,7 +340,7 @@ class Log:
 
     @ported
     def csv(self, entries: object = None, contexts: object = None) -> str:
-        """The same table as ``to_dataframe``, as text."""
+        """The table of ``to_dataframe`` for some ``entries`` and ``contexts``, as CSV text."""
         tables, text = list(self._columns(entries, contexts)), io.StringIO()
         names = list(dict.fromkeys(name for table in tables for name in table))
         writer = csv.writer(text, lineterminator="\n", quoting=csv.QUOTE_NONNUMERIC)
@@ -310,12 +354,12 @@ class Log:
 
     @ported
     def print_entries(self, entries: object = None, contexts: object = None) -> None:
-        """Print the table of ``csv``."""
+        """Print the ``csv`` of some ``entries`` and ``contexts``. None means all."""
         print(self.csv(entries, contexts), end="")
 
     @ported
     def clear_entries(self, entries: object = None, contexts: object = None) -> None:
-        """Forget what was recorded."""
+        """Delete what was recorded for some ``entries`` in some ``contexts``. None means all."""
         items = self._items(ALL if entries is None else entries)
         for state in self._states(contexts):
             for item in items:

@@ -21,7 +21,7 @@ def log_widths(self: Any) -> dict[str, tuple[int, ...]]:
 
 
 def logged_parts(self: Any, item: str, scope: Scope) -> list[Node]:
-    """What a log records of an item, once the mechanism has run."""
+    """The vectors that a log records for an ``item``, from the ``scope`` after an execution."""
     if item in self.observables:
         return [scope.read(slot) for slot in self.slots(item)]
     if item in self.output_ports.names:

@@ -37,11 +37,29 @@ def _as_mask(what: str, value: object) -> Array | None:
 
 
 class MaskedMappingProjection(MappingProjection):
-    """A ``MappingProjection`` whose matrix is combined with a ``mask``, element by element.
+    """A ``MappingProjection`` whose matrix is combined with a mask, element by element.
 
-    The mask is one number, or has the shape of the matrix. ``mask_operation`` is MULTIPLY, ADD or
-    EXPONENTIATE. The stored matrix stays as it is, and gradients reach it through the mask, so a
-    weight that is multiplied by zero does not learn.
+    The stored matrix stays as it is, and gradients reach it through the mask, so a weight that is
+    multiplied by zero does not learn.
+
+    Args:
+        sender: An output port, or a mechanism or composition for its first one. None leaves it to a
+            pathway or to ``add_projection``.
+        receiver: An input port, or a mechanism or composition for its first one. None leaves it
+            open too.
+        matrix: The starting weights: an array of (sender units, receiver units), a keyword such as
+            ``IDENTITY_MATRIX``, or an initializer such as ``XavierMatrix()``. None means the
+            identity between equal widths, and all ones otherwise.
+        mask: One number, or an array of the matrix's shape. None means no mask.
+        mask_operation: How each weight meets its element of the mask: ``MULTIPLY``, ``ADD`` or
+            ``EXPONENTIATE``.
+        name: Its name in compositions, logs and files. None means one after its ends.
+        learnable: Whether learning may change the weights.
+        learning_rate: Its own learning rate, or False for no learning. None leaves it to the
+            composition. So does True, but it learns even where that says False.
+        feedback: With True, the receiver does not wait for the sender, and gets its previous value.
+            ``EdgeType.FLEXIBLE`` does that only if it closes a loop, and False never. None leaves
+            it to each composition.
     """
 
     mask = Setting(_as_mask)

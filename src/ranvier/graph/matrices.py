@@ -21,11 +21,17 @@ MOST_WEIGHTS = 1 << 30
 
 
 class Initializer(ABC):
-    """Draws a matrix. In a composition with a ``seed``, the draw is fixed by it."""
+    """The base class of random starting weights. A composition's ``seed`` fixes the draw."""
 
     @abstractmethod
     def draw(self, rows: int, columns: int, generator: "np.random.Generator") -> Array:
-        """A matrix for a sender of ``rows`` units and a receiver of ``columns``."""
+        """Draw a matrix.
+
+        Args:
+            rows: The number of units of the sender.
+            columns: The number of units of the receiver.
+            generator: NumPy's random generator, from which all random numbers must come.
+        """
 
     def __call__(self, sender_size: int, receiver_size: int) -> Array:
         """A fresh matrix."""
@@ -33,7 +39,7 @@ class Initializer(ABC):
 
 
 class RandomMatrix(Initializer):
-    """Uniform weights over an interval of width ``range`` around ``center``."""
+    """An initializer of weights that are uniform over a width of ``range`` around ``center``."""
 
     center, range = Once[float](), Once[float]()
 
@@ -68,7 +74,12 @@ class _ByVariance(Initializer):
 
 
 class XavierMatrix(_ByVariance):
-    """Weights of variance ``gain * 2 / (rows + columns)`` (Glorot and Bengio, 2010)."""
+    """The Xavier, or Glorot, initializer of weights (Glorot and Bengio, 2010).
+
+    Args:
+        distribution: "normal" or "uniform". Either has a mean of zero.
+        gain: The variance is ``gain * 2 / (rows + columns)``. This is the square of torch's gain.
+    """
 
     def __init__(self, distribution: str = "normal", gain: float = 1.0) -> None:
         super().__init__(distribution, gain)
@@ -78,7 +89,13 @@ class XavierMatrix(_ByVariance):
 
 
 class KaimingMatrix(_ByVariance):
-    """Weights of variance ``gain / fan`` (He et al., 2015). ``fan`` is "in", "out" or a number."""
+    """The Kaiming, or He, initializer of weights (He et al., 2015).
+
+    Args:
+        distribution: "normal" or "uniform". Either has a mean of zero.
+        fan: "in" for the number of sending units, "out" for that of receiving units, or a number.
+        gain: The variance is ``gain / fan``. This is the square of torch's gain, so 2 suits a ReLU.
+    """
 
     fan = Once[str | float]()
 
@@ -99,7 +116,10 @@ class KaimingMatrix(_ByVariance):
 
 
 class OrthogonalMatrix(Initializer):
-    """Orthonormal rows, or columns if those are fewer, times ``gain`` (Saxe et al., 2014)."""
+    """An initializer of orthogonal weights (Saxe et al., 2014).
+
+    The rows, or the columns if those are fewer, are orthonormal vectors times ``gain``.
+    """
 
     gain = Once[float]()
 
@@ -202,10 +222,13 @@ def build(spec: MatrixSpec, shape: tuple[int, int], entropy: tuple[int, ...]) ->
 
 
 def get_matrix(specification: object, inp: int = 1, out: int = 1) -> Array:
-    """The array that a ``specification`` stands for, with ``inp`` rows and ``out`` columns.
+    """The array that a matrix keyword, an initializer or another specification stands for.
 
-    It takes what a projection's ``matrix`` does. One number fills the matrix, and an array or text
-    keeps its own shape.
+    Args:
+        specification: Anything that a projection's ``matrix`` takes, or one number to fill the
+            matrix with. An array, or text such as "1 2; 3 4", keeps its own shape.
+        inp: The number of rows.
+        out: The number of columns.
     """
     what, shape = "the specification of get_matrix()", _shape("get_matrix()", inp, out)
     spec = as_spec(what, specification)
@@ -219,10 +242,16 @@ def get_matrix(specification: object, inp: int = 1, out: int = 1) -> Array:
 def random_matrix(
     num_rows: int, num_cols: int, offset: float | str = 0.0, scale: float = 1.0
 ) -> Array:
-    """``(u + offset) * scale`` for a matrix ``u`` of (``num_rows``, ``num_cols``) from 0 to 1.
+    """A matrix of ``(u + offset) * scale``, where each ``u`` is uniform from 0 to 1.
 
-    ``offset="zero_center"`` is -0.5. It draws from NumPy's global generator, so ``np.random.seed``
-    fixes it. A ``RandomMatrix`` follows the seed of its composition instead.
+    It draws from NumPy's global generator, so ``np.random.seed`` fixes it. A ``RandomMatrix``
+    follows the seed of its composition instead.
+
+    Args:
+        num_rows: The number of rows.
+        num_cols: The number of columns.
+        offset: What is added to each draw. "zero_center" means -0.5.
+        scale: What the sum is multiplied by.
     """
     shape = _shape("random_matrix()", num_rows, num_cols)
     is_centered = isinstance(offset, str) and offset.lower() == "zero_center"

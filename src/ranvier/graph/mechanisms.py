@@ -52,17 +52,37 @@ def _when(what: str, value: object) -> Condition:
 
 
 class Mechanism(PortOwner, Finishing):
-    """A node that applies a function to the vectors at its input ports.
+    """A node of a composition: it applies a function to the vectors at its input ports.
 
-    ``input_shapes=3`` is one port of three units and ``[2, 3]`` is two ports; ``default_variable``
-    gives the same by example. With ``exclude_from_gradient_calc=AFTER``, learning runs the node
-    after each update of the weights, outside the gradient.
+    This is the base class of all mechanisms. Its ``variable`` is what reached the input ports, and
+    its ``value`` is what the function made of that. Both have a row for each port.
 
-    A mechanism that takes several executions to finish, as one with a threshold does, takes them
-    all in one turn, or with ``execute_until_finished=False`` one in each turn. A turn ends, as if
-    finished, after ``max_executions_before_finished``. Without that, one that has not finished
-    after ``max_iterations`` is an error; by default that is the ``scheduler.max_passes`` of its
-    composition.
+    Args:
+        default_variable: An example of the input, which sets the widths: a vector, or a list with
+            one for each input port. It is also the input when none is given. None means zeros.
+        input_shapes: The number of units, or a list with that of each input port: ``[2, 3]`` is two
+            ports. With neither this nor ``default_variable``, each port takes the width of its
+            first matrix or sender, or else 1.
+        function: A function such as ``Logistic``, as a class or an instance; a list of those,
+            applied in turn; or a Python function written with NumPy. None means ``Linear``.
+        input_ports: One specification, or a list with one for each port. Each is a name, a width, a
+            default vector, an ``InputPort``, a dict of its arguments, or a mechanism, output port
+            or projection that feeds the port. None makes a port for each width.
+        output_ports: One specification or a list. Each is a name, a standard port such as ``MEAN``,
+            ``(OWNER_VALUE, i)``, an ``OutputPort``, a dict of its arguments, or what the port
+            projects to. None makes a port for each item of the value.
+        name: Its name in compositions, logs and messages. None means the name of its class, which a
+            composition then numbers.
+        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
+            weights are updated, outside the gradient.
+        reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
+            composition resets it. None leaves that to the composition.
+        execute_until_finished: For a mechanism that needs several executions to finish, as one with
+            a threshold does: True takes them all each time that it is scheduled, and False takes
+            one.
+        max_executions_before_finished: The number of executions after which it stops as if it had
+            finished. With None, it is an error not to have finished after ``max_iterations``, which
+            by default is the ``scheduler.max_passes`` of its composition.
     """
 
     observables = (kw.VALUE, kw.VARIABLE, EXECUTIONS)
@@ -140,7 +160,10 @@ class Mechanism(PortOwner, Finishing):
         self._edited()
 
     def take_function(self, what: str, spec: object) -> tuple[Function, tuple[int, ...]]:
-        """A function of the input ports as part of this mechanism, and the widths that it gives."""
+        """Make a function part of this mechanism. Returns it, and the widths of what it gives.
+
+        ``spec`` is anything that ``function=`` takes, and ``what`` names it in error messages.
+        """
         function = as_function(what, spec).owned_by(self)
         for part in stateful(function.parts()):
             part.variable_shapes = ()
@@ -152,7 +175,7 @@ class Mechanism(PortOwner, Finishing):
         return self._function.parts()
 
     def find_parameter(self, name: str) -> Slot:
-        """The slot of a parameter of this mechanism or of its function."""
+        """The slot of the parameter ``name``, whether it is this mechanism's or its function's."""
         owners: list[Component] = [self, *self.functions()]
         found = [Slot(owner, name) for owner in owners if owner.offers(name)]
         if len(found) > 1:
@@ -171,7 +194,7 @@ class Mechanism(PortOwner, Finishing):
             port.send(Scope())
 
     def slots(self, name: str) -> list[Slot]:
-        """Where the items of the value, or of the variable, are kept."""
+        """The slots that hold the items of ``name``, which is "value" or "variable"."""
         count = {kw.VALUE: len(self.widths), EXECUTIONS: 1}.get(name, len(self.input_ports))
         return [Slot(self, name, item) for item in range(count)]
 
@@ -183,26 +206,37 @@ class Mechanism(PortOwner, Finishing):
     # Formulas
 
     def respond(self, variable: Sequence[Node], scope: Scope) -> list[Node]:
-        """The value for a variable. A mechanism with state reads and writes it in the scope."""
+        """The formula of the value. Override it to make a new kind of mechanism.
+
+        ``variable`` has a vector for each input port, and the result has one for each item of the
+        value. Parameters and state are read from ``scope``, and state is written to it.
+        """
         for item, logits in enumerate(self._function.logits(variable, scope.branch()) or ()):
             scope.write(Slot(self, LOGITS, item), logits)
         return self._function.apply_to_ports(variable, scope)
 
     def fire(self, variable: Sequence[Node], scope: Scope) -> None:
-        """Execute once, and keep the variable and the value."""
+        """The formula of one execution: it writes the ``variable`` and the value to ``scope``."""
         self.write(scope, kw.VARIABLE, variable)
         self.write(scope, kw.VALUE, self.respond(variable, scope))
         for port in self.output_ports:
             port.update(scope)
 
     def resting(self, scope: Scope) -> list[Node]:
-        """The value before the first execution, which feedback carries then."""
+        """The formula of the value before the first execution, with the parameters in ``scope``.
+
+        That is what a feedback projection carries at first.
+        """
         return self.respond(
             [ir.constant(port.default) for port in self.input_ports], scope.at_rest()
         )
 
     def restart(self, scope: Scope, start: Sequence[Node] | None = None) -> None:
-        """Go back to the state before the first execution, or to one that is given."""
+        """The formula of a reset, which writes the starting state to ``scope``.
+
+        ``start`` has vectors of the ``start_widths`` to go on from, or is None for the initial
+        ones.
+        """
         self.restart_functions(scope)
         if start is not None and (slots := self._start_slots()):
             write_rows(slots, start, scope)
@@ -213,7 +247,7 @@ class Mechanism(PortOwner, Finishing):
                 port.update(scope)
 
     def restart_functions(self, scope: Scope) -> None:
-        """Send the state of all its functions, and its count of executions, back to the start."""
+        """Write to ``scope`` the starting state of its functions and of its execution count."""
         for function in stateful(self.functions()):
             function.restart(scope)
         self.restart_count(scope)
@@ -228,7 +262,13 @@ class Mechanism(PortOwner, Finishing):
         return row_widths(self._start_slots()) or self.widths
 
     def write(self, scope: Scope, name: str, items: Sequence[Node]) -> None:
-        """Write one slot for each item."""
+        """Write some vectors to the numbered slots of one name.
+
+        Args:
+            scope: The scope of the formula that is being traced.
+            name: What the slots are called, such as "value".
+            items: The vectors. Each goes to the slot whose item is its position.
+        """
         for item, vector in enumerate(items):
             scope.write(Slot(self, name, item), vector)
 
@@ -316,7 +356,7 @@ class Mechanism(PortOwner, Finishing):
         return by_port([held[s] if s in held else state.read(s) for s in self.slots(name)])
 
     def runtime_values(self, values: Mapping[str, object]) -> dict[Slot, Array]:
-        """Values for some of its parameters, checked, that are to hold for one call."""
+        """The checked array for each slot, from the ``values`` given as ``runtime_params``."""
         overrides = read_overrides(self, values)
         for slot, _, condition in overrides:
             is_own = slot.owner.root is self and slot.name != kw.VARIABLE
@@ -334,7 +374,18 @@ class Mechanism(PortOwner, Finishing):
         context: object = None,
         runtime_params: Mapping[str, object] | None = None,
     ) -> Array:
-        """The value for one input: on its own, or in the state of a context that it runs in."""
+        """Execute the mechanism once by itself, and return its value, as (ports, width).
+
+        No projection or control signal acts on it. State, such as an integral, lasts between calls.
+
+        Args:
+            input: One trial: a vector or a label, or one for each input port. None means the
+                default variable.
+            context: A composition or a context whose parameters and state it uses and changes. None
+                means a state of its own, apart from every composition.
+            runtime_params: Values for this call only, by the name of a parameter of the mechanism
+                or of its function.
+        """
         state = self.state_alone() if context is None else self.state_in(context, create=True)
         variable = [port.default for port in self.input_ports]
         if input is not None:
@@ -367,9 +418,14 @@ class Mechanism(PortOwner, Finishing):
 
     @ported
     def reset(self, start: object = None, context: object = None, *, force: bool = False) -> None:
-        """Go back to the starting state, or to the given one, in a context.
+        """Set the mechanism's state, and that of its functions, back to the start.
 
-        A reset always takes effect, so ``force``, which PsyNeuLink needs for that, adds nothing.
+        Args:
+            start: The state to go on from, such as an integral: a vector, or one for each port. For
+                a mechanism with no state it is the value. None means the initial state.
+            context: The composition or context to reset it in. None means the one most recently
+                used.
+            force: Has no effect, since a reset always happens. PsyNeuLink's programs pass it.
         """
         checks.flag("force", force)
         state = self.state_in(context)
@@ -385,19 +441,28 @@ class Mechanism(PortOwner, Finishing):
         self.forget_traces(state)
 
     def forget_traces(self, state: State) -> None:
-        """Drop the eligibility traces of the projections into it."""
+        """Drop from a ``state`` the eligibility traces of the projections into it."""
         for projection in self.path_afferents:
             for slot in (Slot(projection, TRACE, item) for item in (0, COLUMN)):
                 state.write(slot, None)
 
     @ported
     def initialize(self, value: object, context: object = None) -> None:
-        """Set the value, which a loop or a feedback projection then carries to its receivers."""
+        """Set its ``value``, which a loop or a feedback projection then carries to its receivers.
+
+        ``context`` is a composition or a context. None means the one most recently used.
+        """
         self._overwrite(kw.VALUE, value, context)
 
     @staticmethod
     def one_trial(what: str, data: object, widths: Sequence[int]) -> list[Array]:
-        """One vector for each of some widths."""
+        """Check that some data is one trial, and return it as a list of vectors.
+
+        Args:
+            what: What error messages call the data.
+            data: Numbers, in any of the shapes that one trial of inputs may have.
+            widths: The width that each vector must have.
+        """
         tables = trials_by_port(what, data, widths)
         if len(tables[0]) != 1:
             raise DataError(f"{what} must be one trial, but it has {len(tables[0])}")
@@ -405,7 +470,44 @@ class Mechanism(PortOwner, Finishing):
 
 
 class ProcessingMechanism(Mechanism):
-    """A mechanism with any function, and no state of its own."""
+    """A layer of units that applies any function to its input.
+
+    It is the plainest mechanism, and has no state but that of its function. For noise, clipping or
+    integration over time, use a ``TransferMechanism``.
+
+    Args:
+        default_variable: An example of the input, which sets the widths: a vector, or a list with
+            one for each input port. It is also the input when none is given. None means zeros.
+        input_shapes: The number of units, or a list with that of each input port: ``[2, 3]`` is two
+            ports. With neither this nor ``default_variable``, each port takes the width of its
+            first matrix or sender, or else 1.
+        function: A function such as ``Logistic``, as a class or an instance; a list of those,
+            applied in turn; or a Python function written with NumPy. None means ``Linear``.
+        input_ports: One specification, or a list with one for each port. Each is a name, a width, a
+            default vector, an ``InputPort``, a dict of its arguments, or a mechanism, output port
+            or projection that feeds the port. None makes a port for each width.
+        output_ports: One specification or a list. Each is a name, a standard port such as ``MEAN``,
+            ``(OWNER_VALUE, i)``, an ``OutputPort``, a dict of its arguments, or what the port
+            projects to. None makes a port for each item of the value.
+        name: Its name in compositions, logs and messages. None means the name of its class, which a
+            composition then numbers.
+        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
+            weights are updated, outside the gradient.
+        reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
+            composition resets it. None leaves that to the composition.
+        execute_until_finished: For a mechanism that needs several executions to finish, as one with
+            a threshold does: True takes them all each time that it is scheduled, and False takes
+            one.
+        max_executions_before_finished: The number of executions after which it stops as if it had
+            finished. With None, it is an error not to have finished after ``max_iterations``, which
+            by default is the ``scheduler.max_passes`` of its composition.
+
+    Example:
+        >>> import ranvier as rv
+        >>> layer = rv.ProcessingMechanism(input_shapes=2, function=rv.ReLU)
+        >>> layer.execute([-1, 2]).tolist()
+        [[0.0, 2.0]]
+    """
 
 
 def result_names(count: int) -> list[str]:

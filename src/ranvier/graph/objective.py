@@ -19,12 +19,23 @@ ObjectiveMechanismError = ComponentError
 
 
 class ObjectiveMechanism(ProcessingMechanism):
-    """Evaluates the output ports in ``monitor``, and sends the result from its port ``OUTCOME``.
+    """A mechanism that combines the outputs of others into an outcome, usually for a controller.
 
-    Each item of ``monitor`` makes one input port. It may be a mechanism, an output port,
-    ``(name, mechanism)``, ``(source, matrix)``, ``(source, weight, exponent)``, another mechanism's
-    input port to shadow, or anything else that ``input_ports`` takes. ``function`` is by default a
-    ``LinearCombination``, which sums the ports under their weights and exponents.
+    Args:
+        monitor: What it evaluates, with an input port for each item: a mechanism, an output port,
+            ``(name, mechanism)``, ``(source, matrix)``, ``(source, weight, exponent)``, another
+            mechanism's input port to shadow, or anything else that ``input_ports`` takes.
+        default_variable: An example of the input, which sets the widths: a vector, or a list with
+            one for each input port. It is also the input when none is given. None means zeros.
+        input_shapes: The number of units, or a list with that of each input port: ``[2, 3]`` is two
+            ports. With neither this nor ``default_variable``, each port takes the width of its
+            first matrix or sender, or else 1.
+        function: What makes the outcome. None means a ``LinearCombination``, which sums the ports
+            under their weights and exponents.
+        output_ports: As for any mechanism. None means one port, called ``OUTCOME``.
+        name: Its name in compositions, logs and messages. None means the name of its class, which a
+            composition then numbers.
+        input_ports: Another name for ``monitor``.
     """
 
     @ported
@@ -55,7 +66,10 @@ class ObjectiveMechanism(ProcessingMechanism):
         self._finish_ports()
 
     def add_to_monitor(self, monitor_specs: object) -> Sequence[InputPort]:
-        """Monitor more, before it is in a composition, and give the new input ports."""
+        """Also monitor ``monitor_specs``, given as for ``monitor``. Returns the new input ports.
+
+        This is only possible before the mechanism is in a composition.
+        """
         if self._direct_hosts() or {"weights", "exponents"} & self.function.declared.keys():
             raise SettingError(
                 f"{self!r} is in a composition or weighs its ports, so it can get no more; give "

@@ -1,4 +1,4 @@
-"""Pathways: nodes in a row, with a projection, a matrix or nothing between each two."""
+"""Pathways: chains of nodes, with a projection, a matrix or nothing between each two."""
 
 from __future__ import annotations
 
@@ -40,12 +40,18 @@ _ROLES_OF_NODES = ("ORIGIN", "INPUT", "OUTPUT", "TERMINAL", "CYCLE")
 
 
 class Pathway:
-    """A row of nodes: a template for compositions, or a row as it was added to one.
+    """A chain of nodes, each of which projects to the next.
 
-    ``pathway`` is a node, a set of nodes, a list or tuple of those with any projections between
-    them, or another ``Pathway``. It may be the first item of a tuple whose others are a learning
-    function, a default matrix, or both. ``default_projection_matrix`` goes wherever no projection
-    is given, and ``name`` finds the pathway in a composition's ``pathways``.
+    One that you make is a template, which any number of compositions can take. A composition's
+    ``add_...pathway`` methods return one that knows its projections and its roles there.
+
+    Args:
+        pathway: A node, a set of nodes, a list or tuple of those with any projections or matrices
+            between them, or another ``Pathway``. It may be the first item of a tuple whose others
+            are a learning function, a default matrix, or both.
+        name: The name that finds it in a composition's ``pathways``.
+        default_projection_matrix: The matrix wherever no projection is given or was made before.
+            None means the identity between equal widths, and all ones otherwise.
     """
 
     @ported
@@ -142,7 +148,7 @@ class Pathway:
         return shared | {role for role, holds in others.items() if holds}
 
     def added_to(self, graph: Graph) -> Pathway:
-        """Add the nodes and projections to a graph, and give a pathway that knows them."""
+        """Add its nodes and projections to a composition, ``graph``, and return the new pathway."""
         items, added = self._given, Pathway(self)
         if not items or not _is_layer(items[0]) or not _is_layer(items[-1]):
             raise CompositionError(

@@ -24,7 +24,10 @@ Link: TypeAlias = Any
 
 
 class Port(Component):
-    """One vector of a mechanism."""
+    """The base class of input ports and output ports. Each holds one vector of a mechanism.
+
+    ``name`` is its name in the mechanism, and ``projections`` says what it is connected to.
+    """
 
     observables = ("value",)
     _shared_arguments = (*Component._shared_arguments, "owner")
@@ -56,7 +59,7 @@ class Port(Component):
         return f"{self.owner.name}[{self.name}]"
 
     def is_called(self, name: str) -> bool:
-        """Whether that is its full name, now or before a composition numbered its mechanism."""
+        """Whether ``name`` is its full name, now or before a composition numbered its mechanism."""
         earlier = None if self.owner.has_own_name else f"{self.owner.default_name}[{self.name}]"
         return name in (self.full_name, earlier)
 
@@ -72,7 +75,7 @@ class Port(Component):
         return self.get_label()
 
     def get_label(self, context: object = None) -> Array | str:
-        """The same in a context."""
+        """Its label, or else its vector, in a ``context``: by default the latest used."""
         return labels.label_for(self._labels(), self.handle(kw.VALUE).get(context))
 
     def _labels(self) -> labels.Labels:
@@ -94,7 +97,11 @@ class Port(Component):
         return [*self.links, *self.mod_afferents]
 
     def set_log_conditions(self, items: object, log_condition: object = True) -> None:
-        """Record its one item, ``VALUE``, under its name in the log of its mechanism."""
+        """Record its value under its name, in the log of its mechanism.
+
+        ``items`` is ``VALUE`` or ``ALL``. ``log_condition`` is a ``LogCondition``, or True or
+        False.
+        """
         checks.one_of(f"an item in the log of {self!r}", items, (kw.VALUE, kw.ALL))
         self.owner.set_log_conditions(self, log_condition)
 
@@ -107,7 +114,7 @@ class Port(Component):
         return np.zeros(self.width)
 
     def attach(self, owner: Component, default_name: str) -> None:
-        """Become part of a mechanism."""
+        """Become part of the mechanism ``owner``, and take the ``default_name`` if it has none."""
         if self.parent is not None:
             raise SettingError(f"{self!r} cannot also be a port of {owner!r}; make another")
         self.parent, self.name = owner, self.name or default_name

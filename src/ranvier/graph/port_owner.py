@@ -108,11 +108,17 @@ class PortOwner(Member):
         return Named(dict.fromkeys(every), "projection")
 
     def get_afferents(self, from_component: Component | None = None) -> list[MappingProjection]:
-        """The projections into it, or only those from a port, mechanism or composition."""
+        """The projections into it.
+
+        With ``from_component``, a port, mechanism or composition, only those that come from it.
+        """
         return [link for port in self.input_ports for link in port.get_afferents(from_component)]
 
     def get_efferents(self, to_component: Component | None = None) -> list[MappingProjection]:
-        """The projections out of it, or only those to a port, mechanism or composition."""
+        """The projections out of it.
+
+        With ``to_component``, a port, mechanism or composition, only those that go to it.
+        """
         return [link for port in self.output_ports for link in port.get_efferents(to_component)]
 
     @property
@@ -131,22 +137,22 @@ class PortOwner(Member):
         return [port.width for port in self.input_ports]
 
     def get_input_values(self, context: object = None) -> list[Array]:
-        """What reached each input port."""
+        """What reached each input port, in a ``context``: by default the latest used."""
         return [port.handle(kw.VALUE).get(context) for port in self.input_ports]
 
     def get_output_values(self, context: object = None) -> list[Array]:
-        """What each output port sends."""
+        """What each output port sends, in a ``context``: by default the latest used."""
         return [port.handle(kw.VALUE).get(context) for port in self.output_ports]
 
     input_values = property(get_input_values)
     output_values = property(get_output_values)
 
     def get_input_labels(self, context: object = None) -> list[Array | str]:
-        """What reached each input port, as its label if it has one."""
+        """The ``get_input_values`` of a ``context``, each as its label if it has one."""
         return [port.get_label(context) for port in self.input_ports]
 
     def get_output_labels(self, context: object = None) -> list[Array | str]:
-        """What each output port sends, as its label if it has one."""
+        """The ``get_output_values`` of a ``context``, each as its label if it has one."""
         return [port.get_label(context) for port in self.output_ports]
 
     input_labels = labeled_input_values = property(get_input_labels)
@@ -159,7 +165,7 @@ class PortOwner(Member):
 
     @property
     def external_input_values(self) -> list[Array]:
-        """What reached each of those."""
+        """What reached each of the ``external_input_ports``."""
         return [port.value for port in self.external_input_ports]
 
     @property

@@ -54,15 +54,26 @@ def units(what: str, values: object) -> Array:
 
 
 class InputPort(Port):
-    """Sums its projections, or multiplies them with ``combine=PRODUCT``.
+    """One input of a mechanism: it combines the projections that reach it into one vector.
 
-    An ``internal_only`` port takes no input from outside the composition. Neither does one with
-    ``default_input=DEFAULT_VARIABLE``, whose own ``variable`` then serves as a bias. Its width is
-    ``input_shapes``, or that of ``variable`` or ``reference_value``. ``projections`` are senders,
-    projections or pairs of the two. A ``function`` that is a ``LinearCombination`` combines the
-    projections, and any other is applied to their combination. ``weight`` and ``exponent`` are this
-    port's in a ``LinearCombination`` of its mechanism. With ``shadow_inputs``, another input port,
-    it gets the same inputs as that one and hears the same senders.
+    Args:
+        name: Its name in its mechanism. None means ``InputPort-`` and its position.
+        variable: Its default vector, which also sets its width. None means zeros.
+        input_shapes: Its width.
+        combine: How its projections are combined: ``SUM``, which None means too, or ``PRODUCT``.
+        default_input: With ``DEFAULT_VARIABLE``, its input is its own ``variable`` while no
+            projection feeds it, which serves as a bias.
+        internal_only: Whether it takes no input from outside the composition. None means True only
+            with ``default_input``.
+        projections: What feeds it: senders, projections, or pairs of a sender and a matrix or a
+            projection.
+        reference_value: A vector of its width. Only the width is used.
+        function: A ``LinearCombination`` combines the projections. Any other function is applied to
+            their combination, and must keep the width.
+        weight: This port's weight in the ``LinearCombination`` of its mechanism.
+        exponent: This port's exponent in that function.
+        shadow_inputs: Another mechanism's input port. This one then gets the same inputs, and
+            projections from the same senders.
     """
 
     combine = choice(kw.SUM, kw.PRODUCT)
@@ -139,7 +150,7 @@ class InputPort(Port):
         return self._shadowed
 
     def shadow(self, port: object) -> None:
-        """Share the inputs and senders of another mechanism's port."""
+        """Share the inputs and senders of ``port``, an input port of another mechanism."""
         if not isinstance(port, InputPort) or port.parent is None:
             raise checks.refuse(f"shadow_inputs of {self!r}", "a mechanism's input port", port)
         self.settle(np.zeros(port.width))
@@ -148,7 +159,10 @@ class InputPort(Port):
         self.name = self.name or f"Shadowed input of {port.full_name}"
 
     def receive(self, terms: Sequence[Node], scope: Scope) -> Node:
-        """The port's value, from what its projections and the inputs bring, under any control."""
+        """The formula of its value, from the ``terms`` that its projections and inputs bring.
+
+        Any gating signals are read from ``scope``.
+        """
         terms = terms or [ir.constant(self.default)]
         if isinstance(self.function, LinearCombination):
             (x,) = self.function.apply_to_ports(terms, scope)
@@ -163,7 +177,7 @@ class InputPort(Port):
         return x
 
     def settle(self, default: Array) -> None:
-        """Take a default variable, which must agree in width with any that was given before."""
+        """Take a ``default`` vector, which must agree in width with any that was given before."""
         if self.width not in (0, len(default)):
             raise SettingError(
                 f"{self!r} is given both the width {self.width} and the width {len(default)}"
@@ -197,7 +211,10 @@ class InputPort(Port):
         self.state_in(context, create=True).write(slot, vector)
 
     def get_afferents(self, from_component: Component | None = None) -> list[Link]:
-        """The projections into this port, or only those from a port, mechanism or composition."""
+        """The projections into this port.
+
+        With ``from_component``, a port, mechanism or composition, only those that come from it.
+        """
         return [link for link in self.links if _is_part(link.sender, from_component)]
 
     @property
@@ -216,11 +233,18 @@ class InputPort(Port):
 
 
 class OutputPort(Port):
-    """Sends an item of its owner's value, ``variable=(OWNER_VALUE, i)``, or a function of it.
+    """One output of a mechanism: it sends an item of the mechanism's value, or a function of that.
 
-    ``variable`` may also name the whole value, ``OWNER_VARIABLE`` or a parameter, each with any
-    indices, or be a list of those. The ``function`` then gets a row for each, and without one they
-    are sent end to end. ``projections`` are receivers, projections or pairs of the two.
+    Args:
+        name: Its name in its mechanism. A standard name, such as ``MEAN`` or ``MAX_VAL``, also
+            gives it that function. None means ``OutputPort-`` and its position.
+        variable: What it reads: ``(OWNER_VALUE, i)`` for one item; ``OWNER_VALUE``,
+            ``OWNER_VARIABLE`` or the name of a parameter, alone or in a tuple with indices; or a
+            list of those. None means its own item of the value, or else the first.
+        function: What it applies to that, with a row for each vector read. With None, the vectors
+            are sent end to end.
+        projections: What it feeds: receivers, projections, or pairs of a receiver and a matrix or a
+            projection.
     """
 
     variable, function = Fixed(), Once[Function | None]()
@@ -262,7 +286,7 @@ class OutputPort(Port):
             self.sources = ()
 
     def read(self, scope: Scope) -> list[Node]:
-        """The vectors that its function gets."""
+        """The vectors in ``scope`` that its function gets."""
         vectors = [x for source in self.sources for x in source.read(self.owner, scope)]
         return vectors or [scope.read(self.slot)]
 
@@ -298,7 +322,10 @@ class OutputPort(Port):
         return list(self.links)
 
     def get_efferents(self, to_component: Component | None = None) -> list[Link]:
-        """The projections out of this port, or only those to a port, mechanism or composition."""
+        """The projections out of this port.
+
+        With ``to_component``, a port, mechanism or composition, only those that go to it.
+        """
         return [link for link in self.links if _is_part(link.receiver, to_component)]
 
     @property
@@ -320,7 +347,7 @@ class OutputPort(Port):
         return any(isinstance(part, UserDefinedFunction) and part.has_effects for part in parts)
 
     def update(self, scope: Scope) -> None:
-        """Keep what the port sends for its owner's new value, if that cannot be derived again."""
+        """Write to ``scope`` what it sends for its owner's new value, if it ``has_effects``."""
         if self.has_effects:
             slot = Slot(self, kw.VALUE)
             sent = ir.as_node(scope.modulated(slot, self._derived(scope)))
@@ -331,7 +358,7 @@ class OutputPort(Port):
         return evaluate(lambda scope, _: [self._derived(scope)], state, seed=0)[0][0]
 
     def send(self, scope: Scope) -> Node:
-        """What the port sends now."""
+        """The formula of what it sends, for its owner's value in ``scope``."""
         if self.has_effects:
             return scope.read(Slot(self, kw.VALUE), ir.Type((self.width,)))
         return self._derived(scope)

@@ -81,7 +81,7 @@ def receiving_port(spec: Any) -> InputPort:
 
 
 class _OwnRule(Setting[Rule | None]):
-    """A rule of another formula starts afresh."""
+    """A projection's ``learning_rule``. Setting one of another formula drops the old state."""
 
     def __set__(self, component: object, value: object) -> None:
         assert isinstance(component, MappingProjection)
@@ -144,16 +144,46 @@ def weights_name(path: str, slot: Slot) -> str:
 
 
 class MappingProjection(Mountable):
-    """Sends ``x @ matrix``, with a matrix of (sender, receiver).
+    """A weighted connection from one node to another. It sends ``x @ matrix + bias``.
 
-    With no ``matrix``, it is the identity between equal widths and all ones otherwise.
-    ``bias`` is added to what it sends, and learns as the matrix does: give True to start from
-    zeros, or the numbers to start from. ``transformation`` is a function, or a list of them,
-    through which the forward pass sees the matrix; its gradient is applied unchanged to the stored
-    one. ``backward_matrix`` has the matrix's shape, and takes its place when the gradient goes back
-    to the sender. With a ``learning_rule``, such as ``rules.oja()``, it learns by that, in any
-    composition. With ``feedback=True`` it is feedback in any composition. On a ``crossbar``, an
-    ``analog.Crossbar``, the matrix is read through converters and trained by pulses.
+    Read and set the weights as ``projection.matrix.base``, or in one context with
+    ``projection.matrix.get(context)`` and ``set``.
+
+    Args:
+        sender: An output port, or a mechanism or composition for its first one. None leaves it to a
+            pathway or to ``add_projection``.
+        receiver: An input port, or a mechanism or composition for its first one. None leaves it
+            open too.
+        matrix: The starting weights: an array of (sender units, receiver units), a keyword such as
+            ``IDENTITY_MATRIX``, or an initializer such as ``XavierMatrix()``. None means the
+            identity between equal widths, and all ones otherwise.
+        learnable: Whether learning may change the weights.
+        learning_rate: Its own learning rate, or False for no learning. None leaves it to the
+            composition. So does True, but it learns even where that says False.
+        name: Its name in compositions, logs and files. None means one after its ends.
+        bias: A vector that is added to what it sends, and learns as the matrix does. Give True to
+            start from zeros, or a number, or one for each unit of the receiver.
+        transformation: A function, or a list of them, that is applied to the matrix in the forward
+            pass, such as a quantizer. The gradient reaches the stored matrix unchanged.
+        backward_matrix: An array of the matrix's shape that takes its place when the gradient goes
+            back to the sender, as in feedback alignment.
+        learning_rule: A rule, such as ``rules.oja()``, or its name, by which it learns in any
+            composition. None means the composition's optimizer.
+        feedback: With True, the receiver does not wait for the sender, and gets its previous value.
+            ``EdgeType.FLEXIBLE`` does that only if it closes a loop, and False never. None leaves
+            it to each composition.
+        exclude_in_autodiff: Whether an ``AutodiffComposition`` leaves its weights alone. Gradients
+            still pass through it.
+        crossbar: An ``analog.Crossbar`` that holds the matrix, which is then read through
+            converters and trained by pulses. It cannot go with ``transformation`` or
+            ``backward_matrix``.
+
+    Example:
+        >>> import ranvier as rv
+        >>> a, b = rv.ProcessingMechanism(input_shapes=2), rv.ProcessingMechanism()
+        >>> link = rv.MappingProjection(a, b, matrix=[[1], [2]], bias=0.5)
+        >>> rv.Composition([a, link, b]).run({a: [3, 4]}).tolist()
+        [[11.5]]
     """
 
     inherited = (MATRIX, BIAS, VARIATION, DEVICE_STATE)
@@ -284,17 +314,17 @@ class MappingProjection(Mountable):
 
     @property
     def weight_slots(self) -> list[Slot]:
-        """That slot, and then that of any bias."""
+        """The slot of the matrix, and then that of any bias."""
         return [Slot(self, name) for name in self.starts]
 
     def rules_under(self, compositions: Iterable[Any]) -> dict[Component, Rule]:
-        """The rules that may train it within some compositions, by whose they are."""
+        """The rules that may train it within some ``compositions``, by the owner of each rule."""
         if self.learning_rule is not None:
             return {self: self.learning_rule}
         return {composition: composition.rule for composition in compositions}
 
     def connect(self, sender: object, receiver: object) -> None:
-        """Fix the ends that are given. An end that is fixed cannot move."""
+        """Set its ``sender`` and ``receiver``. None leaves one as it is, and neither can change."""
         given = (
             None if sender is None else sending_port(sender),
             None if receiver is None else receiving_port(receiver),
@@ -323,14 +353,14 @@ class MappingProjection(Mountable):
         return start.width, end.width
 
     def disconnect(self, ends: tuple[OutputPort | None, InputPort | None]) -> None:
-        """Leave the ports' lists of projections, and go back to having these ends."""
+        """Undo ``connect``. ``ends`` is the pair of ports, or of None, that it had before."""
         for port in self.ends:
             if port is not None and self in port.links:
                 port.links.remove(self)
         self.ends = ends
 
     def checked(self, matrix: object) -> matrices.MatrixSpec:
-        """A specification, if it fits the ends."""
+        """A ``matrix`` as an array, a keyword or an initializer. It must fit the ends."""
         spec = matrices.as_spec(f"matrix of {self!r}", matrix)
         if None not in self.ends:
             matrices.check_fit(f"matrix of {self!r}", spec, self.shape)
@@ -342,7 +372,7 @@ class MappingProjection(Mountable):
         return as_bias(f"bias of {self!r}", value, None if None in self.ends else self.shape[1])
 
     def declare(self, matrix: object) -> None:
-        """Change the weights that every context starts from."""
+        """Set the ``matrix`` that every context starts from: an array, keyword or initializer."""
         self._declare(MATRIX, matrix)
 
     def _declare(self, name: str, value: object) -> None:
@@ -353,7 +383,10 @@ class MappingProjection(Mountable):
                 state.write(slot.drawn, None)
 
     def starting_weights(self, entropy: tuple[int, ...] | None = None) -> Array:
-        """The matrix before any learning. A random one follows the entropy, or else its own."""
+        """The matrix before any learning.
+
+        A random one is drawn with the integers in ``entropy`` as its seed. None means its own seed.
+        """
         return self.initial_by(self.slot, entropy)
 
     def _random_slots(self) -> list[Slot]:
@@ -401,7 +434,7 @@ class MappingProjection(Mountable):
         return {MATRIX: rows, MODULATED + MATRIX: rows}
 
     def get_mod_matrix(self, context: object = None) -> Array:
-        """The weights in a context, before any transformation."""
+        """The weights before any transformation, in a ``context``: by default the latest used."""
         weights: Array = self.matrix.get(context)
         return weights
 
@@ -414,7 +447,7 @@ class MappingProjection(Mountable):
 
     @property
     def value(self) -> Array:
-        """That, times the present matrix, plus any bias."""
+        """The ``variable`` times the present matrix, before any transformation, plus any bias."""
         product = self.variable @ self.get_mod_matrix()
         return product if self.bias is None else product + self.bias.base
 
@@ -423,7 +456,7 @@ class MappingProjection(Mountable):
         return dict(zip((VARIABLE, VALUE), map(np.zeros, widths), strict=False))
 
     def in_use(self, scope: Scope) -> Node:
-        """The weights as a forward pass sees them."""
+        """The formula of the weights in the forward pass, from the stored ones in ``scope``."""
         stored = scope.read(self.slot) if self.crossbar is None else self._within_bounds(scope)
         if self.transformation is None:
             return stored
@@ -435,7 +468,7 @@ class MappingProjection(Mountable):
         return ir.custom_gradient(seen, [stored], lambda gradient, *_: [gradient])
 
     def transmit(self, x: Node, scope: Scope) -> Node:
-        """What reaches the receiver."""
+        """The formula of what reaches the receiver for the vector ``x``, traced in ``scope``."""
         weights = scope.read(Slot(self, IN_USE))
         if self.crossbar is None:
             return self._biased(self.deliver(x, weights), scope)
@@ -445,7 +478,7 @@ class MappingProjection(Mountable):
         return sent + scope.read(Slot(self, BIAS)) if BIAS in self.starts else sent
 
     def deliver(self, x: Node, weights: Node) -> Node:
-        """What the sender's value gives through the matrix."""
+        """The formula of the product of the sender's vector ``x`` and some ``weights``."""
         if (backward := self.backward_matrix) is None:
             return x @ weights
         zeros = ir.full(ir.Type((self.shape[1],)))

@@ -33,17 +33,86 @@ UPDATE = "UPDATE"
 
 
 class RecurrentTransferMechanism(TransferMechanism):
-    """A TransferMechanism that adds its last output to its input, through ``recurrent_projection``.
+    """A recurrent layer: a ``TransferMechanism`` whose last output is added to its input.
 
-    Its weights are ``matrix``, with ``auto`` on the diagonal and ``hetero`` off it where those are
-    given. By default each unit excites every other by 1, and not itself. They learn by their
-    gradient like any others, or with ``enable_learning`` by Hebb's rule or a ``learning_function``,
-    at ``learning_rate``. That happens once a trial, so ``learning_condition`` may be ``UPDATE`` or
-    ``CONVERGENCE``.
+    The output comes back through its ``recurrent_projection``, which only acts in a composition.
+    Those weights learn by their gradient like any others, or with ``enable_learning`` by a rule of
+    their own. ``output_ports`` may also name ``ENERGY`` and ``ENTROPY``.
 
-    With ``has_recurrent_input_port``, the feedback reaches a port of its own, ``RECURRENT``, and
-    ``combination_function`` makes one vector of ``[external, recurrent]``: by default their sum.
-    ``output_ports`` may name ``ENERGY`` and ``ENTROPY``.
+    Args:
+        default_variable: An example of the input, which sets the widths: a vector, or a list with
+            one for each input port. It is also the input when none is given. None means zeros.
+        input_shapes: The number of units, or a list with that of each input port: ``[2, 3]`` is two
+            ports. With neither this nor ``default_variable``, each port takes the width of its
+            first matrix or sender, or else 1.
+        function: A function such as ``Logistic``, as a class or an instance; a list of those,
+            applied in turn; or a Python function written with NumPy. None means ``Linear``.
+        input_ports: One specification, or a list with one for each port. Each is a name, a width, a
+            default vector, an ``InputPort``, a dict of its arguments, or a mechanism, output port
+            or projection that feeds the port. None makes a port for each width.
+        output_ports: One specification or a list. Each is a name, a standard port such as ``MEAN``,
+            ``(OWNER_VALUE, i)``, an ``OutputPort``, a dict of its arguments, or what the port
+            projects to. None makes a ``RESULT`` port for each item of the value.
+        name: Its name in compositions, logs and messages. None means the name of its class, which a
+            composition then numbers.
+        matrix: The recurrent weights, as a square array of (from, to), a keyword or an initializer.
+            None means ``HOLLOW_MATRIX``: each unit excites every other by 1, and not itself.
+        auto: The weight from each unit to itself: a number, or one for each unit. It replaces the
+            diagonal of ``matrix``.
+        hetero: The weights between different units: a number, or a square array. It replaces all of
+            ``matrix`` but the diagonal.
+        enable_learning: Whether the recurrent weights learn by ``learning_function``.
+        learning_rate: The learning rate of the recurrent weights. None leaves it to their rule or
+            to the composition.
+        learning_function: A rule such as ``rules.oja()``, or its name. None means Hebb's rule, with
+            no change on the diagonal. It needs ``enable_learning``.
+        integrator_mode: Whether it integrates its input over executions.
+        integration_rate: The rate of the integrator: a number, or one for each unit. For the
+            default integrator it is from 0 to 1. None means 0.5.
+        initial_value: Where the integral starts, and goes back to on a reset: a number, or one for
+            each unit. None means 0.
+        noise: What is added at each execution: a number or one for each unit, a distribution such
+            as ``NormalDist()``, a Python function of no arguments, or a list of those. None means
+            0.
+        clip: The (lowest, highest) that each unit of the value may be. None, for either or for the
+            pair, means no bound.
+        reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
+            composition resets it. None leaves that to the composition.
+        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
+            weights are updated, outside the gradient.
+        on_resume_integrator_mode: Where the integral goes on from when ``integrator_mode`` is
+            switched on again: the mechanism's ``CURRENT_VALUE``, which None means too; the
+            ``LAST_INTEGRATED_VALUE``; or with ``RESET``, the ``initial_value``.
+        termination_threshold: In ``integrator_mode``, the number that ``termination_measure`` must
+            reach for the mechanism to have finished. With None it finishes in one execution.
+        integrator_function: An integrator with one state variable, such as ``SimpleIntegrator``. A
+            rate, noise or initializer that it was given overrides the mechanism's. None means
+            ``AdaptiveIntegrator``.
+        termination_measure: What is compared with the threshold: a function of the value, such as
+            ``max``; a function of the value and the one before, such as ``Distance``; or a
+            ``TimeScale``, within which executions are counted. None means the largest change of any
+            unit.
+        termination_comparison_op: How the measure must compare with the threshold, such as
+            ``GREATER_THAN_OR_EQUAL``. None means that one for a ``TimeScale``, and otherwise
+            ``LESS_THAN_OR_EQUAL``.
+        execute_until_finished: For a mechanism that needs several executions to finish, as one with
+            a threshold does: True takes them all each time that it is scheduled, and False takes
+            one.
+        max_executions_before_finished: The number of executions after which it stops as if it had
+            finished. With None, it is an error not to have finished after ``max_iterations``, which
+            by default is the ``scheduler.max_passes`` of its composition.
+        has_recurrent_input_port: Whether the feedback reaches an input port of its own, called
+            ``RECURRENT``, beside ``EXTERNAL``.
+        combination_function: With that port, what makes one vector of ``[external, recurrent]``.
+            None means their sum.
+        learning_condition: ``UPDATE``, ``CONVERGENCE`` or None. All mean the same, since the
+            weights learn once in each trial. It needs ``enable_learning``.
+
+    Example:
+        >>> import ranvier as rv
+        >>> layer = rv.RecurrentTransferMechanism(input_shapes=2, auto=0.5, hetero=-1)
+        >>> rv.Composition(layer).run({layer: [[1, 0], [0, 0]]}).tolist()
+        [[0.5, -1.0]]
     """
 
     auto = Part(is_diagonal=True)
@@ -175,7 +244,13 @@ class RecurrentTransferMechanism(TransferMechanism):
         return [x]
 
     def execute(self, input: Any = None, *args: Any, **options: Any) -> Array:
-        """The value for one input. There is no feedback outside a composition."""
+        """Execute once by itself, with no feedback, and return the value.
+
+        Args:
+            input: One trial. With a recurrent input port it may be just the external vector.
+            *args: The ``context`` and ``runtime_params`` of ``Mechanism.execute``.
+            **options: The same, by name.
+        """
         width = self.input_port.width
         if self.has_recurrent_input_port and input is not None and np.size(input) == width:
             input = [np.ravel(input), np.zeros(width)]
@@ -191,7 +266,13 @@ class RecurrentTransferMechanism(TransferMechanism):
         return super()._output_ports(ports)
 
     def report(self, subject: str, value: Node, scope: Scope) -> Node:
-        """The energy of its value under its present weights, without those on the diagonal."""
+        """The formula of a standard output port: here the energy, without the diagonal weights.
+
+        Args:
+            subject: The name of the port, which is one of ``reported``.
+            value: The item of the mechanism's value that the port reads.
+            scope: The scope that has its present weights and parameters.
+        """
         if "recurrent_projection" not in vars(self):  # The constructor asks only for the width.
             return value.sum()
         weights = scope.read(self.recurrent_projection.slot) * (1 - np.eye(value.size))
@@ -251,7 +332,15 @@ class RecurrentTransferMechanism(TransferMechanism):
         learning_rate: float | None = None,
         learning_condition: str | None = None,
     ) -> None:
-        """Let the recurrent weights learn by a rule of their own: by default, Hebb's."""
+        """Let the recurrent weights learn by a rule of their own.
+
+        Args:
+            learning_function: A rule such as ``rules.oja()``, or its name. None means Hebb's rule,
+                with no change on the diagonal.
+            learning_rate: The rate of the recurrent projection. None leaves it as it is.
+            learning_condition: ``UPDATE``, ``CONVERGENCE`` or None. All mean the same, since the
+                weights learn once in each trial.
+        """
         what = f"learning_condition of {self!r}"
         checks.one_of(what, learning_condition, (None, UPDATE, kw.CONVERGENCE))
         link = self.recurrent_projection
@@ -261,7 +350,7 @@ class RecurrentTransferMechanism(TransferMechanism):
 
     @property
     def learning_rate(self) -> Rate:
-        """That of the recurrent projection."""
+        """The learning rate of the recurrent projection."""
         return self.recurrent_projection.learning_rate
 
     @learning_rate.setter

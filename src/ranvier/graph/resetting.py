@@ -42,7 +42,10 @@ class Stateful(Mechanism):
             self.start_again(scope, start)
 
     def start_again(self, scope: Scope, start: Sequence[Node] | None) -> None:
-        """Go back to the state before the first execution, or to one that is given."""
+        """The formula of a reset that is not switched off.
+
+        ``scope`` and ``start`` are as for ``restart``.
+        """
         super().restart(scope, start)
 
     @classmethod

@@ -193,24 +193,34 @@ class Scheduler(Guarded):
         return node in self._conditions
 
     def add_condition(self, owner: Hashable, condition: AnyCondition) -> None:
-        """Say when a node runs, in place of any condition that it had, or where in a pass."""
+        """Say when a node runs.
+
+        Args:
+            owner: The node, or its name.
+            condition: A condition such as ``EveryNCalls(other, 2)``, which replaces any that the
+                node had. One that changes the order of nodes, such as ``BeforeNode``, is added to
+                the others.
+        """
         self._conditions.add_condition(owner, condition)
 
     def add_condition_set(self, conditions: Mapping[Any, Any]) -> None:
-        """Do the same for several nodes, each with a condition or a list of them."""
+        """Add ``conditions`` from a dict that has a condition, or a list of them, for each node."""
         self._conditions.add_condition_set(conditions)
 
     def remove_condition(self, owner_or_condition: object) -> Any:
-        """Remove one condition, or all of a node's. Gives what was removed, or None."""
+        """Remove ``owner_or_condition``: all the conditions of a node, or one condition.
+
+        Returns what was removed, or None.
+        """
         return self._conditions.remove_condition(owner_or_condition)
 
     def add_graph_edge(self, sender: Hashable, receiver: Hashable) -> AddEdgeTo:
-        """Make one node wait for another. Gives the condition that does so."""
+        """Make ``receiver`` wait for ``sender``. Returns the condition that it adds."""
         self.add_condition(sender, condition := AddEdgeTo(receiver))
         return condition
 
     def remove_graph_edge(self, sender: Hashable, receiver: Hashable) -> RemoveEdgeFrom:
-        """Keep one node from waiting for another. Gives the condition that does so."""
+        """Keep ``receiver`` from waiting for ``sender``. Returns the condition that it adds."""
         self.add_condition(receiver, condition := RemoveEdgeFrom(sender))
         return condition
 
@@ -285,7 +295,14 @@ class Scheduler(Guarded):
     def schedule(
         self, graph: Any, timing: Timing | None = None, others: Iterable[Condition] = ()
     ) -> Schedule:
-        """Its rules as they now are, for a composition and a call. ``others`` share its clock."""
+        """A snapshot of its order and conditions, from which a call is compiled.
+
+        Args:
+            graph: The composition to be run, or None if it orders a plain graph.
+            timing: The call's own termination conditions. None means the scheduler's.
+            others: Further conditions that will be asked on the same clock, such as those of
+                resets.
+        """
         trial, run, *_ = timing or Timing()
         endings = {TRIAL: trial or self._endings[TRIAL], RUN: run or self._endings[RUN]}
         name, control = repr(self if graph is None else graph), None
@@ -297,7 +314,7 @@ class Scheduler(Guarded):
         return Schedule(name, order, given, endings, self.max_passes, control, others)
 
     def serve(self, graph: Any) -> Timing:
-        """Check that it fits a composition, which may then run with it."""
+        """Check that it fits the composition ``graph``, which may then run with it."""
         nodes = self._conditions if self._senders is None else self._senders
         strangers = [node for node in nodes if node not in graph.members]
         missing = [n for n in graph.members if self._senders is not None and n not in nodes]
@@ -337,7 +354,7 @@ class Scheduler(Guarded):
         return self._states.get(key)
 
     def journal(self, state: State) -> Journal:
-        """What it has on record in a state."""
+        """Its record, in a ``state``, of the time and of the nodes that have run."""
         journal: Journal | None = state.histories.get(self)
         if journal is None:
             journal = state.histories[self] = Journal()
@@ -348,7 +365,7 @@ class Scheduler(Guarded):
         return Present(self, state.execution_id if state.origin is self else state)  # type: ignore[comparison-overlap]
 
     def get_clock(self, context: object = None) -> Clock:
-        """Its clock in a context. During a trial, that is the present time."""
+        """Its clock in a ``context``, or for None in its default one. In a trial it is current."""
         state = self._state(context)
         clock = self.journal(state).clock
         clock.nodes, clock.view = clock.nodes or self.nodes, self._view(state)
@@ -385,7 +402,7 @@ class Scheduler(Guarded):
         clock.tick(TRIAL)
 
     def end_run(self, context: object = None) -> None:
-        """Let the next trial in a context be the first of another run."""
+        """Let the next trial in a ``context`` be the first of another run. None is the default."""
         self.journal(self._state(context)).end_run()
 
     end_environment_sequence = end_run

@@ -71,17 +71,36 @@ class _OfCosts:
 
 
 class ControlSignal(OutputPort, Modulating):
-    """Acts on the parameters and ports in ``modulates``. Their base values stay.
+    """An output port of a control mechanism that modulates parameters or ports.
 
-    Each is ``(name, mechanism)``, ``([names], mechanism)``, a port, one of a mechanism's
-    ``parameter_ports``, or a ``ControlProjection``. By its ``modulation`` the signal multiplies
-    them, is added to them (``ADDITIVE``) or replaces them (``OVERRIDE``).
+    Its *allocation* is an item of its mechanism's value. It sends the *intensity*, which is a
+    function of that. The base values of what it modulates do not change.
 
-    Its *allocation* is an item of its mechanism's value, and until that has run it is
-    ``default_allocation`` (or ``variable``). It sends the *intensity*, which is
-    ``transfer_function`` (or ``function``) of the allocation. ``allocation_samples`` are the
-    allocations that a search tries. ``cost_options`` says which of the cost functions count; they
-    are those of a ``TransferWithCosts``.
+    Args:
+        modulates: One target or a list. Each is ``(name, mechanism)``, ``([names], mechanism)``, a
+            port, one of a mechanism's ``parameter_ports``, or a ``ControlProjection``.
+        modulation: Whether it multiplies its targets (``MULTIPLICATIVE``), is added to them
+            (``ADDITIVE``), replaces them (``OVERRIDE``) or leaves them alone (``DISABLE``). One
+            such as ``INTENSITY_COST_FCT_MULTIPLICATIVE_PARAM`` acts on a cost of another signal.
+            None leaves it to its mechanism.
+        default_allocation: The allocation until its mechanism has run. None leaves it to the
+            mechanism.
+        allocation_samples: The allocations that an ``OptimizationControlMechanism`` tries: a list,
+            an array or a ``SampleSpec``.
+        transfer_function: What makes the intensity from the allocation. None leaves it unchanged.
+        cost_options: Which costs count, as a ``CostFunctions`` or a list of them. None means that
+            it costs nothing.
+        intensity_cost_function: The cost of the intensity. None means ``Exponential``.
+        adjustment_cost_function: The cost of the size of a change in intensity. None means
+            ``Linear``.
+        duration_cost_function: The cost that builds up over executions. None means
+            ``SimpleIntegrator``.
+        combine_costs_function: What makes one cost from a row for each of those. None means their
+            sum.
+        name: The name of the port. None means one after what it modulates.
+        variable: Another name for ``default_allocation``.
+        function: Another name for ``transfer_function``.
+        control_signals: More targets, in the forms that ``modulates`` takes.
     """
 
     modulates, control_signals, transfer_function = Fixed(), Fixed(), Fixed()
@@ -184,7 +203,7 @@ class ControlSignal(OutputPort, Modulating):
         self._edited()
 
     def drop(self, projection: ControlProjection) -> None:
-        """Stop acting on the receiver of a projection."""
+        """Stop modulating the receiver of a ``projection``."""
         self.control_projections.remove(projection)
         projection.sender = None
         self._edited()
@@ -259,7 +278,7 @@ class ControlSignal(OutputPort, Modulating):
         self.root._edited()
 
     def default_name(self, position: int) -> str:
-        """A name after what it acts on, if that is all in one mechanism."""
+        """A name after what it modulates if that is in one mechanism, or else its ``position``."""
         receivers = [projection.receiver for projection in self.control_projections]
         owners = {slot_of(receiver).owner.root for receiver in receivers}
         if len(owners) != 1:
@@ -270,7 +289,13 @@ class ControlSignal(OutputPort, Modulating):
     # Formulas
 
     def modulate(self, base: Operand, scope: Scope, target: Slot | None = None) -> Operand:
-        """One of its targets, by default the first, under this signal."""
+        """The formula of a parameter or a port under this signal.
+
+        Args:
+            base: Its value before this signal acts.
+            scope: The scope that has what the signal now sends.
+            target: Which of the signal's ``targets`` it is. None means the first.
+        """
         signal = self.send(scope)
         function = self.control_projections[self.targets.index(target) if target else 0].function
         signal = signal if function is None else function.apply(signal, scope)
@@ -282,7 +307,7 @@ class ControlSignal(OutputPort, Modulating):
         return signal + base if self.operation == kw.ADDITIVE else signal * base
 
     def allocated(self, scope: Scope) -> Node:
-        """The allocation."""
+        """The formula of its allocation in ``scope``."""
         item = scope.read(self.slot)
         if self.start is None:
             return item
@@ -300,7 +325,7 @@ class ControlSignal(OutputPort, Modulating):
         return self.start is None and super().is_plain
 
     def mark(self, scope: Scope, *, has_run: bool) -> None:
-        """Note whether its mechanism has run, if it has a default allocation of its own."""
+        """Write to ``scope`` whether its mechanism ``has_run``, which ends its own default."""
         if self.start is not None:
             scope.write(Slot(self, HAS_RUN), ir.constant(np.full(1, float(has_run))))
 
@@ -313,7 +338,7 @@ class ControlSignal(OutputPort, Modulating):
         return self.initial(slot) if slot.name == HAS_RUN else super().initial_in(slot, state)
 
     def total_cost(self, scope: Scope) -> Node:
-        """Its combined costs as one number, which is never below zero."""
+        """The formula of its combined costs in ``scope``: one number, never below zero."""
         if not self.cost_options:
             return ir.constant(0.0)
         return ir.maximum(scope.state(self.costs, "combined_costs").sum(), 0.0)
@@ -325,7 +350,7 @@ class ControlSignal(OutputPort, Modulating):
 
     @property
     def allocation(self) -> Array:
-        """What that is made from."""
+        """The item of its mechanism's value that the intensity is made from."""
         allocations: Array = self.owner.control_allocation
         return allocations[self.owner.control_signals.index(self)]  # type: ignore[no-any-return]
 

@@ -26,7 +26,7 @@ LATEST_TARGET = "latest target"
 
 
 class StandIn(Component):
-    """A component that lives in the contexts of another."""
+    """A placeholder component that never runs, and reads the contexts of another."""
 
     def __init__(self, name: str) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class StandIn(Component):
 
     @property
     def log(self) -> Any:
-        """It has none, and says where to look."""
+        """It has no log: reading this raises an error that says where to look."""
         raise SettingError(
             f"{self!r} never runs, so it has no log; read the composition's torch_losses, "
             "torch_targets and torch_sample_values, or log the projection's matrix"
@@ -51,7 +51,7 @@ class StandIn(Component):
 
 
 class _Showing(StandIn):
-    """One with a value, and output ports."""
+    """A placeholder that has a value and output ports."""
 
     observables = (kw.VALUE,)
     port: OutputPort

@@ -36,14 +36,14 @@ _COMPARISONS: dict[str, Callable[[Node, Any], Any]] = {
 
 
 def max_vs_next(x: Any) -> Any:
-    """How far the largest unit of a vector is above the next."""
+    """How far the largest unit of the vector ``x`` is above the second largest."""
     if not isinstance(x, Node):
         return float(np.diff(np.sort(np.ravel(x))[-2:]).item())
     return x.max() - ir.where(first_peak(x), x.min(), x).max()
 
 
 def max_vs_avg(x: Any) -> Any:
-    """How far the largest unit of a vector is above the mean of the others."""
+    """How far the largest unit of the vector ``x`` is above the mean of the others."""
     peak = np.max(x)
     return peak - (np.sum(x) - peak) / max(np.size(x) - 1, 1)
 
@@ -85,7 +85,7 @@ class Terminating(Stateful):
         raise NotImplementedError
 
     def integrates(self, scope: Scope) -> Flag:
-        """Whether it is in ``integrator_mode``: a plain bool, unless contexts can differ."""
+        """Whether it is in ``integrator_mode`` in ``scope``: a bool, unless contexts can differ."""
         raise NotImplementedError
 
     @property

@@ -33,20 +33,70 @@ MODE = "integrator_mode"
 
 
 class TransferMechanism(Terminating):
-    """A mechanism that adds ``noise`` to its input, applies its function, and may ``clip`` that.
+    """A layer of units with an activation function, and optional noise, integration and clipping.
 
-    ``noise`` is numbers, a distribution, a Python function of no arguments, or a list of those.
+    Its value is ``clip(function(x + noise))``. In ``integrator_mode`` the function gets the
+    integral ``s = (1 - rate) * s + rate * x + noise`` instead, which lasts over trials and calls
+    until it is reset. With a ``termination_threshold`` too, it keeps integrating until it has
+    settled.
 
-    In ``integrator_mode`` the function gets ``s = (1 - rate) * s + rate * x + noise``, or the step
-    of another ``integrator_function``, whose rate is ``integration_rate``. ``s`` starts at
-    ``initial_value``, lasts over trials and calls, and goes back there on ``reset()``. When the
-    mode is switched on again, ``on_resume_integrator_mode`` says where ``s`` goes on from: the
-    ``CURRENT_VALUE``, the ``LAST_INTEGRATED_VALUE``, or with ``RESET`` the initial one.
+    Args:
+        default_variable: An example of the input, which sets the widths: a vector, or a list with
+            one for each input port. It is also the input when none is given. None means zeros.
+        input_shapes: The number of units, or a list with that of each input port: ``[2, 3]`` is two
+            ports. With neither this nor ``default_variable``, each port takes the width of its
+            first matrix or sender, or else 1.
+        function: A function such as ``Logistic``, as a class or an instance; a list of those,
+            applied in turn; or a Python function written with NumPy. None means ``Linear``.
+        input_ports: One specification, or a list with one for each port. Each is a name, a width, a
+            default vector, an ``InputPort``, a dict of its arguments, or a mechanism, output port
+            or projection that feeds the port. None makes a port for each width.
+        output_ports: One specification or a list. Each is a name, a standard port such as ``MEAN``,
+            ``(OWNER_VALUE, i)``, an ``OutputPort``, a dict of its arguments, or what the port
+            projects to. None makes a ``RESULT`` port for each item of the value.
+        name: Its name in compositions, logs and messages. None means the name of its class, which a
+            composition then numbers.
+        integrator_mode: Whether it integrates its input over executions.
+        integration_rate: The rate of the integrator: a number, or one for each unit. For the
+            default integrator it is from 0 to 1. None means 0.5.
+        initial_value: Where the integral starts, and goes back to on a reset: a number, or one for
+            each unit. None means 0.
+        noise: What is added at each execution: a number or one for each unit, a distribution such
+            as ``NormalDist()``, a Python function of no arguments, or a list of those. None means
+            0.
+        clip: The (lowest, highest) that each unit of the value may be. None, for either or for the
+            pair, means no bound.
+        reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
+            composition resets it. None leaves that to the composition.
+        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
+            weights are updated, outside the gradient.
+        on_resume_integrator_mode: Where the integral goes on from when ``integrator_mode`` is
+            switched on again: the mechanism's ``CURRENT_VALUE``, which None means too; the
+            ``LAST_INTEGRATED_VALUE``; or with ``RESET``, the ``initial_value``.
+        termination_threshold: In ``integrator_mode``, the number that ``termination_measure`` must
+            reach for the mechanism to have finished. With None it finishes in one execution.
+        integrator_function: An integrator with one state variable, such as ``SimpleIntegrator``. A
+            rate, noise or initializer that it was given overrides the mechanism's. None means
+            ``AdaptiveIntegrator``.
+        termination_measure: What is compared with the threshold: a function of the value, such as
+            ``max``; a function of the value and the one before, such as ``Distance``; or a
+            ``TimeScale``, within which executions are counted. None means the largest change of any
+            unit.
+        termination_comparison_op: How the measure must compare with the threshold, such as
+            ``GREATER_THAN_OR_EQUAL``. None means that one for a ``TimeScale``, and otherwise
+            ``LESS_THAN_OR_EQUAL``.
+        execute_until_finished: For a mechanism that needs several executions to finish, as one with
+            a threshold does: True takes them all each time that it is scheduled, and False takes
+            one.
+        max_executions_before_finished: The number of executions after which it stops as if it had
+            finished. With None, it is an error not to have finished after ``max_iterations``, which
+            by default is the ``scheduler.max_passes`` of its composition.
 
-    With a ``termination_threshold``, it integrates until its ``termination_measure`` compares with
-    that as ``termination_comparison_op`` says: by default, until no unit changes by more. The
-    measure may be a function of the value, such as ``max``; a function of the value and the one
-    before, such as ``Distance``; or a ``TimeScale``, in which its executions are then counted.
+    Example:
+        >>> import ranvier as rv
+        >>> unit = rv.TransferMechanism(integrator_mode=True, integration_rate=0.5)
+        >>> [unit.execute(1).item() for _ in range(3)]
+        [0.5, 0.75, 0.875]
     """
 
     pairs_ports_with_items = False
@@ -211,7 +261,10 @@ class TransferMechanism(Terminating):
         return found
 
     def restored_arguments(self, functions: dict[str, Function]) -> dict[str, Function]:
-        """Take those functions back before the constructor runs. Gives the ones that it takes."""
+        """Take back the ``functions`` that ``stored_functions`` gave, before the constructor runs.
+
+        Returns those of them that are to be passed to the constructor.
+        """
         if "combination_function" in functions:
             self._combination = functions.pop("combination_function")
         self._measure = functions.pop(kw.TERMINATION_MEASURE, None)
@@ -223,14 +276,14 @@ class TransferMechanism(Terminating):
         return Slot(self, HOSTED[name]) if is_hosted else super().find_parameter(name)
 
     def per_port(self, name: str, scope: Scope) -> list[Operand]:
-        """A parameter, split among the input ports."""
+        """The parameter ``name`` as ``scope`` has it, split into a part for each input port."""
         value, widths = scope.parameter(self, name), self.drive_widths
         if not isinstance(value, Node) or value.size != sum(widths) or len(widths) == 1:
             return [value] * len(widths)
         return list(np.split(value, np.cumsum(widths)[:-1]))
 
     def integrator_values(self, port: int, scope: Scope) -> Values:
-        """The parameters of its integrator at one port, apart from the noise."""
+        """Its integrator's parameters in ``scope``, but for noise, at port number ``port``."""
         rate = self.per_port(kw.INTEGRATION_RATE, scope)[port]
         return scope.parameters(self.integrator_function) | {kw.RATE: rate}
 
@@ -272,7 +325,7 @@ class TransferMechanism(Terminating):
         return driven
 
     def combined(self, variable: Sequence[Node], scope: Scope) -> Sequence[Node]:
-        """What it integrates, from the vectors at its input ports."""
+        """The formula, in ``scope``, of what it integrates: by default the ``variable`` itself."""
         return variable
 
     def _noise(self, variable: Sequence[Node], scope: Scope) -> list[Operand]:
@@ -308,7 +361,7 @@ class TransferMechanism(Terminating):
             scope.write_if(flag, slot, value)
 
     def resume_integration(self, state: State) -> None:
-        """Set the integral in a context where ``integrator_mode`` was just switched on."""
+        """Set the integral in a ``state`` where ``integrator_mode`` was just switched on."""
         has_integrated = self._began_integrating or state.holds(Slot(self, INTEGRAL))
         how, slots = self.on_resume_integrator_mode, self.slots(kw.VALUE)
         if not (has_integrated and state.holds(slots[0])) or how == kw.LAST_INTEGRATED_VALUE:

@@ -114,7 +114,7 @@ def shadowed_links(mechanisms: Iterable[Mechanism]) -> list[MappingProjection]:
 
 
 def unfed_shadows(graph: Holder, link: MappingProjection) -> list[InputPort]:
-    """The shadows of a projection's receiver that do not hear its sender yet, in a composition."""
+    """The shadows in a composition of a projection's receiver that its sender does not feed."""
     return [
         shadow
         for shadow in link.receiver.shadows

@@ -27,11 +27,16 @@ class Reach(IntEnum):
 
 
 class Condition:
-    """Holds or not at each moment of a trial.
+    """A rule for when a node runs, or when a trial ends. It is the base class of all conditions.
 
-    ``Condition(func, *args, **kwargs)``, or ``While``, holds while ``func(*args, **kwargs)`` is
-    true. The function is also given the ``context``, its ``execution_id`` and the ``scheduler`` if
-    it has arguments of those names. It runs as Python, and may be asked any number of times.
+    ``Condition(func, *args, **kwargs)``, also called ``While``, holds while a Python function
+    returns true. That runs as Python, and may be called any number of times.
+
+    Args:
+        func: The function. It is also given the ``context``, its ``execution_id`` and the
+            ``scheduler`` if it has arguments of those names.
+        *args: Passed to the function by position.
+        **kwargs: Passed to the function by name, if it takes them.
     """
 
     _depth, _size = 0, 1
@@ -61,11 +66,17 @@ class Condition:
         return Reach.TRIAL if self.func is None else Reach.PYTHON
 
     def holds(self, clock: Clock, owner: Hashable) -> Flag:
-        """Whether it holds now, for the node that it belongs to."""
+        """The formula of whether it holds by a ``clock``, for the node ``owner`` that has it."""
         return clock.view.call(self._answer, self, clock)
 
     def ask(self, clock: Clock, owner: Hashable = None, when: Flag = True) -> Flag:
-        """Whether it holds and ``when`` does. If that does not, no Python runs and none counts."""
+        """Whether it holds, if it is asked at all. Otherwise no Python runs, and nothing counts.
+
+        Args:
+            clock: The counts to decide by.
+            owner: The node that has the condition, or None.
+            when: Whether it is asked, as a bool or as a traced one. If not, the answer is false.
+        """
         if when is False:
             return False
         outside = clock.is_asked
@@ -78,9 +89,14 @@ class Condition:
     def is_satisfied(
         self, *args: object, scheduler: Any = None, context: object = None, **kwargs: object
     ) -> bool:
-        """Whether it holds now, by the clock that a ``scheduler`` has in a ``context``.
+        """Whether the condition holds now.
 
-        Further arguments go to the function of a condition that has one.
+        Args:
+            *args: Further arguments for the function of a condition that has one.
+            scheduler: The scheduler whose clock it reads. A condition that counts needs one.
+            context: The composition or context to look in. None means the scheduler's default, or
+                without a scheduler the one most recently used.
+            **kwargs: Further arguments for the function, by name.
         """
         if self.func is not None:
             return self._answer(scheduler, context, *args, **kwargs)
@@ -110,7 +126,7 @@ class Condition:
         return ()
 
     def reads(self, nodes: Iterable[Hashable]) -> list[Key]:
-        """The counts that it needs of the clock of some nodes."""
+        """The counts that it reads from the clock of a scheduler that has these ``nodes``."""
         return []
 
 
@@ -120,7 +136,7 @@ _REQUIRED = dataclasses.MISSING
 
 
 class WhileNot(Condition):
-    """Holds while ``func(*args, **kwargs)`` is false."""
+    """A condition that holds while ``func(*args, **kwargs)`` is false. See ``Condition``."""
 
     def _answer(self, scheduler: Any, context: Any, /, *args: object, **kwargs: object) -> bool:
         return bool(negation(super()._answer(scheduler, context, *args, **kwargs)))
@@ -151,7 +167,7 @@ class Present:
         self._scheduler, self._context = scheduler, context
 
     def look(self, component: Any, name: str) -> Any:
-        """What a condition sees is never held back for callbacks."""
+        """A component's present value, even if callbacks still see an older one."""
         state = component.state_in(self._context)
         held_back, state.unsynched = state.unsynched, {}
         try:

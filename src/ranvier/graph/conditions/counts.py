@@ -127,7 +127,13 @@ class _OnCalls(_Comparing):
 
 
 class EveryNCalls(_OnCalls):
-    """Holds when the dependency has run ``n`` times in this trial since the owner last did."""
+    """Holds when another node has run ``n`` times in this trial since the owner last did.
+
+    Args:
+        dependency: The node whose calls are counted.
+        n: The number of calls.
+        time_scale: ``TimeScale.TRIAL`` or None, which mean the same.
+    """
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -145,24 +151,53 @@ class EveryNCalls(_OnCalls):
 
 
 class AfterNCalls(_OnCalls, compare=operator.ge):
-    """Holds once the dependency has run ``n`` times."""
+    """Holds once a node has run ``n`` times.
+
+    Args:
+        dependency: The node whose calls are counted.
+        n: The number of calls.
+        time_scale: The ``TimeScale`` within which calls are counted. None means the trial.
+    """
 
 
 class AtNCalls(_OnCalls, compare=operator.eq):
-    """Holds while the dependency has run just ``n`` times."""
+    """Holds while a node has run exactly ``n`` times.
+
+    Args:
+        dependency: The node whose calls are counted.
+        n: The number of calls.
+        time_scale: The ``TimeScale`` within which calls are counted. None means the trial.
+    """
 
 
 class BeforeNCalls(_OnCalls, compare=operator.lt):
-    """Holds until the dependency has run ``n`` times."""
+    """Holds until a node has run ``n`` times.
+
+    Args:
+        dependency: The node whose calls are counted.
+        n: The number of calls.
+        time_scale: The ``TimeScale`` within which calls are counted. None means the trial.
+    """
 
 
 class AfterCall(_OnCalls, compare=operator.gt):
-    """Holds once the dependency has run more than ``n`` times."""
+    """Holds once a node has run more than ``n`` times.
+
+    Args:
+        dependency: The node whose calls are counted.
+        n: The number of calls.
+        time_scale: The ``TimeScale`` within which calls are counted. None means the trial.
+    """
 
 
 @dataclass(frozen=True, init=False)
 class AllHaveRun(Condition):
-    """Holds once each of the nodes, by default all of them, has run."""
+    """Holds once each of some nodes has run. By default, this is what ends a trial.
+
+    Args:
+        *dependencies: The nodes. With none, all those of the composition.
+        time_scale: The ``TimeScale`` within which calls are counted. None means the trial.
+    """
 
     dependencies: tuple[Hashable, ...]
     time_scale: TimeScale | None = None
@@ -187,7 +222,13 @@ class AllHaveRun(Condition):
 
 @dataclass(frozen=True, init=False)
 class AfterNCallsCombined(_Comparing, compare=operator.ge):
-    """Holds once the dependencies have run ``n`` times between them."""
+    """Holds once some nodes have run ``n`` times between them.
+
+    Args:
+        *dependencies: The nodes whose calls are added up.
+        n: The number of calls.
+        time_scale: The ``TimeScale`` within which calls are counted. None means the trial.
+    """
 
     dependencies: tuple[Hashable, ...]
     n: int = 0
@@ -211,7 +252,7 @@ class AfterNCallsCombined(_Comparing, compare=operator.ge):
 
 @dataclass(frozen=True)
 class JustRan(Condition):
-    """Holds if the dependency ran in the latest time step, which may be of the trial before."""
+    """Holds if the node ``dependency`` ran in the latest time step, even in the trial before."""
 
     dependency: Hashable
 
@@ -247,71 +288,71 @@ class _OnTime(_Comparing):
 
 
 class AtTimeStep(_OnTime, compare=operator.eq, unit=TIME_STEP):
-    """Holds during time step ``n``, counting from 0."""
+    """Holds during time step ``n`` of the trial or of another ``time_scale``, counting from 0."""
 
 
 class BeforeTimeStep(_OnTime, compare=operator.lt, unit=TIME_STEP):
-    """Holds before time step ``n``."""
+    """Holds before time step ``n`` of the trial or of another ``time_scale``, counting from 0."""
 
 
 class AfterTimeStep(_OnTime, compare=operator.gt, unit=TIME_STEP):
-    """Holds after time step ``n``."""
+    """Holds after time step ``n`` of the trial or of another ``time_scale``, counting from 0."""
 
 
 class AfterNTimeSteps(_OnTime, compare=operator.ge, unit=TIME_STEP):
-    """Holds once ``n`` time steps are complete."""
+    """Holds once ``n`` time steps of the trial, or of another ``time_scale``, are complete."""
 
 
 class AtPass(_OnTime, compare=operator.eq, unit=PASS):
-    """Holds during pass ``n``, counting from 0."""
+    """Holds during pass ``n`` of the trial or of a longer ``time_scale``, counting from 0."""
 
 
 class BeforePass(_OnTime, compare=operator.lt, unit=PASS):
-    """Holds before pass ``n``."""
+    """Holds before pass ``n`` of the trial or of a longer ``time_scale``, counting from 0."""
 
 
 class AfterPass(_OnTime, compare=operator.gt, unit=PASS):
-    """Holds after pass ``n``."""
+    """Holds after pass ``n`` of the trial or of a longer ``time_scale``, counting from 0."""
 
 
 class AfterNPasses(_OnTime, compare=operator.ge, unit=PASS):
-    """Holds once ``n`` passes are complete."""
+    """Holds once ``n`` passes of the trial, or of a longer ``time_scale``, are complete."""
 
 
 class EveryNPasses(_OnTime, compare=_is_multiple, unit=PASS):
-    """Holds during passes 0, ``n``, ``2 * n`` and so on."""
+    """Holds during passes 0, ``n``, ``2 * n``... of the trial, or of a longer ``time_scale``."""
 
 
 class AtTrial(_OnTime, compare=operator.eq, unit=TRIAL):
-    """Holds during trial ``n``, counting from 0."""
+    """Holds during trial ``n`` of the run or of a longer ``time_scale``, counting from 0."""
 
 
 class BeforeTrial(_OnTime, compare=operator.lt, unit=TRIAL):
-    """Holds before trial ``n``."""
+    """Holds before trial ``n`` of the run or of a longer ``time_scale``, counting from 0."""
 
 
 class AfterTrial(_OnTime, compare=operator.gt, unit=TRIAL):
-    """Holds after trial ``n``."""
+    """Holds after trial ``n`` of the run or of a longer ``time_scale``, counting from 0."""
 
 
 class AfterNTrials(_OnTime, compare=operator.ge, unit=TRIAL):
-    """Holds once ``n`` trials are complete."""
+    """Holds once ``n`` trials of the run, or of a longer ``time_scale``, are complete."""
 
 
 class EveryNTrials(_OnTime, compare=_is_multiple, unit=TRIAL):
-    """Holds during trials 0, ``n``, ``2 * n`` and so on."""
+    """Holds during trials 0, ``n``, ``2 * n``... of the run, or of a longer ``time_scale``."""
 
 
 class AtRun(_OnTime, compare=operator.eq, unit=RUN):
-    """Holds during run ``n``, counting from 0."""
+    """Holds during run ``n``, counting from 0. ``time_scale`` can only be ``TimeScale.LIFE``."""
 
 
 class AfterRun(_OnTime, compare=operator.gt, unit=RUN):
-    """Holds after run ``n``."""
+    """Holds after run ``n``, counting from 0. ``time_scale`` can only be ``TimeScale.LIFE``."""
 
 
 class AfterNRuns(_OnTime, compare=operator.ge, unit=RUN):
-    """Holds once ``n`` runs are complete."""
+    """Holds once ``n`` runs are complete. ``time_scale`` can only be ``TimeScale.LIFE``."""
 
 
 class AtTrialStart(AtPass):
@@ -329,7 +370,7 @@ class AtRunStart(AtTrial):
 
 
 class AtTrialNStart(AtTrial):
-    """Holds during the first pass of trial ``n``."""
+    """Holds during the first pass of trial ``n`` of the run, or of a longer ``time_scale``."""
 
     def reads(self, nodes: Iterable[Hashable]) -> list[Key]:
         """The trials, and the passes within the present one."""
@@ -341,7 +382,7 @@ class AtTrialNStart(AtTrial):
 
 
 class AtRunNStart(AtRun):
-    """Holds during the first trial of run ``n``."""
+    """Holds during the first trial of run ``n``. ``time_scale`` can only be ``TimeScale.LIFE``."""
 
     def reads(self, nodes: Iterable[Hashable]) -> list[Key]:
         """The runs, and the trials within the present one."""

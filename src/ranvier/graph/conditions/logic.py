@@ -41,7 +41,7 @@ class _Compound(Condition):
 
 
 class All(_Compound):
-    """Holds when all of its conditions do. It is also called ``And``."""
+    """Holds when all of its ``conditions`` do. It is also called ``And``."""
 
     def holds(self, clock: Clock, owner: Hashable) -> Flag:
         """Ask each in turn, until one fails."""
@@ -52,7 +52,7 @@ class All(_Compound):
 
 
 class Any(_Compound):
-    """Holds when at least one of its conditions does. It is also called ``Or``."""
+    """Holds when at least one of its ``conditions`` does. It is also called ``Or``."""
 
     def holds(self, clock: Clock, owner: Hashable) -> Flag:
         """Ask each in turn, until one holds."""
@@ -76,7 +76,7 @@ class _Wrapping(_Compound):
 
 
 class Not(_Wrapping):
-    """Holds when its condition does not."""
+    """Holds when its ``condition`` does not."""
 
     def holds(self, clock: Clock, owner: Hashable) -> Flag:
         """Logical not."""
@@ -85,9 +85,13 @@ class Not(_Wrapping):
 
 @dataclass(frozen=True, init=False)
 class NWhen(_Wrapping):
-    """Holds the first ``n`` times in a context that its condition does, and never again.
+    """Holds the first ``n`` times in a context that another condition does, and never again.
 
-    Each has a count of its own, which ``identity`` names in copies and checkpoints.
+    Args:
+        condition: The other condition.
+        n: How many times it may hold.
+        identity: A whole number that names its count in copies and checkpoints. None means a new
+            one, so that each has a count of its own.
     """
 
     n: int = 1

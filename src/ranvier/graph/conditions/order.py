@@ -32,7 +32,10 @@ Edge: TypeAlias = tuple[Hashable, Hashable]
 
 
 class Operation(Enum):
-    """What a node's neighbours become, from its own and those of the nodes that it is moved to."""
+    """How a condition such as ``BeforeNode`` sets a node's senders or receivers.
+
+    Each is an operation on two sets: the node's own, and those of the nodes that it is moved to.
+    """
 
     KEEP = auto()
     REPLACE = auto()
@@ -72,7 +75,10 @@ class GraphStructureCondition(ABC):
         return f"{type(self).__name__}({', '.join(map(repr, self.nodes))})"
 
     def modify_graph(self, graph: Senders, owner: Hashable) -> Senders:
-        """The senders of each node, once this condition is applied to its owner."""
+        """Apply this condition of the node ``owner`` to a ``graph``, a dict of senders by node.
+
+        Returns a new dict.
+        """
         for node in (owner, *self.nodes):
             if node not in graph:
                 raise CompositionError(
@@ -89,9 +95,13 @@ class GraphStructureCondition(ABC):
 
 
 class CustomGraphStructureCondition(GraphStructureCondition):
-    """Applies a function that takes a dict of each node's senders, and gives another.
+    """Changes the order of nodes by a function of your own.
 
-    If its first argument is ``self``, that has the ``owner`` and the other arguments given here.
+    Args:
+        process_graph_function: Takes a dict of the set of senders of each node, and returns
+            another.
+        **kwargs: If the function's first argument is called ``self``, that has these as attributes,
+            and the condition's ``owner``.
     """
 
     def __init__(self, process_graph_function: Callable[..., Senders], **kwargs: object) -> None:
@@ -117,7 +127,7 @@ class _OnNode(GraphStructureCondition):
 
 
 class AddEdgeTo(_OnNode):
-    """Makes a node wait for the owner."""
+    """Makes another ``node`` wait for the owner of the condition."""
 
     def _modified(self, graph: Senders, owner: Hashable) -> Senders:
         graph[self.node].add(owner)
@@ -125,7 +135,7 @@ class AddEdgeTo(_OnNode):
 
 
 class RemoveEdgeFrom(_OnNode):
-    """Keeps the owner from waiting for a node."""
+    """Keeps the owner of the condition from waiting for another ``node``."""
 
     def _modified(self, graph: Senders, owner: Hashable) -> Senders:
         graph[owner].discard(self.node)
@@ -249,7 +259,7 @@ class BeforeNodes(_Move):
 
 
 class AfterNodes(_Move):
-    """Runs the owner after some nodes, with the options of ``BeforeNodes``.
+    """Runs the owner after some ``nodes``, with the ``options`` of ``BeforeNodes``.
 
     By default those also wait for the owner's senders, and their receivers for the owner.
     """
@@ -267,15 +277,15 @@ class _MoveToNode(_Move):
 
 
 class BeforeNode(_MoveToNode, BeforeNodes):
-    """``BeforeNodes``, for one node."""
+    """Runs the owner before one ``node``, with the ``options`` of ``BeforeNodes``."""
 
 
 class AfterNode(_MoveToNode, AfterNodes):
-    """``AfterNodes``, for one node."""
+    """Runs the owner after one ``node``, with the ``options`` of ``AfterNodes``."""
 
 
 class WithNode(_MoveToNode):
-    """Runs the owner in the same time step as a node, with the options of ``BeforeNodes``."""
+    """Runs the owner in the same time step as a ``node``. It has ``BeforeNodes``' ``options``."""
 
     _merged = ("owner_senders", "subject_senders")
 

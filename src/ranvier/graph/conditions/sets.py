@@ -19,6 +19,10 @@ class ConditionSet(MutableMapping[Any, Any]):
 
     A node has one basic condition, which a later one replaces, and any number that change the
     order of nodes. Where it has several, its entry is a list.
+
+    Args:
+        *condition_sets: Dicts or other sets, with a condition or a list of them for each node.
+        conditions: One more of those, which is added last.
     """
 
     def __init__(
@@ -54,7 +58,7 @@ class ConditionSet(MutableMapping[Any, Any]):
         return len(dict(self.pairs()))
 
     def copy(self) -> dict[Hashable, Any]:
-        """The same as a dict."""
+        """The conditions as a dict by node."""
         return dict(self)
 
     conditions = property(copy)
@@ -80,15 +84,18 @@ class ConditionSet(MutableMapping[Any, Any]):
         return [*self._basic.items(), *self._structural]
 
     def add_condition(self, owner: Hashable, condition: AnyCondition) -> None:
-        """Give a node a condition."""
+        """Give the node ``owner`` a ``condition``. A basic one replaces any basic one it had."""
         self.add_condition_set({self._node(owner): condition})
 
     def add_condition_set(self, conditions: Mapping[Any, Any]) -> None:
-        """Give several nodes a condition each, or a list of them."""
+        """Add ``conditions`` from a dict that has a condition, or a list of them, for each node."""
         self._add(self._checked(conditions))
 
     def remove_condition(self, owner_or_condition: object) -> Any:
-        """Remove one condition, or all of a node's. Gives what was removed, or None."""
+        """Remove ``owner_or_condition``: all the conditions of a node, or one condition.
+
+        Returns what was removed, or None.
+        """
         is_one = isinstance(owner_or_condition, AnyCondition)
         target = owner_or_condition if is_one else self._node(owner_or_condition)
         pairs = self.pairs()

@@ -32,10 +32,18 @@ _COMPARATORS: dict[str, Callable[[Any, float], Flag]] = {
 
 @dataclass(frozen=True)
 class Threshold(Condition):
-    """Compares one element of a component's value, variable or parameter with a number.
+    """Holds while one element of a value, a variable or a parameter compares with a number.
 
-    ``indices`` picks the element, as (port, unit). ``==`` and ``!=`` allow ``atol`` and ``rtol``.
-    The calls of a node are its "execution_count", or "num_executions" with a time scale as index.
+    Args:
+        dependency: The mechanism or port to look at.
+        parameter: What to look at: "value", "variable", the name of one of its parameters, or for
+            the calls of a node "execution_count" or "num_executions".
+        threshold: The number to compare with.
+        comparator: "<", "<=", ">", ">=", "==" or "!=", with the element on the left.
+        indices: Which element, as (port, unit). None will do if there is only one. For
+            "num_executions" it is the ``TimeScale`` to count within.
+        atol: The absolute tolerance of "==" and "!=".
+        rtol: Their tolerance relative to the threshold, which is added to ``atol``.
     """
 
     dependency: Component
@@ -132,7 +140,7 @@ class _OnFinishing(Condition):
 
 
 class WhenFinishedAll(_OnFinishing):
-    """Holds while each of the mechanisms, by default all the nodes, has finished."""
+    """Holds while each mechanism in ``dependencies``, by default each node, has finished."""
 
     def holds(self, clock: Clock, owner: Hashable) -> Flag:
         """Ask each."""
@@ -140,7 +148,7 @@ class WhenFinishedAll(_OnFinishing):
 
 
 class WhenFinishedAny(_OnFinishing):
-    """Holds while one of the mechanisms, by default of all the nodes, has finished."""
+    """Holds while some mechanism in ``dependencies``, by default some node, has finished."""
 
     def holds(self, clock: Clock, owner: Hashable) -> Flag:
         """Ask each."""
@@ -148,7 +156,7 @@ class WhenFinishedAny(_OnFinishing):
 
 
 class WhenFinished(WhenFinishedAll):
-    """Holds while a mechanism meets its criterion, such as a threshold, or has none."""
+    """Holds while the mechanism ``dependency`` has reached its threshold, or if it has none."""
 
     def __init__(self, dependency: Any) -> None:
         super().__init__(dependency)
