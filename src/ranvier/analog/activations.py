@@ -11,16 +11,16 @@ from ranvier.functions import effects, transfer
 
 
 class InitImplement:
-    """A base that gives a layer the default way to start the weights that feed it."""
+    """The base that gives an activation a way to initialise the weights before it."""
 
     @classmethod
     def initialise_(cls, tensor: Tensor) -> Tensor:
-        """Fill the weights that feed this activation, in place: by default, Xavier-uniform."""
+        """Fill ``tensor``, the weights before it, in place. The default is Xavier-uniform."""
         return nn.init.xavier_uniform_(tensor)
 
     @classmethod
     def initialise(cls, tensor: Tensor) -> Tensor:
-        """The same as ``initialise_``."""
+        """Fill ``tensor`` in place, as ``initialise_`` does."""
         return cls.initialise_(tensor)
 
 
@@ -35,7 +35,7 @@ class Activation(Layer, BackwardModule, InitImplement):
 
 
 class Identity(Activation, EffectLayer):
-    """``x``. It takes a name, to mark a place in a graph."""
+    """The layer that returns its input. Its ``name`` marks a place in a graph."""
 
     def __init__(self, name: str | None = None) -> None:
         super().__init__(transfer.Identity())
@@ -47,7 +47,7 @@ class Identity(Activation, EffectLayer):
 
 
 class Tanh(Activation, EffectLayer):
-    """``tanh(x)``."""
+    """The hyperbolic tangent, ``tanh(x)``."""
 
     def __init__(self) -> None:
         super().__init__(transfer.Tanh())
@@ -59,7 +59,7 @@ class Tanh(Activation, EffectLayer):
 
 
 class Logistic(Activation, EffectLayer):
-    """``1 / (1 + exp(-x))``."""
+    """The logistic sigmoid, ``1 / (1 + exp(-x))``."""
 
     def __init__(self) -> None:
         super().__init__(transfer.Logistic())
@@ -70,35 +70,38 @@ class Sigmoid(Logistic):
 
 
 class SiLU(Activation, EffectLayer):
-    """``x * logistic(x)``."""
+    """The sigmoid linear unit, or swish: ``x * logistic(x)``."""
 
     def __init__(self) -> None:
         super().__init__(transfer.SiLU())
 
 
 class GeLU(Activation, EffectLayer):
-    """``x`` times the normal distribution function at ``x``."""
+    """The Gaussian error linear unit: ``x`` times the normal distribution function at ``x``."""
 
     def __init__(self) -> None:
         super().__init__(transfer.GELU())
 
 
 class Gaussian(Activation, EffectLayer):
-    """``exp(-x**2)``."""
+    """The bell-shaped activation ``exp(-x**2)``."""
 
     def __init__(self) -> None:
         super().__init__(effects.Bell())
 
 
 class BinaryStep(Activation, EffectLayer):
-    """1 from zero up, and 0 below. Its gradient is zero."""
+    """The step function: 1 from zero up, and 0 below. Its gradient is zero."""
 
     def __init__(self) -> None:
         super().__init__(effects.BinaryStep())
 
 
 class PReLU(Activation, EffectLayer):
-    """``x`` from zero up, and ``alpha * x`` below. ``alpha`` does not learn."""
+    """A rectifier with a fixed slope below zero, where it gives ``alpha * x``.
+
+    Unlike torch's, its ``alpha`` does not learn.
+    """
 
     alpha = Shared[float]()
     shown = ("alpha",)
@@ -113,7 +116,7 @@ class PReLU(Activation, EffectLayer):
 
 
 class ReLU(PReLU):
-    """``max(x, 0)``."""
+    """The rectified linear unit, ``max(x, 0)``."""
 
     def __init__(self) -> None:
         super().__init__(0.0)
@@ -125,14 +128,17 @@ class ReLU(PReLU):
 
 
 class LeakyReLU(PReLU):
-    """``max(x, 0.01 * x)``."""
+    """The leaky rectifier, ``max(x, 0.01 * x)``."""
 
     def __init__(self) -> None:
         super().__init__(0.01)
 
 
 class SELU(Activation, EffectLayer):
-    """``scale_factor`` times: ``x`` from zero up, and ``alpha * (exp(x) - 1)`` below."""
+    """The scaled exponential linear unit.
+
+    It is ``scale_factor`` times: ``x`` from zero up, and ``alpha * (exp(x) - 1)`` below.
+    """
 
     alpha = Shared[float]()
     scale_factor = Shared[float]()
@@ -152,7 +158,7 @@ class SELU(Activation, EffectLayer):
 
 
 class ELU(SELU):
-    """``x`` from zero up, and ``alpha * (exp(x) - 1)`` below."""
+    """The exponential linear unit: ``x`` from zero up, and ``alpha * (exp(x) - 1)`` below."""
 
     def __init__(self, alpha: float = 1.0) -> None:
         super().__init__(alpha, 1.0)

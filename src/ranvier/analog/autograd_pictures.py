@@ -30,11 +30,15 @@ def get_autograd_dot_from_outputs(
     show_saved: bool = True,
     max_attr_chars: int = 50,
 ) -> Picture:
-    """A ``graphviz.Digraph`` of the backward functions behind ``outputs``.
+    """Draw the autograd graph behind some tensors, as a ``graphviz.Digraph``.
 
-    ``outputs`` is a tensor, or lists and dicts of them. ``named_params`` and ``additional_params``
-    give names to tensors. ``show_saved`` draws the tensors that each function keeps for the
-    backward pass, and ``show_attrs`` lists its other values, cut to ``max_attr_chars``.
+    Args:
+        outputs: A tensor, or lists and dicts of them.
+        named_params: Names for tensors, such as ``model.named_parameters()``.
+        additional_params: More names for tensors, as a dict or as (name, tensor) pairs.
+        show_attrs: Whether to list the numbers and flags that each function keeps for backward.
+        show_saved: Whether to draw the tensors that each function keeps for backward.
+        max_attr_chars: The length to which each listed value is cut.
     """
     tensors = [leaf for leaf in leaves(outputs) if isinstance(leaf, Tensor)]
     if not tensors:
@@ -61,11 +65,20 @@ def get_autograd_dot_from_module(
     from_forward: bool = False,
     **kwargs: object,
 ) -> Picture:
-    """The picture of ``module(*args, **kwargs)``. A copy is run, so the module does not change.
+    """Draw the autograd graph of one call of a module, as a ``graphviz.Digraph``.
 
-    It shows the backward pass that training uses. With ``from_forward``, autograd retraces the
-    forward graph of each model, whatever its backward edges. The other options are those of
-    ``get_autograd_dot_from_outputs``.
+    It shows the backward pass that training uses.
+
+    Args:
+        module: The module. A copy is run, so it does not change.
+        *args: The positional arguments of the call.
+        additional_params: More names for tensors, as a dict or as (name, tensor) pairs.
+        show_attrs: Whether to list the numbers and flags that each function keeps for backward.
+        show_saved: Whether to draw the tensors that each function keeps for backward.
+        max_attr_chars: The length to which each listed value is cut.
+        from_forward: Whether autograd retraces the forward graph of each ``Model``, whatever its
+            backward edges.
+        **kwargs: The keyword arguments of the call.
     """
     given, from_forward = ArgsKwargs(args, kwargs), checks.flag("from_forward", from_forward)
     inputs = with_signals(given, [x.detach().clone().requires_grad_() for x in signals(given)])
@@ -85,12 +98,24 @@ def get_autograd_dot_from_module(
 
 
 def save_autograd_graph_from_outputs(filename: PathLike, *args: Any, **kwargs: Any) -> str:
-    """Write ``get_autograd_dot_from_outputs(...)`` as ``filename.svg``, and return that path."""
+    """Draw the autograd graph behind some tensors into an SVG file, and return its path.
+
+    Args:
+        filename: The path, to which ".svg" is added.
+        *args: The positional arguments of ``get_autograd_dot_from_outputs``.
+        **kwargs: Its keyword arguments.
+    """
     return saved(get_autograd_dot_from_outputs(*args, **kwargs), filename, "svg")
 
 
 def save_autograd_graph_from_module(filename: PathLike, *args: Any, **kwargs: Any) -> str:
-    """Write ``get_autograd_dot_from_module(...)`` as ``filename.svg``, and return that path."""
+    """Draw the autograd graph of one call of a module into an SVG file, and return its path.
+
+    Args:
+        filename: The path, to which ".svg" is added.
+        *args: The positional arguments of ``get_autograd_dot_from_module``.
+        **kwargs: Its keyword arguments.
+    """
     return saved(get_autograd_dot_from_module(*args, **kwargs), filename, "svg")
 
 

@@ -27,10 +27,14 @@ def collecting(owner: str, weights: Sequence[Tensor]) -> Iterator[dict[int, Tens
 
 
 class BackwardModule:
-    """The backward pass of a layer: ``backward(*gradients)`` gives one result for each input.
+    """The base of custom backward passes. A subclass defines ``backward(*gradients)``.
 
-    Its ``forward``, if it has one, replaces the layer's. Attributes that it lacks are the layer's,
-    whose ``inputs`` and ``outputs`` are those of the call that the gradients belong to.
+    If it defines ``forward`` too, that replaces the layer's. Attributes that it lacks are the
+    layer's, whose ``inputs`` and ``outputs`` are those of the call that the gradients belong to.
+
+    Args:
+        layer: The layer whose backward pass it is. None leaves that to ``set_backward_function`` of
+            the layer.
     """
 
     _layer: nn.Module | None = None
@@ -61,7 +65,7 @@ class BackwardModule:
         return getattr(type(self), "forward", nn.Module.forward) is not nn.Module.forward
 
     def set_layer(self, layer: nn.Module) -> Self:
-        """Bind it to a layer, which can be done once."""
+        """Make it the backward pass of ``layer``, which can be done once."""
         if not isinstance(layer, nn.Module):
             raise checks.refuse(f"the layer of {type(self).__name__}", "a Layer", layer)
         if self.layer is not None and self.layer is not layer:
@@ -74,12 +78,15 @@ class BackwardModule:
         return self
 
     def backward(self, *gradients: Any) -> Any:
-        """The gradients of the inputs, from those of the outputs."""
+        """One gradient for each input of the layer, from the ``gradients`` of its outputs."""
         raise GradientError(f"{type(self).__name__} must define backward(self, *gradients)")
 
     @staticmethod
     def set_grad_of(tensor: Tensor | None, grad: Tensor | None) -> None:
-        """Add to the gradient of a weight, unless either is None or the weight is frozen."""
+        """Add ``grad`` to the gradient of the weight ``tensor``, from within ``backward``.
+
+        Nothing happens if either is None, or if the weight is frozen.
+        """
         if tensor is None or grad is None or not tensor.requires_grad:
             return
         owner, totals = _collection.get(("a backward pass", {}))
@@ -96,7 +103,12 @@ class BackwardModule:
 
 
 class BackwardFunction(BackwardModule):
-    """A plain function of the gradients, as a backward pass."""
+    """A backward pass that is given as a plain function.
+
+    Args:
+        backward_function: A function from the gradients of the outputs to those of the inputs.
+        layer: The layer whose backward pass it is, or None.
+    """
 
     def __init__(
         self, backward_function: Callable[..., Any], layer: nn.Module | None = None
@@ -105,7 +117,7 @@ class BackwardFunction(BackwardModule):
         self.set_backward_function(backward_function)
 
     def set_backward_function(self, backward_function: Callable[..., Any]) -> Self:
-        """Swap the function."""
+        """Use ``backward_function`` from now on."""
         if not callable(backward_function):
             raise checks.refuse("backward_function", "a function", backward_function)
         self.backward_function = backward_function
@@ -117,7 +129,7 @@ class BackwardFunction(BackwardModule):
 
 
 class BackwardIdentity(BackwardModule):
-    """Passes gradients straight through."""
+    """The straight-through estimator: a backward pass that leaves gradients as they are."""
 
     def backward(self, *gradients: Any) -> Any:
         """The gradients themselves."""
@@ -125,7 +137,7 @@ class BackwardIdentity(BackwardModule):
 
 
 class BackwardUsingForward(BackwardModule):
-    """Does to gradients what the layer does to its inputs."""
+    """A backward pass that applies the layer's ``forward`` to the gradients, noise included."""
 
     def backward(self, *gradients: Any) -> Any:
         """The layer's ``forward`` of the gradients."""

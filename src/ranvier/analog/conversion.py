@@ -46,17 +46,38 @@ def convert(
     seed: int | None = None,
     inplace: bool = False,
 ) -> M:
-    """A copy of a model, with effects on its linear, convolution, attention and recurrent layers.
+    """Make an analog copy of a torch model, with noise and limited precision, or on crossbars.
 
-    Each place takes a layer or a list of them, and every use gets a copy with noise of its own.
-    ``precision``, with or without ``leakage``, gives the weights, inputs and outputs that have no
-    list the usual one: clamp, round, Gaussian noise; for outputs, noise first. With
-    ``scale="column"``, the weights of each output unit meet their effects with a peak of 1, and are
-    scaled back after. ``skip`` names submodules or parameters to leave alone; a warning names any
-    other matrix or signal that stays ideal. Parameters keep their names, and tied ones stay tied.
+    It converts linear, convolution, attention and recurrent layers, and a warning names any other
+    matrix or signal that stays ideal. Parameters keep their names, and tied ones stay tied.
 
-    In place of effects, ``crossbar`` puts each linear and convolution layer on tiles of its own,
-    for ``AnalogSGD`` to train by pulses.
+    An effect is a layer such as ``GaussianNoise``. Every use of one gets a copy with noise of its
+    own.
+
+    Args:
+        model: Any torch module.
+        weights: An effect, or a list of them, that each weight matrix is read through. None gives
+            the usual ones of ``precision``, and an empty list none.
+        inputs: The same, for what enters each converted layer.
+        outputs: The same, for what leaves each converted layer.
+        biases: An effect or a list for the biases. None leaves them ideal.
+        precision: The number of levels for each unit of signal. The usual effects clamp to the
+            range from -1 to 1, and round to those levels.
+        leakage: Adds Gaussian noise to the usual effects, which moves a value off its level with
+            this chance. It comes last, but for outputs first.
+        scale: With "column", the weights of each output unit are divided by their largest magnitude
+            before the effects, and multiplied by it afterwards.
+        crossbar: In place of effects, a ``Crossbar``. Each linear and convolution layer gets tiles
+            of its own, for ``AnalogSGD`` to train by pulses.
+        skip: The names of submodules or parameters to leave alone.
+        seed: Fixes all noise. With None, an effect that has no seed of its own draws from torch's
+            global generator.
+        inplace: Whether to convert the model itself, and not a copy.
+
+    Example:
+        >>> noisy = analog.convert(nn.Linear(4, 2), precision=16, leakage=0.2, seed=0)
+        >>> noisy(torch.ones(3, 4)).shape
+        torch.Size([3, 2])
     """
     if not isinstance(model, nn.Module):
         raise checks.refuse("model", "a torch module", model)

@@ -44,7 +44,7 @@ class CPUCuda:
         return self.device, self.is_cuda
 
     def set_device(self, device_name: str | torch.device) -> Self:
-        """Choose a device."""
+        """Choose the device ``device_name``, such as "cpu" or "cuda:0"."""
         self._device = as_device("device_name", device_name)
         return self
 
@@ -59,7 +59,7 @@ class CPUCuda:
         return self
 
     def get_module_device(self, module: nn.Module) -> torch.device:
-        """Where a module's weights are, or the chosen device if it has none."""
+        """The device of the weights of ``module``, or the chosen device if it has none."""
         first = first_tensor(module)
         return self.device if first is None else first.device
 

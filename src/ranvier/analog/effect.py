@@ -51,9 +51,13 @@ class Shared(Generic[T]):
 
 
 class EffectLayer(Layer, BackwardModule):
-    """An effect as a torch layer, whose attributes are the effect's parameters and settings.
+    """A torch layer that applies an effect, whose parameters and settings are its attributes.
 
     Compositions get copies of the effect, which follow later changes to the layer.
+
+    Args:
+        effect: An ``Effect``, or another ranvier function whose parameters are single numbers.
+        **values: Parameters or settings of the effect to change, by name.
     """
 
     always_uses_backward = True
@@ -90,14 +94,14 @@ class EffectLayer(Layer, BackwardModule):
         return ", ".join(f"{name}={getattr(self, name):g}" for name in self.shown)
 
     def setting(self, name: str) -> Any:
-        """A parameter or a setting of the effect."""
+        """The value of the effect's parameter or setting that is called ``name``."""
         is_parameter = name in self.effect.specs
         return (
             _Constants().parameter(self.effect, name) if is_parameter else vars(self.effect)[name]
         )
 
     def configure(self, **values: Any) -> None:
-        """Change parameters or settings of the effect: all of them, or none if one is wrong."""
+        """Set parameters or settings of the effect to ``values``: all, or none if one is wrong."""
         changed = self._copy_of_effect()
         changed.name = changed.name if self._is_generic else type(self).__name__
         for name, value in values.items():
@@ -112,7 +116,7 @@ class EffectLayer(Layer, BackwardModule):
                 setattr(function, name, self.setting(name))
 
     def forward(self, x: Tensor) -> Tensor:
-        """The effect on a tensor of any shape."""
+        """Apply the effect to ``x``, a real tensor of any shape."""
         if not isinstance(x, Tensor) or x.is_complex():
             raise checks.refuse(f"the input of {self.label}", "a tensor of real numbers", x)
         if x.dtype not in (torch.float32, torch.float64):
@@ -124,7 +128,10 @@ class EffectLayer(Layer, BackwardModule):
         return self._compute(x)
 
     def backward(self, *gradients: Any) -> Any:
-        """The gradient of its input. Unless that passes straight through, it needs a last call."""
+        """The gradient of the input, from the ``gradients`` of the output.
+
+        Unless gradients pass straight through, the slope is taken at the last input in training.
+        """
         if isinstance(self.effect, Effect):
             return BackwardIdentity.backward(self, *gradients)  # type: ignore[arg-type]
         if self.inputs is None:
@@ -190,11 +197,16 @@ class EffectLayer(Layer, BackwardModule):
 
 
 class RandomLayer(EffectLayer):
-    """An effect that draws random numbers, in training and in eval alike.
+    """A torch layer that applies a random effect, such as noise, in training and in eval alike.
 
-    ``enabled`` is True, False, "training" or "evaluation". Without a ``seed`` it draws from torch's
-    global generator. With one it has a stream of its own, whose position is in its state dict, and
-    assigning the seed starts that stream again.
+    Args:
+        effect: A ``RandomEffect``.
+        seed: Gives the layer a random stream of its own, whose position is in its state dict.
+            Assigning the seed starts that stream again. None keeps the effect's seed, and if that
+            has none, the layer draws from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone. None keeps
+            the effect's choice.
+        **values: Parameters or settings of the effect to change, by name.
     """
 
     effect: RandomEffect
@@ -220,7 +232,7 @@ class RandomLayer(EffectLayer):
         self.is_learning = True
 
     def configure(self, **values: Any) -> None:
-        """Change parameters or settings of the effect: all of them, or none if one is wrong."""
+        """As ``EffectLayer.configure``. A seed among the ``values`` starts the stream again."""
         super().configure(**values)
         if "seed" in values:
             seed = self.seed
@@ -308,7 +320,12 @@ def random_layers(module: nn.Module) -> list[RandomLayer]:
 
 
 def set_noise(module: nn.Module, enabled: Switch) -> None:
-    """Switch all noise in a module: True, False, or on only in "training" or "evaluation"."""
+    """Switch all noise in a module on or off.
+
+    Args:
+        module: A torch module. The effects on its weights count too.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
+    """
     enabled = checks.one_of("enabled", enabled, SWITCH)
     for layer in random_layers(module):
         layer.enabled = enabled
@@ -316,7 +333,7 @@ def set_noise(module: nn.Module, enabled: Switch) -> None:
 
 @contextlib.contextmanager
 def noise_off(module: nn.Module) -> Iterator[None]:
-    """Switch all noise in a module off for a while."""
+    """A ``with`` block in which all noise in ``module`` is off."""
     with contextlib.ExitStack() as stack:
         for layer in random_layers(module):
             stack.enter_context(layer.noise_off())

@@ -25,7 +25,11 @@ class _Ends:
 
 
 class Graph(_Ends):
-    """Nodes joined by edges, without cycles. A node is a module, a function or one of the ends."""
+    """Nodes joined by edges, without cycles. A node is a module, a function or one of the ends.
+
+    Args:
+        graphs: The ``ModelGraph`` that it is a part of, and that makes it.
+    """
 
     direction: ClassVar[str]
     start: ClassVar[GraphEnum]
@@ -48,7 +52,7 @@ class Graph(_Ends):
         return list(dict.fromkeys(node for edge in self.edges for node in edge[:2]))
 
     def add_connection(self, *nodes: Any) -> Self:
-        """Link a path, along which each node gets all results of the one before."""
+        """Join ``nodes`` in a path, along which each gets all results of the one before."""
         return self._add([Edge(*pair) for pair in itertools.pairwise(nodes)])
 
     def add_edge(
@@ -60,15 +64,23 @@ class Graph(_Ends):
         out_arg: int | bool | None = None,
         out_kwarg: str | bool | None = None,
     ) -> Self:
-        """Send results of one node to another.
+        """Add an edge, which sends results of one node to the arguments of another.
 
-        ``in_arg`` or ``in_kwarg`` selects a result by position or name, and ``out_arg`` or
-        ``out_kwarg`` names the slot that it goes to. True means all. A slot alone takes result 0.
+        With no option, all results go on as they are. With a destination alone, result 0 goes.
+
+        Args:
+            u_of_edge: The node that sends.
+            v_of_edge: The node that receives.
+            in_arg: The position of the result to send, or True for all that go by position.
+            in_kwarg: The name of the result to send, or True for all that have names.
+            out_arg: The position of the argument that receives it, or True to pass each by
+                position.
+            out_kwarg: The name of the argument that receives it, or True to pass each by its name.
         """
         return self._add([Edge(u_of_edge, v_of_edge, in_arg, in_kwarg, out_arg, out_kwarg)])
 
     def compile(self, is_static: bool = True) -> Self:
-        """Check and order this graph and its partner, as ``ModelGraph.compile`` does."""
+        """Check and order both graphs. ``is_static`` is as in ``ModelGraph.compile``."""
         self.graphs.compile(is_static)
         return self
 
@@ -81,10 +93,15 @@ class Graph(_Ends):
         cleanup: bool = False,
         real_label: bool = False,
     ) -> str:
-        """Draw the graph into ``directory/filename.format``, and return that path.
+        """Draw the graph into the file ``directory/filename.format``, and return that path.
 
-        Unless ``cleanup`` is on, Graphviz's source is kept as ``filename``. With ``real_label``,
-        each edge shows its arguments to ``add_edge``.
+        Args:
+            filename: The name without a suffix. None is "forward.gv" or "backward.gv".
+            directory: The folder, which is made if need be.
+            format: One of Graphviz's formats, such as "pdf", "svg" or "png".
+            cleanup: Whether to leave out Graphviz's source, which is otherwise kept as
+                ``filename``.
+            real_label: Whether each edge shows its arguments to ``add_edge``.
         """
         name = as_path("filename", f"{self.direction}.gv" if filename is None else filename)
         path = as_path("directory", directory) / name
@@ -132,9 +149,11 @@ class Graph(_Ends):
 
 
 def to_graphviz_digraph(from_graph: Graph, real_label: bool = False) -> Picture:
-    """A forward or backward graph as a ``graphviz.Digraph``, which notebooks show.
+    """Draw a model's graph as a ``graphviz.Digraph``, which notebooks show.
 
-    With ``real_label``, each edge shows its arguments to ``add_edge``.
+    Args:
+        from_graph: The model's ``forward_graph`` or ``backward_graph``.
+        real_label: Whether each edge shows its arguments to ``add_edge``.
     """
     if not isinstance(from_graph, Graph):
         raise checks.refuse("from_graph", "a model's forward_graph or backward_graph", from_graph)
@@ -152,7 +171,7 @@ def _flags(edge: Edge) -> list[bool]:
 
 
 class ForwardGraph(Graph):
-    """How a model computes its outputs."""
+    """The graph by which a model computes its outputs, from INPUT to OUTPUT."""
 
     direction, start, end = "forward", GraphEnum.INPUT, GraphEnum.OUTPUT
 
@@ -170,7 +189,7 @@ class ForwardGraph(Graph):
         return outputs.kwargs if outputs.kwargs and not outputs.args else outputs.plain()
 
     def calculate(self, inputs: Any, is_training: bool = True) -> Any:
-        """The outputs. In training, the pass is kept for the backward graph."""
+        """The outputs for ``inputs``. With ``is_training``, the pass is kept for ``backward``."""
         return self(inputs, is_training)
 
     def schedule(self) -> list[Step]:
@@ -197,7 +216,10 @@ class ForwardGraph(Graph):
 
 
 class BackwardGraph(Graph):
-    """How gradients go back. While it has no edges, they retrace the forward graph."""
+    """The graph along which a model's gradients go back, from OUTPUT to INPUT.
+
+    While it has no edges, they retrace the forward graph.
+    """
 
     direction, start, end = "backward", GraphEnum.OUTPUT, GraphEnum.INPUT
 
@@ -206,7 +228,13 @@ class BackwardGraph(Graph):
         return self.graphs.backward([] if gradient is None else leaves(gradient))
 
     def calculate(self, *gradients: Tensor | None, **named: Tensor | None) -> Any:
-        """Run backward, with a gradient for each output by its position or its name."""
+        """Run the backward pass, and give the gradients of the inputs.
+
+        Args:
+            *gradients: The gradients of the outputs, by position. With none, it starts from the
+                loss.
+            **named: The gradients of the outputs that have names.
+        """
         outputs = self.graphs.outputs
         if named and outputs is not None:
             if unknown := sorted(named.keys() - outputs.kwargs.keys()):
@@ -218,7 +246,7 @@ class BackwardGraph(Graph):
         return self(gradients)
 
     def from_forward(self, forward_graph: ForwardGraph) -> Self:
-        """Add the reverse of each forward edge. Gradients are summed at forks."""
+        """Add the reverse of each edge of ``forward_graph``. Gradients are summed at forks."""
         if forward_graph is not self.graphs.forward_graph:
             raise checks.refuse("forward_graph", "the same model's forward graph", forward_graph)
         self.generated = [
@@ -230,7 +258,7 @@ class BackwardGraph(Graph):
         return self
 
     def retraces(self, forward: ForwardGraph) -> bool:
-        """Whether it does just what autograd would do with a forward graph."""
+        """Whether it does just what autograd would do with the graph ``forward``."""
         wanted = [edge for edge in forward.edges if edge.sink is not self.STOP]
         if not self.added:
             reversed_edges = {id(edge.reverses) for edge in self.generated}
@@ -245,11 +273,15 @@ class BackwardGraph(Graph):
 
 
 class ModelGraph(_Ends):
-    """A forward and a backward graph, and the last pass through them in training.
+    """A model's forward and backward graph, and the last pass through them in training.
 
-    With ``use_autograd_graph`` the backward edges are ignored. ``finds_input_gradients`` may be
-    turned off to save the work for the gradients that ``backward`` returns.
-    ``forward_input_output_graph`` has what went into and came out of each node in that pass.
+    ``finds_input_gradients`` may be turned off to save the work for the gradients that ``backward``
+    returns. ``forward_input_output_graph`` has what went into and came out of each node in the last
+    pass.
+
+    Args:
+        use_autograd_graph: Whether to ignore the backward edges.
+        allow_loops: It must be False. Put a loop inside a layer.
     """
 
     allow_loops = False
@@ -276,7 +308,14 @@ class ModelGraph(_Ends):
         return self.use_autograd_graph or self._backward_steps is None
 
     def compile(self, is_static: bool = True, auto_backward_graph: bool = False) -> Self:
-        """Check and order both graphs. Unless they are static, later edits need no new call."""
+        """Check both graphs, and put their nodes in order.
+
+        Args:
+            is_static: Whether a later edit needs another call. Otherwise the next pass compiles
+                them.
+            auto_backward_graph: Whether to add the reverse of each forward edge to the backward
+                graph.
+        """
         steps = self.forward_graph.schedule()
         if auto_backward_graph:
             self.backward_graph.from_forward(self.forward_graph)
@@ -316,12 +355,12 @@ class ModelGraph(_Ends):
         self._probes: list[Tensor] = []
 
     def set_loss(self, loss: Tensor | None) -> Self:
-        """Remember the loss that ``backward`` starts from."""
+        """Keep ``loss`` as the tensor that ``backward`` starts from."""
         self.loss = loss
         return self
 
     def forward(self, inputs: ArgsKwargs, is_training: bool) -> ArgsKwargs:
-        """The outputs, from which autograd follows the backward graph."""
+        """The outputs for ``inputs``. With ``is_training``, the pass is kept for ``backward``."""
         self.require_compiled()
         has_gradients = torch.is_grad_enabled()
         remembers, probes, entering = is_training and has_gradients, [], inputs
@@ -340,7 +379,10 @@ class ModelGraph(_Ends):
         return outputs
 
     def backward(self, gradients: Sequence[Tensor | None]) -> Any:
-        """Run backward from the loss, or from the outputs' gradients; give the inputs' ones."""
+        """Run the backward pass, and give the gradients of the inputs.
+
+        It starts from the ``gradients`` of the outputs or, if there are none, from the loss.
+        """
         self.ready_for_backward(exception=True)
         if gradients:
             self._from_outputs(gradients)

@@ -50,10 +50,13 @@ def get_model_summaries(
     train_loader: Loader | None = None,
     **options: Any,
 ) -> tuple[str, str]:
-    """A model's ``repr``, and torchinfo's table of its layers with their shapes and parameters.
+    """Summarise a model: its ``repr``, and torchinfo's table of its layers and their shapes.
 
-    The input has ``input_size``, which includes the batch, or else the shape of the first batch of
-    ``train_loader``. ``options`` go to ``torchinfo.summary``.
+    Args:
+        model: A torch module. A copy is run, so it does not change.
+        input_size: The shape of the input, batch included. None takes it from ``train_loader``.
+        train_loader: Batches of (inputs, targets). Only the shape of the first inputs is used.
+        **options: Arguments for ``torchinfo.summary``.
     """
     torchinfo = checks.optional_module("torchinfo", "the summary of a model")
     columns = ("input_size", "output_size", "num_params")

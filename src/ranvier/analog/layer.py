@@ -27,10 +27,14 @@ class Call(NamedTuple):
 
 
 class Layer(nn.Module):
-    """A module whose backward pass can differ from the derivative of its forward pass.
+    """The base of analog layers: a torch module that may have a backward pass of its own.
 
     A ``Model`` always uses the backward function of its layers. Anywhere else, autograd uses it if
     ``use_autograd_graph`` is on, and otherwise differentiates ``forward``.
+
+    Args:
+        *args: Passed on to any further base, such as ``nn.Linear``.
+        **kwargs: Passed on likewise.
     """
 
     call_super_init = True
@@ -90,7 +94,12 @@ class Layer(nn.Module):
         return self._backward
 
     def set_backward_function(self, backward: Any) -> Self:
-        """Give it a backward pass: a ``BackwardModule`` class or instance, or a function."""
+        """Give the layer a backward pass of its own.
+
+        Args:
+            backward: A ``BackwardModule`` class or instance, or a function from the gradients of
+                the outputs to those of the inputs.
+        """
         if isinstance(backward, type) and issubclass(backward, BackwardModule):
             backward = backward(self)
         elif callable(backward) and not isinstance(backward, type | BackwardModule):
@@ -106,7 +115,10 @@ class Layer(nn.Module):
         return self.backward_function is not None
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """The forward pass, which a subclass or the backward module must define."""
+        """The forward pass, which a subclass or the backward module must define.
+
+        ``args`` and ``kwargs`` are the inputs. Most layers take one tensor, ``x`` or ``input``.
+        """
         if not self._has_other_forward():
             raise SettingError(
                 f"{self.label} must define forward, or have a BackwardModule that does"
@@ -114,7 +126,7 @@ class Layer(nn.Module):
         return self._backward.forward(*args, **kwargs)  # type: ignore[union-attr]
 
     def train(self, mode: bool = True) -> Self:
-        """Enter or leave training. Leaving it lets go of the last call."""
+        """Enter training, or with a ``mode`` of False leave it and forget the last call."""
         if not mode:
             self._call = None
         return super().train(mode)
@@ -137,7 +149,7 @@ class Layer(nn.Module):
         return tracing.as_traced_function(self.label, self._quietly, self)
 
     def run(self, inputs: ArgsKwargs, *, uses_backward: bool) -> Any:
-        """Call it, and say whether autograd is to use its backward function."""
+        """Call the layer on ``inputs``. With ``uses_backward``, autograd uses its backward pass."""
         if not (uses_backward and self.overrides_autograd() and torch.is_grad_enabled()):
             outputs = self._plainly(inputs)
         elif any(parameter.requires_grad for parameter in self.parameters()):
@@ -150,7 +162,7 @@ class Layer(nn.Module):
         return outputs
 
     def backward_through(self, call: Call, gradients: Sequence[Any]) -> list[Tensor | None]:
-        """What the backward function gives for each signal that went into a call."""
+        """The gradient of each float input of a ``call``, from the ``gradients`` of its outputs."""
         assert self.backward_function is not None
         latest = self._call
         if call is latest:

@@ -20,7 +20,15 @@ class _Weighted(Layer):
 
 
 class Linear(_Weighted, nn.Linear):
-    """``x @ weight.T + bias``, for an input with any leading dimensions."""
+    """A fully connected layer, ``x @ weight.T + bias``, for an input with any leading axes.
+
+    Args:
+        in_features: The length of the input's last axis.
+        out_features: The length of the output's last axis.
+        bias: Whether it has a bias.
+        device: Where the parameters are made. None is torch's default.
+        dtype: The type of the parameters. None is torch's default.
+    """
 
     def __init__(
         self,
@@ -39,7 +47,23 @@ class Linear(_Weighted, nn.Linear):
 
 
 class Conv2d(_Weighted, nn.Conv2d):
-    """A convolution, with the arguments of ``torch.nn.Conv2d``."""
+    """A two-dimensional convolution, as ``torch.nn.Conv2d`` is, but with Xavier-uniform weights.
+
+    Each size is one number, or a pair of (height, width).
+
+    Args:
+        in_channels: The number of channels in the input.
+        out_channels: The number of filters.
+        kernel_size: The size of each filter.
+        stride: The distance between the places of a filter.
+        padding: How much is added on each side of the input, or "valid" or "same".
+        dilation: The distance between the elements of a filter.
+        groups: The number of groups of channels, each of which has filters of its own.
+        bias: Whether each filter has a bias.
+        padding_mode: "zeros", "reflect", "replicate" or "circular".
+        device: Where the parameters are made. None is torch's default.
+        dtype: The type of the parameters. None is torch's default.
+    """
 
     forward = nn.Conv2d.forward
     transformation_of = transformation_of

@@ -5,12 +5,19 @@ from ranvier.functions import effects
 
 
 class PhaseChangeMemory(RandomLayer):
-    """Weights as phase-change devices give them, ``time`` seconds after they were programmed.
+    """The noise and drift of weights that are stored in phase-change memory (PCM).
 
-    ``programming_noise``, ``drift`` and ``read_noise`` multiply the measured sizes, so 0 removes
-    one; ``compensate`` rescales the weights against drift. In training each call programs the
-    devices anew. In eval they keep their state, which the seed fixes, so one layer is one array:
-    give each weight a layer of its own, as ``convert`` does.
+    In training each call programs the devices anew. In eval they keep their state, so one layer is
+    one array: give each weight matrix a layer of its own, as ``convert`` does.
+
+    Args:
+        time: The seconds since the devices were programmed.
+        programming_noise: A factor on the measured error of programming. 0 removes it.
+        drift: A factor on the measured drift of conductance. 0 removes it.
+        read_noise: A factor on the measured noise of each read. 0 removes it.
+        compensate: Whether to rescale all weights together against drift.
+        seed: Fixes the devices and their noise. None takes one from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
     """
 
     time = Shared[float]()

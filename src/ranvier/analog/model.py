@@ -28,13 +28,14 @@ Device = torch.device | str | None
 
 
 class Model(Layer):
-    """Layers joined by ``forward_graph``, whose gradients go back along ``backward_graph``.
+    """A network of layers with a forward graph, a backward graph, a loss and a training loop.
 
-    ``loss.backward()`` and ``model.backward()`` give the same gradients. With no backward edges,
-    or with ``use_autograd_graph``, they retrace the forward graph.
+    ``loss.backward()`` and ``model.backward()`` give the same gradients. With no edges in
+    ``backward_graph``, or with ``use_autograd_graph``, they retrace ``forward_graph``.
 
-    With ``tensorboard_log_dir`` it logs there, as after ``create_tensorboard``. ``device`` is where
-    ``compile`` moves it.
+    Args:
+        tensorboard_log_dir: A folder for a TensorBoard log, or None for no log.
+        device: Where ``compile`` moves the model. None leaves it where it is.
     """
 
     not_layers = ("loss_function", "accuracy_function")
@@ -106,11 +107,11 @@ class Model(Layer):
         return self.tensorboard if isinstance(self.tensorboard, TensorboardModelLog) else None
 
     def create_tensorboard(self, log_dir: PathLike) -> TensorboardModelLog:
-        """Start a TensorBoard log in a folder, for ``train_on`` and ``test_on`` to write to."""
+        """Start a TensorBoard log in the folder ``log_dir``, for ``train_on`` and ``test_on``."""
         return TensorboardModelLog(self, log_dir)
 
     def subscribe_tensorboard(self, tensorboard: TensorboardModelLog) -> Self:
-        """Write to a log from now on."""
+        """Write to the log ``tensorboard`` from now on."""
         if not isinstance(tensorboard, TensorboardModelLog):
             raise checks.refuse(f"the log of {self.label}", "a TensorboardModelLog", tensorboard)
         self.tensorboard = tensorboard
@@ -118,9 +119,11 @@ class Model(Layer):
         return self
 
     def compile(self, device: Device = None, layer_data: bool = True) -> Self:  # type: ignore[override]
-        """Check the graphs, adopt the modules in them, and move to the device if one was given.
+        """Check the graphs and register the modules in them, so that the model can be called.
 
-        ``layer_data`` says whether its TensorBoard log, if it has one, gets histograms of weights.
+        Args:
+            device: Where to move the model. None keeps any earlier choice.
+            layer_data: Whether its TensorBoard log, if it has one, gets histograms of the weights.
         """
         self._name_layers()
         self.graphs.compile()
@@ -139,7 +142,7 @@ class Model(Layer):
         return super().train(mode)
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """What reaches OUTPUT."""
+        """Send the inputs into the forward graph, and give what reaches OUTPUT."""
         self._prepare()
         return self.forward_graph(ArgsKwargs(args, kwargs), self.training)
 
@@ -165,7 +168,10 @@ class Model(Layer):
         return Chain([function_of(stage) for stage in stages] or [Identity()])
 
     def loss(self, output: Any, target: Any) -> tuple[Tensor, Any]:
-        """The loss, and the accuracy or None. In training, ``backward`` starts from this loss."""
+        """The loss of ``output`` against ``target``, and the accuracy or None.
+
+        In training, ``backward`` starts from this loss.
+        """
         if self.loss_function is None:
             raise SettingError(f"{self.label} has no loss_function; assign one")
         loss = self.loss_function(output, target)
@@ -175,15 +181,22 @@ class Model(Layer):
         return loss, None if judge is None else judge(output, target)
 
     def backward(self, *gradients: Tensor | None) -> Any:
-        """Run backward from the loss, or from the outputs' gradients; give the inputs' ones."""
+        """Run the backward pass, and give the gradients of the inputs.
+
+        It starts from the ``gradients`` of the outputs or, if there are none, from the last loss.
+        """
         return self.backward_graph(gradients)
 
     def train_on(
         self, train_loader: Batches, epoch: int | None = None, test_run: bool = False
     ) -> Scores:
-        """Train on each batch, or with ``test_run`` on one. Give the mean loss and accuracy.
+        """Train for one epoch with ``optimizer``, and give the mean loss and accuracy.
 
-        ``epoch`` is the number under which a TensorBoard log gets them.
+        Args:
+            train_loader: Batches of (inputs, targets) to train on, such as a ``DataLoader``.
+            epoch: The step under which a TensorBoard log gets the results. None counts on from the
+                last.
+            test_run: Whether to stop after one batch, as a quick check.
         """
         if self.optimizer is None:
             raise SettingError(f"{self.label} has no optimizer; assign one")
@@ -199,7 +212,14 @@ class Model(Layer):
     def test_on(
         self, test_loader: Batches, epoch: int | None = None, test_run: bool = False
     ) -> Scores:
-        """The mean loss and accuracy, in eval mode."""
+        """Give the mean loss and accuracy on some data. The model is left in eval mode.
+
+        Args:
+            test_loader: Batches of (inputs, targets) to test on, such as a ``DataLoader``.
+            epoch: The step under which a TensorBoard log gets the results. None counts on from the
+                last.
+            test_run: Whether to stop after one batch, as a quick check.
+        """
         with torch.no_grad():
             scores = self.eval()._pass_over(test_loader, test_run, None)
         if self._log:
@@ -209,7 +229,14 @@ class Model(Layer):
     def fit(
         self, train_loader: Batches, test_loader: Batches, epoch: int | None = None
     ) -> tuple[float, float | None, float, float | None]:
-        """One pass of training and one of testing: the loss and accuracy of each."""
+        """Train for one epoch and then test. Give the loss and accuracy of the one, then the other.
+
+        Args:
+            train_loader: Batches of (inputs, targets) to train on, such as a ``DataLoader``.
+            test_loader: Batches of (inputs, targets) to test on, such as a ``DataLoader``.
+            epoch: The step under which a TensorBoard log gets the results. None counts on from the
+                last.
+        """
         return (*self.train_on(train_loader, epoch), *self.test_on(test_loader, epoch))
 
     def _prepare(self) -> None:

@@ -14,7 +14,20 @@ from ranvier.functions import effects
 
 
 class GaussianNoise(CalibratedNoise):
-    """Adds normal noise."""
+    """A layer that adds normal noise. Give ``std`` alone, or any two of the first three.
+
+    Args:
+        std: The standard deviation of the noise.
+        leakage: The chance that the noise moves a value off its level, from 0 to below 1.
+        precision: The number of levels for each unit of signal, so a level is ``1 / precision``
+            wide.
+        seed: Gives the layer a random stream of its own. None draws from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
+
+    Example:
+        >>> round(analog.GaussianNoise(leakage=0.2, precision=4).std, 4)
+        0.0975
+    """
 
     width_names = ("std",)
     std, leakage = Quantity(), Quantity()
@@ -34,24 +47,30 @@ class GaussianNoise(CalibratedNoise):
     @staticmethod
     @on_numbers
     def calc_std(leakage: Any, precision: Any) -> Any:
-        """The standard deviation that gives a leakage."""
+        """The standard deviation that gives ``leakage`` at ``precision``."""
         return -1 / (2 * precision * torch.special.ndtri(leakage / 2))
 
     @staticmethod
     def calc_precision(std: Any, leakage: Any) -> Any:
-        """The precision at which a standard deviation gives a leakage."""
+        """The precision at which the standard deviation ``std`` gives ``leakage``."""
         return GaussianNoise.calc_std(leakage, std)
 
     @staticmethod
     @on_numbers
     def calc_leakage(std: Any, precision: Any) -> Any:
-        """The leakage that a standard deviation gives."""
+        """The leakage that the standard deviation ``std`` gives at ``precision``."""
         return torch.erfc(1 / (2 * math.sqrt(2) * std * precision))
 
     @staticmethod
     @on_numbers
     def static_cdf(x: Any, std: Any, mean: Any = 0.0) -> Any:
-        """The distribution function, for any standard deviation."""
+        """The cumulative distribution function of any normal distribution.
+
+        Args:
+            x: A number or a tensor.
+            std: The standard deviation.
+            mean: The mean.
+        """
         return torch.erfc((mean - x) / (std * math.sqrt(2))) / 2
 
     @property
@@ -61,16 +80,16 @@ class GaussianNoise(CalibratedNoise):
 
     @on_numbers
     def log_prob(self, x: Any, mean: Any = 0.0) -> Any:
-        """The logarithm of the density."""
+        """The logarithm of the density at ``x``, for a signal of ``mean``."""
         return -(((x - mean) / self.std) ** 2) / 2 - math.log(self.std * math.sqrt(2 * math.pi))
 
     @on_numbers
     def pdf(self, x: Any, mean: Any = 0.0) -> Any:
-        """The density."""
+        """The probability density at ``x``, for a signal of ``mean``."""
         return self.log_prob(x, mean).exp()
 
     def cdf(self, x: Any, mean: Any = 0.0) -> Any:
-        """The distribution function."""
+        """The chance that a signal of ``mean`` is received as ``x`` or less."""
         return self.static_cdf(x, self.std, mean)
 
     def _width(self, leakage: float, precision: float) -> tuple[float, ...]:
@@ -78,7 +97,16 @@ class GaussianNoise(CalibratedNoise):
 
 
 class LaplacianNoise(CalibratedNoise):
-    """Adds noise whose density falls as ``exp(-abs(noise) / scale)``."""
+    """A layer that adds Laplace noise. Give ``scale`` alone, or any two of the first three.
+
+    Args:
+        scale: The width of the noise, whose density falls as ``exp(-abs(noise) / scale)``.
+        leakage: The chance that the noise moves a value off its level, from 0 to below 1.
+        precision: The number of levels for each unit of signal, so a level is ``1 / precision``
+            wide.
+        seed: Gives the layer a random stream of its own. None draws from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
+    """
 
     width_names = ("scale",)
     scale, leakage = Quantity(), Quantity()
@@ -98,24 +126,30 @@ class LaplacianNoise(CalibratedNoise):
     @staticmethod
     @on_numbers
     def calc_scale(leakage: Any, precision: Any) -> Any:
-        """The scale that gives a leakage."""
+        """The scale that gives ``leakage`` at ``precision``."""
         return -1 / (2 * precision * leakage.log())
 
     @staticmethod
     def calc_precision(scale: Any, leakage: Any) -> Any:
-        """The precision at which a scale gives a leakage."""
+        """The precision at which ``scale`` gives ``leakage``."""
         return LaplacianNoise.calc_scale(leakage, scale)
 
     @staticmethod
     @on_numbers
     def calc_leakage(scale: Any, precision: Any) -> Any:
-        """The leakage that a scale gives."""
+        """The leakage that ``scale`` gives at ``precision``."""
         return torch.exp(-1 / (2 * scale * precision))
 
     @staticmethod
     @on_numbers
     def static_cdf(x: Any, scale: Any, loc: Any = 0.0) -> Any:
-        """The distribution function, for any scale."""
+        """The cumulative distribution function of any Laplace distribution.
+
+        Args:
+            x: A number or a tensor.
+            scale: The width.
+            loc: The mean.
+        """
         tail = torch.exp(-abs(x - loc) / scale) / 2
         return torch.where(x < loc, tail, 1 - tail)
 
@@ -126,16 +160,16 @@ class LaplacianNoise(CalibratedNoise):
 
     @on_numbers
     def log_prob(self, x: Any, loc: Any = 0.0) -> Any:
-        """The logarithm of the density."""
+        """The logarithm of the density at ``x``, for a signal of ``loc``."""
         return -abs(x - loc) / self.scale - math.log(2 * self.scale)
 
     @on_numbers
     def pdf(self, x: Any, loc: Any = 0.0) -> Any:
-        """The density."""
+        """The probability density at ``x``, for a signal of ``loc``."""
         return self.log_prob(x, loc).exp()
 
     def cdf(self, x: Any, loc: Any = 0.0) -> Any:
-        """The distribution function."""
+        """The chance that a signal of ``loc`` is received as ``x`` or less."""
         return self.static_cdf(x, self.scale, loc)
 
     def _width(self, leakage: float, precision: float) -> tuple[float, ...]:
@@ -143,7 +177,19 @@ class LaplacianNoise(CalibratedNoise):
 
 
 class UniformNoise(CalibratedNoise):
-    """Adds noise that is uniform from ``low`` to ``high``, which together are its width."""
+    """A layer that adds uniform noise.
+
+    Give the range alone, or any two of the range, ``leakage`` and ``precision``.
+
+    Args:
+        low: The lower end of the range. Without the range, it is centred on zero.
+        high: The upper end of the range.
+        leakage: The chance that the noise moves a value off its level, from 0 to below 1.
+        precision: The number of levels for each unit of signal, so a level is ``1 / precision``
+            wide.
+        seed: Gives the layer a random stream of its own. None draws from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
+    """
 
     width_names = ("low", "high")
     low, high, leakage = Quantity(), Quantity(), Quantity()
@@ -164,14 +210,20 @@ class UniformNoise(CalibratedNoise):
     @staticmethod
     @on_numbers
     def calc_high_low(leakage: Any, precision: Any) -> Any:
-        """The bounds around zero that give a leakage, the low one first."""
+        """The range around zero that gives ``leakage`` at ``precision``, as (low, high)."""
         high = 1 / (2 * precision * (1 - leakage))
         return -high, high
 
     @staticmethod
     @on_numbers
     def calc_precision(low: Any, high: Any, leakage: Any) -> Any:
-        """The precision at which some bounds give a leakage."""
+        """The precision at which a range of noise gives a leakage.
+
+        Args:
+            low: The lower end of the range.
+            high: The upper end of the range.
+            leakage: The chance that the noise moves a value off its level.
+        """
         inside = (1 - leakage) * (high - low)
         # A level grows into the noise on both sides, and then on the longer side alone.
         return 1 / (2 * torch.maximum(inside / 2, inside - torch.minimum(-low, high)))
@@ -179,7 +231,13 @@ class UniformNoise(CalibratedNoise):
     @staticmethod
     @on_numbers
     def calc_leakage(low: Any, high: Any, precision: Any) -> Any:
-        """The share of the range that lies more than half a level from zero."""
+        """The leakage of a range of noise: the share of it that is over half a level from zero.
+
+        Args:
+            low: The lower end of the range.
+            high: The upper end of the range.
+            precision: The number of levels for each unit of signal.
+        """
         half = 1 / (2 * precision)
         inside = torch.minimum(high, half) - torch.maximum(low, -half)
         return 1 - inside.clamp_min(0) / (high - low)
@@ -196,17 +254,17 @@ class UniformNoise(CalibratedNoise):
 
     @on_numbers
     def log_prob(self, x: Any) -> Any:
-        """The logarithm of the density."""
+        """The logarithm of the noise's density at ``x``."""
         return self.pdf(x).log()
 
     @on_numbers
     def pdf(self, x: Any) -> Any:
-        """The density."""
+        """The probability density of the noise at ``x``."""
         return ((x >= self.low) & (x < self.high)).to(x.dtype) / (self.high - self.low)
 
     @on_numbers
     def cdf(self, x: Any) -> Any:
-        """The distribution function."""
+        """The chance that the noise is ``x`` or less."""
         return ((x - self.low) / (self.high - self.low)).clamp(0, 1)
 
     def _width(self, leakage: float, precision: float) -> tuple[float, ...]:
@@ -218,9 +276,17 @@ class UniformNoise(CalibratedNoise):
 
 
 class PoissonNoise(CalibratedNoise):
-    """Shot noise: the signal is a count of events, ``scale * precision`` of them for each unit.
+    """A layer of shot noise, which grows with the signal. Give any two of the first three.
 
-    The noise grows with the signal, so ``max_leakage`` is the leakage at a signal of 1.
+    The signal is received as a count of events, ``scale * precision`` of them for each unit.
+
+    Args:
+        scale: The mean number of events for each level of the signal.
+        max_leakage: The chance that the noise moves a signal of 1 off its level, from 0 to below 1.
+        precision: The number of levels for each unit of signal, so a level is ``1 / precision``
+            wide.
+        seed: Gives the layer a random stream of its own. None draws from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
     """
 
     width_names, leakage_name = ("scale",), "max_leakage"
@@ -242,25 +308,31 @@ class PoissonNoise(CalibratedNoise):
     @staticmethod
     @on_numbers
     def static_cdf(x: Any, rate: Any, scale_factor: Any) -> Any:
-        """The distribution function, continued between counts, for any number of events a unit."""
+        """The cumulative distribution function of any shot noise, continued between counts.
+
+        Args:
+            x: The signal as it is received, a number or a tensor.
+            rate: The signal as it was sent.
+            scale_factor: The mean number of events for each unit of signal.
+        """
         return torch.special.gammaincc(scale_factor * abs(x) + 1, scale_factor * abs(rate))
 
     @staticmethod
     @on_numbers
     def calc_max_leakage(scale: Any, precision: Any) -> Any:
-        """The leakage at a signal of 1."""
+        """The leakage at a signal of 1, for ``scale`` and ``precision``."""
         half, cdf = 1 / (2 * precision), PoissonNoise.static_cdf
         return 1 - cdf(1 + half, 1, scale * precision) + cdf(1 - half, 1, scale * precision)
 
     @staticmethod
     def calc_scale(max_leakage: float, precision: float) -> float:
-        """The scale that gives a leakage at a signal of 1, or NaN if none does."""
+        """The scale that gives ``max_leakage`` at ``precision``, or NaN if none does."""
         leakage = functools.partial(PoissonNoise.calc_max_leakage, precision=float(precision))
         return _root(lambda scale: leakage(scale) - float(max_leakage), 1 / float(precision))
 
     @staticmethod
     def calc_precision(scale: float, max_leakage: float) -> float:
-        """The precision at which a scale gives a leakage at a signal of 1, or NaN if none does."""
+        """The precision at which ``scale`` gives ``max_leakage``, or NaN if none does."""
         leakage = functools.partial(PoissonNoise.calc_max_leakage, float(scale))
         least = max(0.5, 1 / float(scale)) if scale > 0 else math.nan
         return _root(lambda precision: leakage(precision) - float(max_leakage), least)
@@ -272,7 +344,7 @@ class PoissonNoise(CalibratedNoise):
 
     @staticmethod
     def staticmethod_leakage(scale: float, precision: int) -> float:
-        """The ``leakage`` of a layer with these settings."""
+        """The ``leakage`` of a layer with this ``scale`` and ``precision``."""
         return PoissonNoise(scale=scale, precision=precision).leakage
 
     @property

@@ -17,7 +17,7 @@ class _Range(Normalize, EffectLayer):
     high = Shared[float]()
 
     def configure(self, **values: Any) -> None:
-        """Change the bounds: both of them, or neither if one is wrong."""
+        """Set ``low`` or ``high`` to ``values``: both, or neither if one is wrong."""
         sides = {"low": -1, "high": 1}
         super().configure(**{k: bound(v, sides[k]) if k in sides else v for k, v in values.items()})
 
@@ -26,10 +26,13 @@ class _Range(Normalize, EffectLayer):
 
 
 class Clamp(_Range):
-    """Limits to the range from ``low`` to ``high``. None or infinity leaves a side open.
+    """A layer that clips its input to a range. Outside it, the gradient is zero.
 
-    ``min`` and ``max`` are torch's names for the bounds, and as there, one alone leaves the other
-    side open.
+    Args:
+        low: The lower bound. None or infinity leaves that side open.
+        high: The upper bound, likewise.
+        min: torch's name for the lower bound. As there, one bound alone leaves the other side open.
+        max: torch's name for the upper bound.
     """
 
     shown = ("low", "high")
@@ -46,7 +49,7 @@ class Clamp(_Range):
 
 
 class Clamp01(_Range):
-    """Limits to the range from 0 to 1."""
+    """A layer that clips its input to the range from 0 to 1."""
 
     def __init__(self) -> None:
         super().__init__(effects.Clamp(low=0))
@@ -76,56 +79,56 @@ class LPNormW(LPNorm):
 
 
 class L1Norm(LPNorm):
-    """Each sample over its 1-norm."""
+    """Divides each sample by its 1-norm."""
 
     def __init__(self) -> None:
         super().__init__(1)
 
 
 class L2Norm(LPNorm):
-    """Each sample over its 2-norm."""
+    """Divides each sample by its 2-norm."""
 
     def __init__(self) -> None:
         super().__init__(2)
 
 
 class L1NormW(LPNormW):
-    """The whole over its 1-norm."""
+    """Divides the whole tensor by its 1-norm."""
 
     def __init__(self) -> None:
         super().__init__(1)
 
 
 class L2NormW(LPNormW):
-    """The whole over its 2-norm."""
+    """Divides the whole tensor by its 2-norm."""
 
     def __init__(self) -> None:
         super().__init__(2)
 
 
 class L1NormM(LPNorm):
-    """Each sample over its 1-norm, with the peak brought to 1."""
+    """Divides each sample by its 1-norm, and then all by the largest magnitude."""
 
     def __init__(self) -> None:
         super().__init__(1, make_max_1=True)
 
 
 class L2NormM(LPNorm):
-    """Each sample over its 2-norm, with the peak brought to 1."""
+    """Divides each sample by its 2-norm, and then all by the largest magnitude."""
 
     def __init__(self) -> None:
         super().__init__(2, make_max_1=True)
 
 
 class L1NormWM(LPNormW):
-    """The whole over its 1-norm, with the peak brought to 1."""
+    """Divides the whole tensor by its 1-norm, and then by the largest magnitude."""
 
     def __init__(self) -> None:
         super().__init__(1, make_max_1=True)
 
 
 class L2NormWM(LPNormW):
-    """The whole over its 2-norm, with the peak brought to 1."""
+    """Divides the whole tensor by its 2-norm, and then by the largest magnitude."""
 
     def __init__(self) -> None:
         super().__init__(2, make_max_1=True)

@@ -31,12 +31,22 @@ class _Levels(Precision):
 
     @staticmethod
     def convert_to_precision(bit_precision: Any) -> Any:
-        """The precision that a number of bits gives."""
+        """The precision that ``bit_precision`` bits give, which is ``2**bit_precision - 1``."""
         return 2**bit_precision - 1
 
 
 class ReducePrecision(_Levels, EffectLayer):
-    """Rounds away from zero beyond ``divide`` of a step, so by default a tie goes toward zero."""
+    """A layer that quantizes: it rounds to multiples of ``1 / precision``.
+
+    Args:
+        precision: The number of levels for each unit of signal.
+        divide: The share of a step beyond which a value is rounded away from zero. By default it
+            goes to the nearest level, and a tie goes toward zero.
+
+    Example:
+        >>> analog.ReducePrecision(4)(torch.tensor([0.1, 0.4, -0.9]))
+        tensor([ 0.0000,  0.5000, -1.0000])
+    """
 
     divide = Shared[float]()
     shown = ("precision", "divide")
@@ -46,7 +56,15 @@ class ReducePrecision(_Levels, EffectLayer):
 
 
 class StochasticReducePrecision(_Levels, RandomLayer):
-    """Picks one of the two nearest levels, without bias. Switched off, it picks the nearest."""
+    """A layer of stochastic rounding: it picks one of the two nearest levels, without bias.
+
+    While it is switched off, it picks the nearest.
+
+    Args:
+        precision: The number of levels for each unit of signal.
+        seed: Gives the layer a random stream of its own. None draws from torch's global generator.
+        enabled: True, False, or "training" or "evaluation" to act in that mode alone.
+    """
 
     shown = ("precision",)
 
@@ -66,10 +84,21 @@ def _as_tensor(x: Any) -> Tensor:
 
 
 def reduce_precision(x: Any, precision: int, divide: float = 0.5) -> Tensor:
-    """What ``ReducePrecision`` does, as a function."""
+    """Round to multiples of ``1 / precision``, as ``ReducePrecision`` does.
+
+    Args:
+        x: A tensor, or numbers, which become a float64 tensor.
+        precision: The number of levels for each unit of signal.
+        divide: The share of a step beyond which a value is rounded away from zero.
+    """
     return _rounding(ReducePrecision, precision, divide).forward(_as_tensor(x))
 
 
 def stochastic_reduce_precision(x: Any, precision: int) -> Tensor:
-    """What ``StochasticReducePrecision`` does, as a function."""
+    """Round ``x`` up or down to a multiple of ``1 / precision``, at random and without bias.
+
+    Args:
+        x: A tensor, or numbers, which become a float64 tensor.
+        precision: The number of levels for each unit of signal.
+    """
     return _rounding(StochasticReducePrecision, precision).forward(_as_tensor(x))

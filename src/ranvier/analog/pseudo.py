@@ -30,11 +30,16 @@ _straight_through = TorchFunction(ir.trace(straight_through, ir.Type(), ir.Type(
 
 
 class PseudoParameter(nn.Module):
-    """A parameter, ``original``, that is read as ``transformation(original)``.
+    """A parameter that is read through a transformation, such as noise, but stored without it.
 
-    The transformation runs at each read, and the gradient of its result becomes the original's as
-    it is. A module that serves as the transformation is put in eval mode, and ``train()`` leaves it
-    there; its noise layers still know whether the network is training.
+    The transformation runs at each read, and the gradient of its result goes straight through to
+    ``original``. A module that serves as the transformation is put in eval mode, and ``train()``
+    leaves it there; its noise layers still know whether the network is training.
+
+    Args:
+        data: The stored values. A ``Parameter`` is kept as it is, and None is an empty tensor.
+        requires_grad: False freezes the stored parameter.
+        transformation: A layer, or a function that keeps a tensor's shape. None changes nothing.
     """
 
     _pinned: tuple[Tensor, ...] = ()
@@ -68,11 +73,11 @@ class PseudoParameter(nn.Module):
 
     @staticmethod
     def identity(x: Tensor) -> Tensor:
-        """The transformation that changes nothing."""
+        """The transformation that returns ``x`` as it is."""
         return x
 
     def set_original_data(self, data: Any) -> Self:
-        """Overwrite the stored values."""
+        """Overwrite the stored values with ``data``, which has their shape."""
         data, original = torch.as_tensor(data), self.original
         if data.shape != original.shape and original.numel():
             wanted = f"of shape {tuple(original.shape)}"
@@ -85,7 +90,7 @@ class PseudoParameter(nn.Module):
         return self
 
     def set_transformation(self, transformation: Transformation | None) -> Self:
-        """Swap the transformation. None reads the original as it is."""
+        """Read through ``transformation`` from now on. None reads the original as it is."""
         if transformation is not None and (
             not callable(transformation) or isinstance(transformation, type)
         ):
@@ -99,7 +104,7 @@ class PseudoParameter(nn.Module):
         return self.train(self.training)
 
     def train(self, mode: bool = True) -> Self:
-        """Tell the noise layers of the transformation whether the network is training."""
+        """Tell the transformation's noise layers the ``mode``: whether the network is training."""
         self.training = mode
         for part in self.modules():
             if hasattr(part, "is_learning"):
@@ -133,6 +138,11 @@ class PseudoParameter(nn.Module):
 
         The parameter stays the same object under the same name, so ties, optimizers and state
         dicts hold. Assigning a tensor to the attribute overwrites the stored values.
+
+        Args:
+            module: The module that holds the parameter itself.
+            param_name: The name of the parameter, such as "weight".
+            transformation: A layer, a function that keeps a tensor's shape, or None.
         """
         original = stored(module, param_name)
         pseudo = cls(original, transformation=transformation).train(module.training)
@@ -150,9 +160,14 @@ class PseudoParameter(nn.Module):
         requires_grad: bool = True,
         types: type | tuple[type, ...] | None = None,
     ) -> None:
-        """Parameterize all trainable parameters, or with ``requires_grad=False`` all there are.
+        """Make a module and all inside it read their parameters through one transformation.
 
-        ``types`` limits that to the parameters of some classes, or in modules of some classes.
+        Args:
+            module: Any torch module.
+            transformation: A layer, a function that keeps a tensor's shape, or None.
+            requires_grad: Whether to take only the trainable parameters.
+            types: Takes only parameters of these classes, or in modules of these classes. None
+                takes all.
         """
         for part in computing_modules(module):
             for name, parameter in list(part.named_parameters("", False, remove_duplicate=False)):
@@ -198,7 +213,12 @@ def pinned(readings: Mapping[PseudoParameter, Tensor]) -> Iterator[None]:
 
 
 def transformation_of(module: nn.Module, name: str) -> Function | None:
-    """What a layer does to its "weight" or "bias", for a projection's (in, out) matrix."""
+    """The transformation of a layer's parameter, as a function for a projection, or None.
+
+    Args:
+        module: A linear or convolution layer.
+        name: "weight" or "bias". For a weight, the function takes a matrix of (in, out).
+    """
     forward = getattr(module, "plain_class", type(module)).forward
     if forward not in [kind.forward for kind in _PROJECTING]:
         raise SettingError(

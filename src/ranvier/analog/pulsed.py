@@ -92,17 +92,28 @@ def forget_samples(weight: Tensor) -> None:
 class AnalogSGD(torch.optim.SGD):
     """Stochastic gradient descent, in which weights on crossbars move by pulses.
 
-    It takes the arguments of ``torch.optim.SGD``, and treats all other parameters as that does.
-    Pulses come from each sample's input and error. So ``momentum``, ``weight_decay``, a penalty on
-    the weights and any edit of their gradient, such as clipping, are refused for such weights; a
-    group of the other parameters may have them.
+    It treats all other parameters as ``torch.optim.SGD`` does. Pulses come from each sample's input
+    and error. So ``momentum``, ``weight_decay``, a penalty on the weights and any edit of their
+    gradient, such as clipping, are refused for weights on crossbars; a group of the other
+    parameters may have them.
+
+    Args:
+        params: The parameters, or dicts that describe groups of them.
+        lr: The learning rate.
+        *args: Further positional arguments of ``torch.optim.SGD``.
+        **options: Its keyword arguments.
     """
 
     def __init__(self, params: Iterable[Any], lr: float = 1e-3, *args: Any, **options: Any) -> None:
         super().__init__(params, checks.number("lr of AnalogSGD", lr, 0), *args, **options)
 
     def step(self, closure: Callable[[], float] | None = None) -> Any:
-        """Pulse the weights that are on crossbars, and update the rest digitally."""
+        """Pulse the weights that are on crossbars, and update the rest digitally.
+
+        Args:
+            closure: A function that computes the gradients and returns the loss, which is passed
+                on.
+        """
         with torch.enable_grad():
             loss = None if closure is None else closure()
         pulsed = [(g, w) for g in self.param_groups for w in g["params"] if w in _PENDING]

@@ -29,12 +29,16 @@ def _unless_inherited(operator: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Sequential(Model):
-    """Wires the forward graph, and compiles itself when called. A layer may be listed twice.
+    """A ``Model`` whose layers run one after another. It compiles itself when it is called.
 
-    Gradients retrace the chain, unless the backward graph is given edges. If no sequence was
-    added, the chain is the modules that were assigned as attributes.
+    Gradients retrace the chain, unless the backward graph is given edges. It can be edited as a
+    list: layers that have names keep them, and the others are numbered anew.
 
-    It can be edited as a list. Layers that have names keep them, and the others are numbered anew.
+    Args:
+        *modules: Layers, or dicts of them by name. A layer may be listed twice. With none, the
+            chain is the modules that are assigned as attributes.
+        tensorboard_log_dir: A folder for a TensorBoard log, or None for no log.
+        device: Where ``compile`` moves the model. None leaves it where it is.
     """
 
     def __init__(
@@ -99,7 +103,7 @@ class Sequential(Model):
         return any(getattr(layer, "mixes_samples", False) for layer in self._layers())
 
     def add_sequence(self, *modules: nn.Module | Mapping[str, nn.Module]) -> Self:
-        """Add layers at the end: modules, or dicts of them by name."""
+        """Add ``modules`` at the end: layers, or dicts of them by name."""
         named: list[tuple[str, nn.Module]] = []
         for item in modules:
             number = str(len(self._names) + len(named))
@@ -118,27 +122,27 @@ class Sequential(Model):
         return self
 
     def append(self, module: nn.Module) -> Self:
-        """Add one layer at the end."""
+        """Add the layer ``module`` at the end."""
         return self.add_sequence(module)
 
     def extend(self, modules: Iterable[nn.Module]) -> Self:
-        """Add several layers at the end."""
+        """Add each of the layers ``modules`` at the end."""
         return self._relist([*self._entries(), *((None, m) for m in self._listed(modules))])
 
     def insert(self, index: int, module: nn.Module) -> Self:
-        """Add a layer before the one at a position, or with ``len(self)`` at the end."""
+        """Add ``module`` before the layer at ``index``, or with ``len(self)`` at the end."""
         entries = self._entries()
         entries.insert(index if index == len(self) else self._index(index), (None, module))
         return self._relist(entries)
 
     def pop(self, key: int | slice = -1) -> Any:
-        """Remove the layer at a position, or those in a slice, and return what was removed."""
+        """Remove the layers at ``key``, a position or a slice, and return what was removed."""
         removed = self[key if isinstance(key, slice) else self._index(key)]
         del self[key]
         return removed
 
     def compile(self, device: Device = None, layer_data: bool = True) -> Self:  # type: ignore[override]
-        """Wire the chain anew, and check the graphs."""
+        """Join the layers in the forward graph anew, and then do as ``Model.compile`` does."""
         self._wire()
         return super().compile(device, layer_data)
 
@@ -208,7 +212,7 @@ class Sequential(Model):
 
 
 class FullSequential(Sequential):
-    """Also wires the backward graph, as the reverse of the chain."""
+    """A ``Sequential`` that also fills its backward graph, with the reverse of the chain."""
 
     def _wire(self) -> None:
         super()._wire()

@@ -16,7 +16,10 @@ TENSOR_CALLABLE = Callable[[TENSOR_OPERABLE], TENSOR_OPERABLE]
 
 @on_numbers
 def gaussian_dirac_delta(x: Tensor, std: Tensor | float = 0.001) -> Tensor:
-    """A bell of area 1 that stands in for Dirac's delta: ``exp(-(x / std)²) / (|std| √π)``."""
+    """A smooth stand-in for Dirac's delta at ``x``: a bell of area 1, whose width is ``std``.
+
+    It is ``exp(-(x / std)²) / (|std| √π)``.
+    """
     width = torch.as_tensor(std, dtype=torch.result_type(x, 1.0)).abs()
     if not width.all():
         raise checks.refuse("std of gaussian_dirac_delta", "other than 0", std)
@@ -24,12 +27,12 @@ def gaussian_dirac_delta(x: Tensor, std: Tensor | float = 0.001) -> Tensor:
 
 
 def to_matrix(tensor: Tensor) -> Tensor:
-    """A vector as a matrix of one row. Any other tensor is returned as it is."""
+    """A ``tensor`` with one axis as a matrix of one row. Any other is returned as it is."""
     return tensor.unsqueeze(0) if tensor.ndim == 1 else tensor
 
 
 def to_float_tensor(*args: TENSOR_OPERABLE) -> tuple[Tensor | None, ...]:
-    """A float32 copy of each argument, with no gradient. None stays None."""
+    """A float32 copy of each of ``args``, with no gradient. None stays None."""
     return tuple(
         None if value is None else torch.as_tensor(value).detach().to(torch.float32, copy=True)
         for value in args
@@ -37,7 +40,7 @@ def to_float_tensor(*args: TENSOR_OPERABLE) -> tuple[Tensor | None, ...]:
 
 
 def to_nongrad_parameter(*args: TENSOR_OPERABLE) -> tuple[nn.Parameter | None, ...]:
-    """Each argument as a frozen float32 parameter. None stays None."""
+    """Each of ``args`` as a frozen float32 parameter. None stays None."""
     return tuple(
         None if tensor is None else nn.Parameter(tensor, requires_grad=False)
         for tensor in to_float_tensor(*args)

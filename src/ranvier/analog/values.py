@@ -10,7 +10,7 @@ Key = int | str
 
 
 class ArgsKwargs:
-    """The values ``args`` by position, and ``kwargs`` by name."""
+    """The arguments or results of a call: ``args`` by position, and ``kwargs`` by name."""
 
     def __init__(self, args: Iterable[Any] = (), kwargs: Mapping[str, Any] | None = None) -> None:
         self.args, self.kwargs = list(args), dict(kwargs or {})
@@ -20,7 +20,7 @@ class ArgsKwargs:
 
     @staticmethod
     def of(result: Any) -> "ArgsKwargs":
-        """A result as values: a tuple or a list is positional, and a dict is named."""
+        """A call's ``result`` as values: a tuple or a list is positional, and a dict is named."""
         if isinstance(result, ArgsKwargs):
             return result
         if isinstance(result, dict):
@@ -50,7 +50,7 @@ class ArgsKwargs:
 
 
 class InputOutput(NamedTuple):
-    """What went into a node of a graph, and what came out."""
+    """One call of a node in a model's graph: its ``inputs`` and its ``outputs``."""
 
     inputs: ArgsKwargs
     outputs: ArgsKwargs

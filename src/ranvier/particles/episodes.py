@@ -70,11 +70,11 @@ class Episodes(Fitness):
         return torch.from_numpy(-self._played(population, 0).mean(axis=1, dtype=float))
 
     def returns(self, population: Members) -> torch.Tensor:
-        """The sum of the rewards in each episode, as (members, episodes)."""
+        """The sum of the rewards in each episode of a ``population``, as (members, episodes)."""
         return torch.from_numpy(self._played(population, 0))
 
     def lengths(self, population: Members) -> torch.Tensor:
-        """The number of steps in each episode, as (members, episodes)."""
+        """The number of steps in each episode of a ``population``, as (members, episodes)."""
         return torch.from_numpy(self._played(population, 1))
 
     def replay(self, member: object, episode: int = 0, *, generation: int = 0) -> Episode:

@@ -115,12 +115,26 @@ class _Jobs(NamedTuple):
 
 
 class Supervised(Fitness):
-    """The loss on a data set, after some ``gradient_steps`` that change the members in place.
+    """A fitness for supervised learning: each member's loss on a data set.
 
-    A composition takes data as ``learn`` does, and has its own loss and optimizer. A module takes
-    tensors and ``loss(output, target)``, by default the mean squared error, and uses plain SGD.
-    The other options are those of ``learn``, and a schedule runs its course in each call. With
-    ``validation``, a pair of (inputs, targets), the loss is the one on that data.
+    Args:
+        inputs: The data. A composition takes it as ``learn`` does, and a module takes a tensor, or
+            a tuple with one for each argument.
+        targets: The wanted outputs, in the same form.
+        loss: For modules, a function of (output, target) that gives one number. None is the mean
+            squared error. A composition has its own loss.
+        gradient_steps: How many gradient steps each member takes before it is scored. They change
+            it in place. The arguments below need at least one.
+        learning_rate: The rate of the steps. A module needs one, for plain SGD. A composition uses
+            its own optimizer, and with None its own rate.
+        minibatch_size: The number of patterns in each step, which are taken in order. None is all
+            of them.
+        sequences_per_minibatch: For compositions, how many whole sequences each step gets.
+        schedule: Factors for the rate, as in ``learn``, such as "cosine". It spans the steps of one
+            call.
+        max_grad_norm: The length to which each member's gradient is clipped, or None.
+        validation: A pair of (inputs, targets) on which the loss is measured after the steps. None
+            measures it on the training data.
     """
 
     def __init__(
@@ -173,7 +187,10 @@ class Supervised(Fitness):
 
 
 class EachMember(Fitness):
-    """``function(member)`` for each member as a module, composition or tensor of its own."""
+    """A fitness that calls ``function(member)`` for each member, on the population's executor.
+
+    The member is a module, a composition or a tensor of its own, and the result is one number.
+    """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         super().__init__()

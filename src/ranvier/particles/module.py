@@ -27,11 +27,16 @@ _changing: ContextVar[nn.Module | None] = ContextVar("changing", default=None)
 
 
 class NytoModule(Arithmetic, nn.Module):
-    """A module that is a *particle*: ``+ - * / **`` act on all of its parameters.
+    """A torch module with arithmetic: ``+ - * / **`` act on all of its parameters.
 
-    Each constructor call founds a *species*, and each result joins its operand's. Only relatives
-    combine. Adding, replacing or removing a member changes the structure of the whole species, and
-    each relative catches up when it is touched, which arithmetic does by itself.
+    Such a module is called a *particle*. Each constructor call founds a *species*, and each result
+    joins its operand's. Only members of one species, called *relatives*, combine. Adding, replacing
+    or removing a parameter, buffer or submodule changes the structure of the whole species. Each
+    relative catches up in ``touch``, which arithmetic calls by itself.
+
+    Args:
+        *args: Passed on to any further base.
+        **kwargs: Passed on likewise.
     """
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -62,15 +67,23 @@ class NytoModule(Arithmetic, nn.Module):
         return self.clone()
 
     def rand(self, *, seed: int | None = None) -> Self:
-        """A relative whose operational parameters are uniform on [0, 1)."""
+        """A relative whose operational parameters are uniform on [0, 1).
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._view().rand(seed=seed)._built()
 
     def randn(self, *, seed: int | None = None) -> Self:
-        """A relative whose operational parameters are standard normal."""
+        """A relative whose operational parameters are standard normal.
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._view().randn(seed=seed)._built()
 
     def clone_from(self, source: nn.Module) -> Self:
-        """A relative with the parameters and saved buffers of any module of the same layout."""
+        """A relative with the parameters and saved buffers of ``source``, of the same layout."""
         if not isinstance(source, nn.Module):
             raise ArgumentError(f"clone_from takes a module, but got {checks.shown(source)}")
         twin = relative_of(self.touch(), {})
@@ -100,7 +113,7 @@ class NytoModule(Arithmetic, nn.Module):
         return self._view()._with_gradients()
 
     def product_(self, product: ParamProduct[Any]) -> Self:
-        """Write a relative's product into the existing parameters."""
+        """Write the values of ``product``, which a relative gave, into the existing parameters."""
         if type(product) is not ParamProduct:
             raise ArgumentError(
                 f"product_ takes a ParamProduct, but got a {type(product).__name__}; "
@@ -113,7 +126,7 @@ class NytoModule(Arithmetic, nn.Module):
         return self
 
     def get_param_id(self, target_param: nn.Parameter) -> int:
-        """The number of one of this particle's parameters. They count in order of arrival."""
+        """The id of ``target_param``, one of this particle's own. Ids count in order of arrival."""
         link = self._touched()[0]
         key = link.key_of(target_param)
         if key is None or key not in link.species.numbers:
@@ -126,7 +139,12 @@ class NytoModule(Arithmetic, nn.Module):
     def apply_param_config(
         self, fn: Callable[[int, ParamConfig], object], name: str | None = None
     ) -> None:
-        """Call ``fn(id, config)`` for a direct parameter or submodule, or else for all below."""
+        """Read or change the ``ParamConfig`` of some parameters, throughout the species.
+
+        Args:
+            fn: Called as ``fn(id, config)`` for each parameter.
+            name: A direct parameter or submodule to limit it to. None takes all parameters below.
+        """
         for link in self._touched():
             species, chosen = link.species, {id(parameter) for parameter in self._named(name)}
             keys = [key for key, member in link.members().items() if id(member) in chosen]
@@ -137,25 +155,38 @@ class NytoModule(Arithmetic, nn.Module):
     def set_param_config(
         self, operational: bool | None = None, clone: bool | None = None, name: str | None = None
     ) -> None:
-        """Set flags of ``ParamConfig`` throughout the species. None leaves a flag as it is."""
+        """Set how some parameters take part in arithmetic, throughout the species.
+
+        Args:
+            operational: Whether arithmetic acts on them. None leaves that as it is.
+            clone: For those that it does not act on, whether a result gets a copy, and not the left
+                operand's own. None leaves that as it is.
+            name: A direct parameter or submodule to limit it to. None takes all parameters below.
+        """
         given = {"operational": operational, "clone": clone}
         flags = {flag: checks.flag(flag, on) for flag, on in given.items() if on is not None}
         self.apply_param_config(lambda _, config: vars(config).update(flags), name)
 
     def register_parameter(self, name: str, param: nn.Parameter | None) -> None:
-        """Add or replace a parameter throughout the species."""
+        """Add or replace the parameter ``name`` throughout the species. ``param`` may be None."""
         with self._editing(name, param):
             super().register_parameter(name, param)
 
     def add_module(self, name: str, module: nn.Module | None) -> None:
-        """Add or replace a submodule throughout the species."""
+        """Add or replace the submodule ``name`` throughout the species. ``module`` may be None."""
         with self._editing(name, module):
             super().add_module(name, module)
 
     def register_buffer(
         self, name: str, tensor: torch.Tensor | None, persistent: bool = True
     ) -> None:
-        """Add or replace a buffer throughout the species. Each relative gets a copy."""
+        """Add or replace a buffer throughout the species. Each relative gets a copy.
+
+        Args:
+            name: The attribute that it becomes.
+            tensor: Its value, or None.
+            persistent: Whether it is in the state dict.
+        """
         with self._editing(name, tensor):
             super().register_buffer(name, tensor, persistent)
 

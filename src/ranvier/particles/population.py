@@ -34,11 +34,22 @@ def stream(*numbers: int) -> np.random.Generator:
 
 
 class Population(Arithmetic):
-    """``size`` variants of a torch module, a composition or a vector, in one tensor.
+    """Many variants of one network, whose weights are the rows of one tensor.
 
-    Member 0 has the original's weights, and the others add normal noise of deviation ``spread``.
-    The original is copied, and never changed. ``+ - * / **`` take a scalar, a population of the
-    same size or one member. ``executor`` is None for threads, or a Dask client.
+    ``+ - * / **`` take a scalar, a population of the same size or one member.
+
+    Args:
+        module_or_net: A torch module, a composition, or an array for a fitness that needs no
+            network. It is copied, and never changed.
+        size: The number of members. Member 0 has the original's weights.
+        spread: The standard deviation of the normal noise that the other members add to those.
+        seed: Fixes that noise, and by default any search that starts here. None takes a fresh one.
+        executor: None for this machine's threads, or a Dask client.
+
+    Example:
+        >>> population = particles.Population(nn.Linear(3, 2), 10, seed=0)
+        >>> population.weights.shape, population(torch.ones(5, 3)).shape
+        (torch.Size([10, 8]), torch.Size([10, 5, 2]))
     """
 
     _holds_many = True
@@ -75,7 +86,15 @@ class Population(Arithmetic):
     def of(
         cls, members: Iterable[Any], *, seed: int | None = None, executor: object = None
     ) -> Self:
-        """A population of existing members. All but their weights comes from the first."""
+        """Make a population of existing networks.
+
+        Args:
+            members: Modules, compositions or arrays of one layout. All but their weights comes from
+                the first.
+            seed: Fixes later draws, and by default any search that starts here. None takes a fresh
+                one.
+            executor: None for this machine's threads, or a Dask client.
+        """
         if not isinstance(members, Iterable):
             raise checks.refuse("members", "a list of modules, compositions or vectors", members)
         members = list(members)
@@ -107,7 +126,7 @@ class Population(Arithmetic):
         }
 
     def with_weights(self, rows: Array | torch.Tensor) -> Self:
-        """A population of the same kind over any number of other rows, which are not copied."""
+        """A population of the same kind, with one member for each of ``rows``, which it shares."""
         array = checks.real_array("weights", rows, self.template.start.dtype.name)
         if array.shape[1:] != self._weights.shape[1:] or not len(array):
             raise checks.refuse("weights", f"rows of {self._weights.shape[1]} numbers", array)
@@ -157,11 +176,19 @@ class Population(Arithmetic):
         return twin
 
     def rand(self, *, seed: int | None = None) -> Self:
-        """A population of weights that are uniform on [0, 1): by default, the next of its seed."""
+        """A population of weights that are uniform on [0, 1).
+
+        Args:
+            seed: Fixes the draw. None takes the next draw of the population's own seed.
+        """
         return self._drawn(np.random.Generator.random, seed)
 
     def randn(self, *, seed: int | None = None) -> Self:
-        """A population of standard normal weights: by default, the next of its seed."""
+        """A population of standard normal weights.
+
+        Args:
+            seed: Fixes the draw. None takes the next draw of the population's own seed.
+        """
         return self._drawn(np.random.Generator.standard_normal, seed)
 
     def mean(self) -> Any:
@@ -200,7 +227,15 @@ class Population(Arithmetic):
     def losses(
         self, inputs: object, targets: object = None, loss: Callable[..., Any] | None = None
     ) -> torch.Tensor:
-        """Each member's loss on a data set. ``Supervised`` does this repeatedly for less."""
+        """Each member's loss on a data set. For many calls, ``Supervised`` is quicker.
+
+        Args:
+            inputs: The data. A composition takes it as ``learn`` does, and a module takes a tensor,
+                or a tuple with one for each argument.
+            targets: The wanted outputs, in the same form.
+            loss: For modules, a function of (output, target) that gives one number. None is the
+                mean squared error. A composition has its own loss.
+        """
         return Supervised(inputs, targets, loss)(self)
 
     def learn(
@@ -217,9 +252,25 @@ class Population(Arithmetic):
         max_grad_norm: float | None = None,
         validation: tuple[object, object] | None = None,
     ) -> torch.Tensor:
-        """Take gradient steps in place, each member on its own, and give the losses afterwards.
+        """Train each member on its own by gradient steps, in place, and give the losses afterwards.
 
-        The arguments are those of ``Supervised``.
+        Args:
+            inputs: The data. A composition takes it as ``learn`` does, and a module takes a tensor,
+                or a tuple with one for each argument.
+            targets: The wanted outputs, in the same form.
+            loss: For modules, a function of (output, target) that gives one number. None is the
+                mean squared error. A composition has its own loss.
+            steps: The number of gradient steps.
+            learning_rate: The rate of the steps. A module needs one, for plain SGD. A composition
+                uses its own optimizer, and with None its own rate.
+            minibatch_size: The number of patterns in each step, which are taken in order. None is
+                all of them.
+            sequences_per_minibatch: For compositions, how many whole sequences each step gets.
+            schedule: Factors for the rate, as in ``learn``, such as "cosine". It spans the steps of
+                one call.
+            max_grad_norm: The length to which each member's gradient is clipped, or None.
+            validation: A pair of (inputs, targets) on which the loss is measured after the steps.
+                None measures it on the training data.
         """
         return Supervised(
             inputs,

@@ -36,9 +36,15 @@ def strangers(first: object, second: object) -> SpeciesError:
 
 
 class ParamProduct(Arithmetic, Generic[M]):
-    """The values of a particle's parameters, with the same operators. ``product()`` makes one.
+    """The values of a particle's parameters, with the same operators, but without the module.
 
+    ``NytoModule.product()`` makes one, so that a long formula builds only one module, at its end.
     Its values are its own. Like a particle, it catches up with changes of structure when used.
+
+    Args:
+        source: The particle that it comes from.
+        link: That particle's tie to its species.
+        values: A tensor for each parameter, by its key. None takes the source's own.
     """
 
     def __init__(self, source: M, link: Link, values: Values | None = None) -> None:
@@ -63,11 +69,19 @@ class ParamProduct(Arithmetic, Generic[M]):
         return self._mapped(lambda _, value: value.clone())
 
     def rand(self, *, seed: int | None = None) -> Self:
-        """A copy whose operational parameters are uniform on [0, 1)."""
+        """A copy whose operational parameters are uniform on [0, 1).
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._drawn(torch.rand, seed)
 
     def randn(self, *, seed: int | None = None) -> Self:
-        """A copy whose operational parameters are standard normal."""
+        """A copy whose operational parameters are standard normal.
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._drawn(torch.randn, seed)
 
     def unary_operator(self, fn: Callable[[nn.Parameter, ParamConfig], torch.Tensor]) -> Self:
@@ -77,7 +91,12 @@ class ParamProduct(Arithmetic, Generic[M]):
     def binary_operator(
         self, other: Self, fn: Callable[[nn.Parameter, nn.Parameter, ParamConfig], torch.Tensor]
     ) -> Self:
-        """The product of ``fn(left, right, config)`` for every parameter, operational or not."""
+        """The product of ``fn(left, right, config)`` for every parameter, operational or not.
+
+        Args:
+            other: The product of a relative, which gives ``right``.
+            fn: A function that gives a tensor of the parameter's shape.
+        """
         theirs = self._paired(other)
         return self._applied(fn, self._values, theirs)
 

@@ -23,10 +23,14 @@ N = TypeVar("N", bound=NytoModule)
 
 
 class ParticleModule(Arithmetic, nn.Module, Generic[N]):
-    """Wraps a root particle, for ``DistributedDataParallel``. It has the same arithmetic.
+    """A wrapper that lets ``DistributedDataParallel`` train a particle, with the same arithmetic.
 
-    Nothing touches a wrapped particle, because its parameters must stay those that the other
-    processes know. One that is behind its species raises, until ``GetNytoModule`` has updated it.
+    The structure of a wrapped particle holds still, because its parameters must stay those that the
+    other processes know. One that is behind its species raises, until it has been touched within
+    ``GetNytoModule``.
+
+    Args:
+        root_module: A ``NytoModule`` that is no part of another.
     """
 
     root_module: N
@@ -47,7 +51,7 @@ class ParticleModule(Arithmetic, nn.Module, Generic[N]):
         self.clear_kernel_ref()
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
-        """Call the wrapped particle."""
+        """Call the wrapped particle with ``args`` and ``kwargs``."""
         return self.root_module(*args, **kwargs)
 
     def restore_kernel_ref(self) -> None:
@@ -66,15 +70,23 @@ class ParticleModule(Arithmetic, nn.Module, Generic[N]):
         return self.clone()
 
     def rand(self, *, seed: int | None = None) -> Self:
-        """A wrapped relative whose operational parameters are uniform on [0, 1)."""
+        """A wrapped relative whose operational parameters are uniform on [0, 1).
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._wrapping(lambda root: root.rand(seed=seed))
 
     def randn(self, *, seed: int | None = None) -> Self:
-        """A wrapped relative whose operational parameters are standard normal."""
+        """A wrapped relative whose operational parameters are standard normal.
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._wrapping(lambda root: root.randn(seed=seed))
 
     def clone_from(self, source: nn.Module) -> Self:
-        """A wrapped relative with the values of another wrapper, or of a module like the root."""
+        """A wrapped relative with the values of ``source``: a wrapper, or its kind of root."""
         plain = source.root_module if isinstance(source, ParticleModule) else source
         return self._wrapping(lambda root: root.clone_from(plain))
 
@@ -84,7 +96,7 @@ class ParticleModule(Arithmetic, nn.Module, Generic[N]):
             return PMProduct(self, self.root_module.product())
 
     def product_(self, product: PMProduct[Any]) -> Self:
-        """Write a relative's product into the existing parameters."""
+        """Write the values of ``product``, which a relative gave, into the existing parameters."""
         if not isinstance(product, PMProduct):
             raise ArgumentError(
                 f"product_ takes a PMProduct, but got a {type(product).__name__}; "
@@ -139,7 +151,14 @@ W = TypeVar("W", bound=ParticleModule[Any])
 
 
 class PMProduct(Arithmetic, Generic[W]):
-    """The product of a ``ParticleModule``: as a ``ParamProduct``, but it builds wrappers."""
+    """The values of a ``ParticleModule``'s parameters, which its ``product()`` gives.
+
+    It works as a ``ParamProduct`` does, but builds wrapped particles.
+
+    Args:
+        wrapper: The ``ParticleModule`` that it comes from.
+        inner: The product of the wrapped particle.
+    """
 
     def __init__(self, wrapper: W, inner: ParamProduct[Any]) -> None:
         self._wrapper, self._inner = wrapper, inner
@@ -159,11 +178,19 @@ class PMProduct(Arithmetic, Generic[W]):
         return self._with(self._inner.clone())
 
     def rand(self, *, seed: int | None = None) -> Self:
-        """A copy whose operational parameters are uniform on [0, 1)."""
+        """A copy whose operational parameters are uniform on [0, 1).
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._with(self._inner.rand(seed=seed))
 
     def randn(self, *, seed: int | None = None) -> Self:
-        """A copy whose operational parameters are standard normal."""
+        """A copy whose operational parameters are standard normal.
+
+        Args:
+            seed: Fixes the draw. None draws from torch's global generator.
+        """
         return self._with(self._inner.randn(seed=seed))
 
     def unary_operator(self, fn: Callable[[nn.Parameter, ParamConfig], torch.Tensor]) -> Self:
@@ -173,7 +200,12 @@ class PMProduct(Arithmetic, Generic[W]):
     def binary_operator(
         self, other: Self, fn: Callable[[nn.Parameter, nn.Parameter, ParamConfig], torch.Tensor]
     ) -> Self:
-        """The product of ``fn(left, right, config)`` for every parameter, operational or not."""
+        """The product of ``fn(left, right, config)`` for every parameter, operational or not.
+
+        Args:
+            other: The product of a relative, which gives ``right``.
+            fn: A function that gives a tensor of the parameter's shape.
+        """
         return self._with(self._inner.binary_operator(self._unwrapped(other), fn))
 
     def module(self) -> W:
@@ -198,7 +230,7 @@ class PMProduct(Arithmetic, Generic[W]):
 
 
 class GetNytoModule(Generic[N]):
-    """A ``with`` block that lends out a wrapped particle for edits, settings and ``touch``."""
+    """A ``with`` block that gives the particle inside ``particle_module``, to edit or ``touch``."""
 
     def __init__(self, particle_module: ParticleModule[N]) -> None:
         if not isinstance(particle_module, ParticleModule):

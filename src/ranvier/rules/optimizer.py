@@ -33,11 +33,16 @@ _POINT = "gradient point"
 
 
 class RuleOptimizer(torch.optim.Optimizer):
-    """Applies a rule to each parameter that has a gradient.
+    """A ``torch.optim.Optimizer`` that applies a rule. ``rule.optimizer(...)`` makes one.
 
-    A group may have its own ``"lr"`` and its own ``"rule"``, and ``"senders_first": True`` for
-    weights that are stored as an embedding's are. Each parameter's state has ``step``, the rule's
-    own state by name and, if the rule reads it, ``prev_loss``.
+    Each parameter's state has ``step``, the rule's own state by name and, if the rule reads it,
+    ``prev_loss``.
+
+    Args:
+        rule: The rule of every group that names no other.
+        parameters: Tensors, groups of them as in ``add_param_group``, or a module.
+        lr: The learning rate. None is the rule's own.
+        schedule_steps: The length of the schedule, for a rule that follows one.
     """
 
     def __init__(
@@ -72,7 +77,12 @@ class RuleOptimizer(torch.optim.Optimizer):
             )
 
     def add_param_group(self, param_group: Group) -> None:
-        """Add some parameters, with any ``"lr"`` and ``"rule"`` of their own."""
+        """Add a group of parameters to train.
+
+        Args:
+            param_group: A dict with "params". It may have its own "lr" and its own "rule", and
+                "senders_first": True for weights that are stored as an embedding's are.
+        """
         if not isinstance(param_group, dict) or "params" not in param_group:
             raise checks.refuse("a parameter group", 'a dict with "params"', param_group)
         group = dict(param_group)

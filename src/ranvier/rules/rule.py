@@ -64,9 +64,14 @@ class Rule(updates.Rule):
     def from_graph_dict(
         cls, graph_dict: Mapping[str, Any], *, name: str | None = None, limits: Limits | None = None
     ) -> Self:
-        """The rule that a graph dict applies to each parameter.
+        """Make a rule of the update that an optimizer's graph dict applies to each parameter.
 
-        If there is none, the ``GraphIRBuildError`` names what stands in the way.
+        If there is no such rule, the ``GraphIRBuildError`` names what stands in the way.
+
+        Args:
+            graph_dict: A dict with ``serialized_module``, ``graph_ir`` or the arrays of a genome.
+            name: The name of the rule. None keeps one from the graph.
+            limits: How large the graph may be. None is ``Limits()``.
         """
         from ranvier.rules.graphs.lifting import lift
         from ranvier.rules.graphs.limits import DEFAULT_LIMITS
@@ -76,7 +81,7 @@ class Rule(updates.Rule):
         return cls.of(lift(graph_in(graph_dict, limits), limits)).replace(name=name)
 
     def save(self, path: PathLike) -> None:
-        """Write the rule as versioned JSON, with a line for each term."""
+        """Write the rule to the file ``path``, as versioned JSON with a line for each term."""
         data = self.to_dict()
         terms = ",\n".join(f"    {json.dumps(term)}" for term in data.pop("terms"))
         lines = [f"  {json.dumps(key)}: {json.dumps(value)}," for key, value in data.items()]
@@ -85,13 +90,17 @@ class Rule(updates.Rule):
 
     @classmethod
     def load(cls, path: PathLike) -> Self:
-        """The rule in a file that ``save`` wrote. No code in the file can run."""
+        """Read the rule that ``save`` wrote to the file ``path``. No code in the file can run."""
         file = as_path("the path of a rule", path)
         with reading(file, RULE.title):
             return cls.from_dict(read_json(file, RULE))
 
     def draw(self, path: PathLike | None = None) -> Picture:
-        """The rule as a graph, which notebooks show. A path's suffix picks a format to write."""
+        """Draw the rule as a graph, which notebooks show.
+
+        Args:
+            path: A file to write too, whose suffix picks the format, or None.
+        """
         from ranvier.rules.picture import picture_of
 
         picture = picture_of(self)

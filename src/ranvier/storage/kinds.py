@@ -20,6 +20,9 @@ def storable(name: str) -> Callable[[T], T]:
     A function is made again as ``cls(**parameters, **settings)``. A mechanism or composition is
     set up by the constructor of its base in ranvier, not by its own. It then gets back each
     ``Parameter`` and ``Setting``, and each attribute that the class lists in ``checkpointed``.
+
+    Args:
+        name: What files call the class. It has a dot, as in "package.Class".
     """
     if not isinstance(name, str) or "." not in name:
         raise checks.refuse("the name of a storable class", 'like "package.Class"', name)

@@ -36,7 +36,15 @@ def sgd(
     weight_decay: Setting = 0.0,
     nesterov: bool = False,
 ) -> Rule:
-    """Gradient descent, with classical or Nesterov momentum."""
+    """Stochastic gradient descent (SGD), with classical or Nesterov momentum.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        momentum: The share of the last velocity that is kept.
+        dampening: The share of each gradient but the first that is left out of the velocity.
+        weight_decay: This times the weights is added to the gradient, as by an L2 penalty.
+        nesterov: Whether to use Nesterov's momentum, which needs no dampening.
+    """
     momentum, weight_decay = amounts("sgd", momentum=momentum, weight_decay=weight_decay)
     dampening = setting("dampening of sgd", dampening, 0, 1)
     if checks.flag("nesterov of sgd", nesterov) and (dampening or not momentum):
@@ -64,7 +72,15 @@ def adagrad(
     initial_accumulator_value: Setting = 0.0,
     eps: Setting = 1e-10,
 ) -> Rule:
-    """Adagrad (Duchi, Hazan and Singer, 2011): steps shrink with all squared gradients so far."""
+    """Adagrad (Duchi, Hazan and Singer, 2011): steps shrink with all squared gradients so far.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        lr_decay: The rate is divided by ``1 + (step - 1) * lr_decay``.
+        weight_decay: This times the weights is added to the gradient, as by an L2 penalty.
+        initial_accumulator_value: What the sum of squared gradients starts at.
+        eps: What is added to the root that divides the step.
+    """
     lr_decay, weight_decay, start, eps = amounts(
         "adagrad",
         lr_decay=lr_decay,
@@ -93,7 +109,16 @@ def rmsprop(
     momentum: Setting = 0.0,
     centered: bool = False,
 ) -> Rule:
-    """RMSprop (Tieleman and Hinton, 2012). As in torch, ``eps`` is added after the root."""
+    """RMSprop (Tieleman and Hinton, 2012): each gradient over its running root mean square.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        alpha: The decay of the moving average of the squared gradient.
+        eps: What is added to the root that divides the step.
+        weight_decay: This times the weights is added to the gradient, as by an L2 penalty.
+        momentum: The share of the last step's direction that is kept.
+        centered: Whether to divide by the gradient's running deviation from its mean instead.
+    """
     alpha = setting("alpha of rmsprop", alpha, 0, 1)
     eps, weight_decay, momentum = amounts(
         "rmsprop", eps=eps, weight_decay=weight_decay, momentum=momentum
@@ -147,7 +172,15 @@ def adam(
     weight_decay: Setting = 0.0,
     amsgrad: bool = False,
 ) -> Rule:
-    """Adam (Kingma and Ba, 2015). Weight decay is added to the gradient."""
+    """Adam (Kingma and Ba, 2015): momentum over the running root mean square of the gradient.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        betas: The decays of the moving averages of the gradient and of its square.
+        eps: What is added to the root that divides the step.
+        weight_decay: This times the weights is added to the gradient, as by an L2 penalty.
+        amsgrad: Whether to divide by the largest second moment so far (AMSGrad).
+    """
     return _adam("adam", learning_rate, betas, eps, weight_decay, amsgrad)
 
 
@@ -158,7 +191,15 @@ def adamw(
     weight_decay: Setting = 1e-2,
     amsgrad: bool = False,
 ) -> Rule:
-    """Adam with weight decay that bypasses the moments (Loshchilov and Hutter, 2019)."""
+    """Adam with weight decay that bypasses the moments (Loshchilov and Hutter, 2019).
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        betas: The decays of the moving averages of the gradient and of its square.
+        eps: What is added to the root that divides the step.
+        weight_decay: Decoupled weight decay: each step shrinks the weights by this times the rate.
+        amsgrad: Whether to divide by the largest second moment so far (AMSGrad).
+    """
     return _adam("adamw", learning_rate, betas, eps, weight_decay, amsgrad)
 
 
@@ -169,7 +210,15 @@ def radam(
     weight_decay: Setting = 0.0,
     decoupled_weight_decay: bool = False,
 ) -> Rule:
-    """Rectified Adam (Liu and others, 2020): momentum alone, until the variance is known."""
+    """Rectified Adam (Liu and others, 2020): momentum alone, until the variance is known.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        betas: The decays of the moving averages of the gradient and of its square.
+        eps: What is added to the root that divides the step.
+        weight_decay: This times the weights is added to the gradient, as by an L2 penalty.
+        decoupled_weight_decay: Whether the decay shrinks the weights directly instead, as in AdamW.
+    """
     beta1, beta2 = as_betas("radam", betas)
     eps, weight_decay = amounts("radam", eps=eps, weight_decay=weight_decay)
     is_decoupled = checks.flag("decoupled_weight_decay of radam", decoupled_weight_decay)
@@ -196,7 +245,13 @@ def radam(
 def rprop(
     learning_rate: float | None = 1e-2, etas: Pair = (0.5, 1.2), step_sizes: Pair = (1e-6, 50.0)
 ) -> Rule:
-    """Rprop (Riedmiller and Braun, 1993). The learning rate is only each weight's first stride."""
+    """Rprop (Riedmiller and Braun, 1993): a step size for each weight, set by gradient signs.
+
+    Args:
+        learning_rate: Each weight's first step size, or None for the composition's rate.
+        etas: The factors on a step size where the gradient changes its sign, and where it keeps it.
+        step_sizes: The smallest and the largest step size.
+    """
     shrink, grow = pair("etas of rprop", etas)
     least, most = pair("step_sizes of rprop", step_sizes)
     if not 0 < shrink < 1 < grow:
@@ -219,7 +274,13 @@ def rprop(
 def lion(
     learning_rate: float | None = 1e-4, betas: Pair = (0.9, 0.99), weight_decay: Setting = 0.0
 ) -> Rule:
-    """Lion (Chen and others, 2023): the sign of a mix of momentum and gradient."""
+    """Lion (Chen and others, 2023): the sign of a mix of momentum and gradient.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        betas: The momentum's share of the mix, and the decay of the momentum.
+        weight_decay: Decoupled weight decay: each step shrinks the weights by this times the rate.
+    """
     beta1, beta2 = as_betas("lion", betas)
     (weight_decay,) = amounts("lion", weight_decay=weight_decay)
 
@@ -236,7 +297,14 @@ def lamb(
     eps: Setting = 1e-6,
     weight_decay: Setting = 0.0,
 ) -> Rule:
-    """LAMB (You and others, 2020): Adam's step, scaled to the norm of each tensor."""
+    """LAMB (You and others, 2020): Adam's step, scaled to the norm of each tensor.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        betas: The decays of the moving averages of the gradient and of its square.
+        eps: What is added to the root that divides the step.
+        weight_decay: This times the weights is added to Adam's step, before that is scaled.
+    """
     betas = as_betas("lamb", betas)
     eps, weight_decay = amounts("lamb", eps=eps, weight_decay=weight_decay)
 
@@ -260,8 +328,13 @@ def adabelief(
 ) -> Rule:
     """AdaBelief (Zhuang and others, 2020): Adam on the gradient's distance from its average.
 
-    As in the paper, ``eps`` is added both to the second moment and to its root. Weight decay is
-    decoupled, and there is no rectification.
+    There is no rectification.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        betas: The decays of the moving averages of the gradient and of that distance's square.
+        eps: As in the paper, it is added both to the second moment and to its root.
+        weight_decay: Decoupled weight decay: each step shrinks the weights by this times the rate.
     """
     betas = as_betas("adabelief", betas)
     eps, weight_decay = amounts("adabelief", eps=eps, weight_decay=weight_decay)
@@ -279,7 +352,13 @@ def adabelief(
 def signsgd(
     learning_rate: float | None = 1e-3, momentum: Setting = 0.0, weight_decay: Setting = 0.0
 ) -> Rule:
-    """signSGD, or with momentum Signum (Bernstein and others, 2018). Weight decay is decoupled."""
+    """signSGD, or with momentum Signum (Bernstein and others, 2018): steps of one size.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        momentum: The decay of the moving average whose sign is taken. 0 takes the gradient's.
+        weight_decay: Decoupled weight decay: each step shrinks the weights by this times the rate.
+    """
     momentum = setting("momentum of signsgd", momentum, 0, 1)
     (weight_decay,) = amounts("signsgd", weight_decay=weight_decay)
 
@@ -294,9 +373,14 @@ def signsgd(
 def lookahead(
     inner: Rule | str = "adam", k: int = 5, alpha: Setting = 0.5, learning_rate: float | None = None
 ) -> Rule:
-    """Lookahead (Zhang and others, 2019): after ``k`` steps of a rule, keep ``alpha`` of the way.
+    """Lookahead (Zhang and others, 2019): slow weights that follow another rule's fast ones.
 
-    The learning rate is the inner rule's, unless one is given.
+    Args:
+        inner: The rule that moves the fast weights, or its name.
+        k: The number of its steps between updates of the slow weights.
+        alpha: The share of the way to the fast weights that the slow ones then go. Both go on from
+            there.
+        learning_rate: The rate. None is the inner rule's.
     """
     fast = as_rule("inner of lookahead", inner)
     k, alpha = checks.whole("k of lookahead", k), setting("alpha of lookahead", alpha, 0, 1)

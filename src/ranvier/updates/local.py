@@ -16,7 +16,12 @@ Update = dict[str, Array]
 
 
 def hebbian(learning_rate: float | None = None, *, hollow: bool = False) -> Rule:
-    """``rate * pre * post``. A ``hollow`` one leaves the diagonal alone, for a recurrent layer."""
+    """Hebbian learning: each weight grows by ``rate * pre * post``.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        hollow: Whether to leave the diagonal alone, as a recurrent layer wants.
+    """
 
     def plain(param: Array, pre: Array, post: Array, learning_rate: Array) -> Update:
         return {"param": param + learning_rate * pre * post}
@@ -32,7 +37,13 @@ def hebbian(learning_rate: float | None = None, *, hollow: bool = False) -> Rule
 
 
 def oja(learning_rate: float | None = None) -> Rule:
-    """``rate * post * (pre - post * w)`` (Oja, 1982): a linear unit finds the first component."""
+    """Oja's rule (1982), by which a linear unit finds the first principal component.
+
+    Each weight grows by ``rate * post * (pre - post * w)``.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+    """
 
     def update(param: Array, pre: Array, post: Array, learning_rate: Array) -> Update:
         return {"param": param + learning_rate * post * (pre - post * param)}
@@ -41,9 +52,13 @@ def oja(learning_rate: float | None = None) -> Rule:
 
 
 def bcm(learning_rate: float | None = None, time_constant: Setting = 100.0) -> Rule:
-    """``rate * pre * post * (post - threshold)`` (Bienenstock, Cooper and Munro, 1982).
+    """The BCM rule (Bienenstock, Cooper and Munro, 1982): Hebbian, with a sliding threshold.
 
-    The threshold starts at zero, and follows ``post**2`` over ``time_constant`` trials.
+    Each weight grows by ``rate * pre * post * (post - threshold)``.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        time_constant: The number of trials over which the threshold follows ``post**2``, from zero.
     """
     share = 1 / setting("time_constant of bcm()", time_constant, 1)
 
@@ -65,11 +80,17 @@ def kohonen(
     map_width: int | None = None,
     half_life: Setting | None = None,
 ) -> Rule:
-    """A self-organising map (Kohonen, 1982): ``rate * nearness * (pre - w)``.
+    """A self-organising map (Kohonen, 1982): each weight grows by ``rate * nearness * (pre - w)``.
 
-    The unit whose weights are closest to the input wins, and nearness to it falls off as a Gaussian
-    of deviation ``radius``. Units lie in a line, or in rows of ``map_width``. With a ``half_life``,
-    rate and radius halve every so many trials.
+    The unit whose weights are closest to the input wins, and nearness to it falls as a Gaussian.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        radius: The standard deviation of that Gaussian, in units of the map.
+        map_width: The number of units in each row of a two-dimensional map. None puts all in a
+            line.
+        half_life: The number of trials in which the rate and the radius halve. None keeps them
+            fixed.
     """
     reach = setting("radius of kohonen()", radius, 1e-6)
     width = None if map_width is None else checks.whole("map_width of kohonen()", map_width)
@@ -97,7 +118,13 @@ def kohonen(
 
 
 def reward_hebbian(learning_rate: float | None = None, trace_decay: Setting = 0.0) -> Rule:
-    """``rate * reward * trace``, where ``trace = trace_decay * trace + pre * post``."""
+    """Reward-modulated Hebbian learning: each weight grows by ``rate * reward * trace``.
+
+    Args:
+        learning_rate: The rate, or None for the composition's.
+        trace_decay: The share of the eligibility trace that is kept, as in ``trace = trace_decay *
+            trace + pre * post``.
+    """
     decay = setting("trace_decay of reward_hebbian()", trace_decay, 0, 1)
 
     def update(

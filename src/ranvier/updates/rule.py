@@ -41,7 +41,8 @@ class Rule:
     """An optimizer or a local learning rule, written in plain NumPy for one tensor.
 
     The function is called once, here. What is kept is its ``formula``, which holds for any shape.
-    Two rules are equal if their formulas and learning rates are. ``print`` shows the equations.
+    ``print`` shows the equations. Two rules are equal if their formulas and learning rates are, so
+    that they train a composition alike. Their names may differ, and so may their ``axes``.
 
     Args:
         function: It names what it needs as its arguments: ``param``, its state, and signals such as
@@ -171,14 +172,21 @@ class Rule:
         learning_rate: float | None = None,
         axes: str = UNITS,
     ) -> Self:
-        """The rule with a formula."""
+        """Make a rule from a formula that has been traced already.
+
+        Args:
+            formula: The ``formula`` of another rule, or one that a search has bred.
+            name: What messages call the rule.
+            learning_rate: The rate to use when none is given, or None.
+            axes: "units" or "stored", as for the constructor.
+        """
         rule = cls.__new__(cls)
         rule._adopt(formula, name, learning_rate, axes)
         return rule
 
     @classmethod
     def of(cls, rule: "Rule") -> Self:
-        """An equal rule of this class."""
+        """A copy of ``rule`` that is of this class."""
         if not isinstance(rule, Rule):
             raise checks.refuse("the argument of Rule.of", "a Rule", rule)
         return cls.from_formula(
@@ -192,7 +200,13 @@ class Rule:
         learning_rate: float | None = None,
         axes: str | None = None,
     ) -> Self:
-        """The same formula with another name, default rate, or meaning of its axes in torch."""
+        """A copy of the rule with other settings. None keeps a setting as it is.
+
+        Args:
+            name: What messages call the rule.
+            learning_rate: The rate to use when none is given.
+            axes: "units" or "stored", as for the constructor.
+        """
         return self.from_formula(
             self.formula,
             name=self.name if name is None else name,
@@ -242,9 +256,11 @@ class Rule:
         return hash((self.formula, self.learning_rate))
 
     def update(self, known: Mapping[str, Any]) -> dict[str, Any]:
-        """The new parameter and state, from ``param`` and the values that the rule asks for.
+        """Apply the rule within another, and give a dict of the new ``param`` and state.
 
-        The values are nodes of the IR, or the arguments of another rule that builds on this one.
+        Args:
+            known: ``param`` and all else that the rule asks for, by name. The values are the
+                arguments of the outer rule, or nodes of the IR.
         """
         param, formula = known["param"], self.formula
         is_nested = isinstance(param, Symbol)
@@ -270,7 +286,7 @@ class Rule:
 
     @classmethod
     def from_dict(cls, data: object) -> Self:
-        """The rule that ``to_dict`` gave some data for. No code in the data can run."""
+        """Make the rule that ``to_dict`` gave ``data`` for. No code in the data can run."""
         if not isinstance(data, Mapping) or data.get("format") != FORMAT:
             raise FileError(f'this is not a rule: it must be a dict with "format": "{FORMAT}"')
         if (version := data.get("version")) not in tuple(_OPTIONAL_KEYS):

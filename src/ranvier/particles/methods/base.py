@@ -53,14 +53,18 @@ class Told(NamedTuple):
 
 
 class Method(ABC):
-    """A search that starts from a population, and minimises. The population is not changed.
+    """The base of the black-box searches over weights, which minimise a fitness.
 
-    A member fails if its fitness or any of its weights is NaN or infinite; it then ranks last.
-    Each generation's random draws depend on ``seed``, by default the population's, and its number.
+    Call ``minimize``, or alternate ``ask`` and ``tell``. A member fails if its fitness or any of
+    its weights is NaN or infinite; it then ranks last.
 
-    No candidate lies outside the ``bounds``. They are a tuple (low, high) for all weights, a dict
-    of such pairs by the names of ``named_weights``, or a list with a pair for each weight. A limit
-    is a number, an array, or None for no limit.
+    Args:
+        population: The members to start from, whose number is the size of each generation. It is
+            not changed.
+        seed: Fixes each generation's random draws. None is the population's seed.
+        bounds: Limits that no candidate goes beyond: a tuple (low, high) for all weights, a dict of
+            such pairs by the names of ``named_weights``, or a list with a pair for each weight. A
+            limit is a number, an array, or None for no limit.
     """
 
     least_size: ClassVar[int] = 2
@@ -152,7 +156,12 @@ class Method(ABC):
         return self._asked[1]
 
     def tell(self, fitness: object, candidates: Population | None = None) -> None:
-        """Give one number for each candidate. ``candidates`` replace those that were asked for."""
+        """Report the fitness of the candidates that ``ask`` gave, which ends the generation.
+
+        Args:
+            fitness: One number for each candidate. Lower is better.
+            candidates: A population of the same size that was scored in their place, or None.
+        """
         standing = self._standing
         if self._asked is None or self._asked[0] is not standing:
             raise SettingError(f"{self!r} has no candidates out; call ask() before each tell()")
@@ -210,15 +219,27 @@ class Method(ABC):
         checkpoint_every: int | None = None,
         report_progress: object = None,
     ) -> Result:
-        """Run so many more generations of ``tell(fitness(ask()))``.
+        """Search for the weights with the lowest fitness, by repeating ``tell(fitness(ask()))``.
 
-        It stops early once the best fitness is at most ``target``, or ``callback(self)``, which
-        follows each generation, returns True. The file ``checkpoint`` is written at the start,
-        every ``checkpoint_every`` generations (10) and at the end, also after an error or Ctrl-C.
+        Args:
+            fitness: A function from a ``Population`` to one number for each member, such as
+                ``Supervised``, ``Episodes`` or ``EachMember``.
+            generations: How many more generations to run at most.
+            target: It stops once the best fitness is at most this. None never stops it.
+            reevaluations: For a noisy fitness, the number of further calls with which
+                ``reevaluate`` chooses the best member at the end, and confirms that the target was
+                reached. None is 16 for ``Episodes``, and otherwise 0.
+            callback: Called with this search after each generation. Returning True stops it.
+            checkpoint: A file for ``load``. It is written at the start, at intervals and at the
+                end, also after an error or Ctrl-C.
+            checkpoint_every: The generations between those writes. None is 10.
+            report_progress: Whether to show a progress bar. None shows one in a terminal or a
+                notebook.
 
-        For a noisy fitness, ``reevaluations`` is the number of further calls with which
-        ``reevaluate`` chooses the best member at the end, and confirms that a target was reached.
-        It is 16 for ``Episodes``, and otherwise 0.
+        Example:
+            >>> search = particles.PGPE(particles.Population(torch.ones(3), 20, seed=0))
+            >>> search.minimize(lambda members: (members.weights**2).sum(1), 100).fitness < 0.01
+            True
         """
         if not callable(fitness):
             raise checks.refuse("fitness", "a function of a Population", fitness)
@@ -277,11 +298,14 @@ class Method(ABC):
         return Result(self.best, self.best_fitness, *counts, f"{self!r} {message}", self.history)
 
     def save(self, path: PathLike) -> None:
-        """Write the state after the last ``tell``, from which ``load`` goes on exactly."""
+        """Write the state after the last ``tell`` to the file ``path``, for ``load``."""
         files.write(as_path("path", path), self._described(), self._standing, list(self.history))
 
     def load(self, path: PathLike) -> Self:
-        """Take over the state and seed of a saved search that was built with the same settings."""
+        """Go on exactly from the search in the file ``path``, which had the same settings.
+
+        It takes over the saved state, seed and bounds.
+        """
         saved = files.read(as_path("path", path), self._described(), self._standing)
         self._standing, self._history = saved
         return self

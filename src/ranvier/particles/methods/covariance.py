@@ -23,10 +23,15 @@ _LEAST_VARIANCE = 1e-12  # As a share of the largest.
 
 
 class CMAES(Method):
-    """Adapt the mean, step size and covariance of a normal law. It needs the ``cma`` extra.
+    """The covariance matrix adaptation evolution strategy (CMA-ES). It needs the ``cma`` extra.
 
-    The law starts at the population's mean, with the deviation ``sigma`` or else the population's
-    spread. A ``diagonal`` covariance learns no correlations, but its cost is linear.
+    Candidates come from a normal distribution, which starts at the population's mean, and whose
+    mean, step size and covariance adapt. The other arguments are those of ``Method``.
+
+    Args:
+        sigma: The standard deviation to start with. None is the population's spread.
+        diagonal: Whether the covariance is diagonal, which learns no correlations but has a linear
+            cost. None makes it so for more than 200 weights.
     """
 
     least_size, copies = 4, 6

@@ -24,11 +24,16 @@ def distinct_others(random: Random, size: int, count: int) -> Array:
 
 
 class DifferentialEvolution(Method):
-    """Each member meets a challenger made from differences between others, and the better stays.
+    """Differential evolution: each member is replaced by its trial vector, unless that is worse.
 
-    The challenger starts from a random member (``strategy="rand"``), or from its own on the way to
-    the best (``"current-to-best"``), and adds ``scale`` times a difference. It takes each weight
-    from there with the chance ``crossover_rate``. The first generation is the population itself.
+    The first generation is the population itself. The other arguments are those of ``Method``.
+
+    Args:
+        scale: The factor, from 0 to 2, on the difference between two other members that a mutant
+            adds. It is often called F.
+        crossover_rate: The chance that a weight of the trial vector comes from the mutant.
+        strategy: Where a mutant starts: at a random member ("rand"), or at its own member moved
+            toward the best ("current-to-best").
     """
 
     least_size, copies = 4, 6

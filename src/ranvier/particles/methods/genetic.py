@@ -21,11 +21,17 @@ _BLEND = 0.5
 
 
 class GeneticAlgorithm(Method):
-    """The ``elites`` live on unchanged, and the other places go to children of tournament winners.
+    """A genetic algorithm with elitism, tournament selection, blend crossover and mutation.
 
-    A share ``crossover_rate`` of children blends two parents. Each weight then mutates with the
-    chance ``mutation_rate``, by normal noise of deviation ``sigma``: by default, the population's
-    spread. Elites are evaluated again, so a lucky score under a noisy fitness does not last.
+    The other arguments are those of ``Method``.
+
+    Args:
+        elites: How many of the best members live on unchanged. They are evaluated again, so a lucky
+            score under a noisy fitness does not last.
+        tournament: The number of random members of which the best becomes a parent.
+        crossover_rate: The share of children that blend two parents. The others copy one.
+        mutation_rate: The chance that each weight of a child gets normal noise.
+        sigma: The standard deviation of that noise. None is the population's spread.
     """
 
     copies = 6

@@ -20,11 +20,19 @@ def utilities(fitness: Array) -> Array:
 
 
 class PGPE(Method):
-    """Follow the gradient of the expected rank under a normal law with one deviation per weight.
+    """Policy gradients with parameter-based exploration (PGPE), an evolution strategy.
 
-    Candidates are mirrored pairs around ``center``; with an odd size, the last is the centre. The
-    law starts at the population's mean, with the deviation ``sigma`` or else the population's
-    spread. The centre's steps are in units of the deviation, so they shrink as that does.
+    It follows the gradient of the expected rank under a normal distribution, which starts at the
+    population's mean and has one deviation for each weight. Candidates are mirrored pairs around
+    ``center``; with an odd size, the last is the centre. The other arguments are those of
+    ``Method``.
+
+    Args:
+        learning_rate: The rate of the centre. Its steps are in units of the deviation, so they
+            shrink as that does.
+        sigma_learning_rate: The rate of the deviations' logarithms. 0 keeps them fixed.
+        momentum: The share of its last step that the centre takes again, from 0 to 1.
+        sigma: The standard deviation to start with. None is the population's spread.
     """
 
     least_size, copies = 4, 3

@@ -27,10 +27,17 @@ def _limit(what: str, value: object) -> float | None:
 
 
 class ParticleSwarm(Method):
-    """Each member is drawn to its own best place and the swarm's, by a random share per weight.
+    """Particle swarm optimisation: each member is drawn to its own best place and the swarm's.
 
-    ``speed = inertia * speed + cognitive * r1 * (own_best - x) + social * r2 * (best - x)``, held
-    within ``max_speed``. The defaults are Clerc and Kennedy's constriction coefficients.
+    ``speed = inertia * speed + cognitive * r1 * (own_best - x) + social * r2 * (best - x)``, where
+    r1 and r2 are uniform draws for each weight. The defaults are Clerc and Kennedy's constriction
+    coefficients. The other arguments are those of ``Method``.
+
+    Args:
+        inertia: The share of its speed that a member keeps, from 0 to 1.
+        cognitive: The strength of the pull toward its own best place.
+        social: The strength of the pull toward the swarm's best place.
+        max_speed: The most that a weight may move in one generation, or None for no limit.
     """
 
     copies = 7

@@ -30,13 +30,21 @@ Edge = tuple[int, int]
 
 @dataclass(eq=False)
 class NodeGene:
-    """A node: its kind, and its attributes, among which are its arguments and its place."""
+    """The gene for one node of an optimizer's graph.
+
+    Attributes:
+        key: The number that identifies it in its genome.
+        node_type: Its kind, such as "aten::mul".
+        dynamic_attributes: Its attributes, among which are its arguments and its place in the
+            graph.
+        as_read: Its entry in the ``node_types`` that it came from and the kind that it had then, or
+            None.
+    """
 
     key: int
     node_type: str
     dynamic_attributes: Data = field(default_factory=dict)
     as_read: tuple[int, str] | None = field(default=None, repr=False)
-    """Its entry in the ``node_types`` that it came from, and the kind that it had then."""
 
 
 def sources(gene: NodeGene) -> list[int]:

@@ -34,7 +34,12 @@ _ROOM_IN_A_GENE = 8192
 
 @dataclass
 class ConnectionGene:
-    """An edge from the key of a producer to that of a consumer."""
+    """The gene for one edge of an optimizer's graph.
+
+    Attributes:
+        key: The keys of the gene that gives a value, and of the gene that reads it.
+        enabled: Whether the edge is a part of the graph.
+    """
 
     key: tuple[int, int]
     enabled: bool = True
@@ -64,9 +69,16 @@ class Pins(NamedTuple):
 
 @dataclass(eq=False)
 class Genome:
-    """A graph as genes, by key, and the connections between them. All may be edited.
+    """An optimizer's graph as genes and the connections between them. All may be edited.
 
-    The three inputs are not among the ``nodes``: their genes are in ``inputs``.
+    ``genome_from_graph_dict`` makes one.
+
+    Attributes:
+        key: A number that identifies it, or None.
+        pins: The keys that the genes of the three inputs and of the result have.
+        nodes: Each gene but the inputs', by its key.
+        inputs: The genes of the loss, the previous loss and the parameters, by their keys.
+        connections: Each edge, by its key.
     """
 
     key: int | None = None
@@ -78,7 +90,13 @@ class Genome:
 
     @classmethod
     def from_graph(cls, graph: Graph, pins: Pins, key: int | None = None) -> Genome:
-        """The genome with a gene for each node of a graph, at any depth."""
+        """The genome with a gene for each node of a graph, at any depth.
+
+        Args:
+            graph: A graph, as ``to_graph`` gives one.
+            pins: The keys that the genes of the three inputs and of the result have.
+            key: A number that identifies the genome, or None.
+        """
         found = genes.encode(graph, pins.input_keys, pins.output_keys[0])
         edges = [(source, gene.key) for gene in found for source in genes.sources(gene)]
         return cls._of(found, edges, pins, key)
@@ -87,7 +105,14 @@ class Genome:
     def from_arrays(
         cls, graph_dict: Mapping[str, Any], pins: Pins, key: int | None, limits: Limits
     ) -> Genome:
-        """The genome in ``node_types``, ``edge_index``, ``node_attributes`` and their order."""
+        """The genome in ``node_types``, ``edge_index``, ``node_attributes`` and their order.
+
+        Args:
+            graph_dict: A dict with those entries.
+            pins: The keys that the genes of the three inputs and of the result have.
+            key: A number that identifies the genome, or None.
+            limits: How large the graph may be, and how much one call of it may do.
+        """
         kinds = graph_dict["node_types"]
         if not (isinstance(kinds, list | tuple) and all(isinstance(kind, str) for kind in kinds)):
             kinds = _whole_numbers("node_types", kinds).reshape(-1).tolist()
@@ -123,15 +148,23 @@ class Genome:
         return [key for key, connection in self.connections.items() if connection.enabled]
 
     def keep_module(self, serialized: bytes, graph: Graph) -> None:
-        """Hand a saved module on in ``to_graph_dict``, for as long as the genes give a graph."""
+        """Keep a saved module for ``to_graph_dict``, for as long as the genes describe its graph.
+
+        Args:
+            serialized: The bytes of a TorchScript module.
+            graph: The graph of that module.
+        """
         self._serialized = digest(graph.to_data()), serialized
 
     def to_graph(self, limits: Limits = DEFAULT_LIMITS) -> Graph:
-        """The graph that the genes describe."""
+        """The graph that the genes describe, which must be within ``limits``."""
         return read_graph(genes.decode(self.inputs | self.nodes, set(self.edges)), limits)
 
     def to_graph_dict(self, limits: Limits = DEFAULT_LIMITS) -> Data:
-        """The genes and enabled edges, and ``graph_ir`` too if they describe a graph."""
+        """The genome as a graph dict: its genes and its enabled edges.
+
+        It has ``graph_ir`` too, if they describe a graph that is within ``limits``.
+        """
         found = dict(sorted((self.inputs | self.nodes).items()))
         positions = {key: position for position, key in enumerate(found)}
         edges = [[positions[end] for end in e] for e in self.edges if positions.keys() >= set(e)]

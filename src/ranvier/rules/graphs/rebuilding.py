@@ -23,10 +23,14 @@ _BYTES, _IR, _GENOME = "serialized_module", "graph_ir", "node_types"
 
 
 def rebuild(graph_dict: GraphDict, *, limits: Limits = DEFAULT_LIMITS) -> torch.nn.Module:
-    """The optimizer in a graph dict, to be called as ``(loss, prev_loss, named_parameters)``.
+    """Build the optimizer in a graph dict, to be called as ``(loss, prev_loss, named_parameters)``.
 
     It is built from ``serialized_module``, else from ``graph_ir``, else from the genome. The first
     is a program, so take it only from those you trust. The others are data, held to ``limits``.
+
+    Args:
+        graph_dict: A dict with ``serialized_module``, ``graph_ir`` or the arrays of a genome.
+        limits: How large the graph may be, and how much one call of it may do.
     """
     return _rebuilt(graph_dict, Pins(), None, None, limits, is_scripted=False)
 
@@ -39,10 +43,15 @@ def rebuild_and_script(
     *,
     limits: Limits = DEFAULT_LIMITS,
 ) -> torch.nn.Module:
-    """What ``rebuild`` gives, as a TorchScript module that saves and loads.
+    """Build the optimizer in a graph dict, as a TorchScript module that saves and loads.
 
-    ``config`` names the ``input_keys`` and ``output_keys``. ``key`` is kept as ``genome_key``.
-    A ``genome`` takes the place of the one in the dict.
+    Args:
+        graph_dict: As for ``rebuild``.
+        config: A NEAT configuration, or any object or dict with three ``input_keys`` and one of
+            ``output_keys``. None is the keys of ``genome``, or else -1, -2, -3 and 0.
+        key: A number that the module keeps as ``genome_key``, or None.
+        genome: A ``Genome`` that takes the place of the one in the dict.
+        limits: How large the graph may be, and how much one call of it may do.
     """
     if genome is not None and not isinstance(genome, Genome):
         raise checks.refuse("genome", "a Genome, from genome_from_graph_dict", genome)
@@ -51,9 +60,13 @@ def rebuild_and_script(
 
 
 def to_graph_dict(module: torch.nn.Module, *, limits: Limits = DEFAULT_LIMITS) -> Data:
-    """A module's ``graph_ir``, with calls inlined, its present ``module_state`` and its type.
+    """Describe an optimizer module as a graph dict.
 
-    The module is one that was rebuilt, a TorchScript module, or one that can be scripted.
+    The dict has its ``graph_ir`` with calls inlined, its present ``module_state`` and its type.
+
+    Args:
+        module: A module that was rebuilt, a TorchScript module, or one that can be scripted.
+        limits: How large the graph may be, and how much one call of it may do.
     """
     if not isinstance(module, torch.nn.Module):
         raise checks.refuse("the argument of to_graph_dict", "a torch module", module)
@@ -67,7 +80,15 @@ def genome_from_graph_dict(
     *,
     limits: Limits = DEFAULT_LIMITS,
 ) -> Genome:
-    """The genome of the graph in a dict, or else the one that the dict lists."""
+    """The genome of the graph in a dict, or else the one that the dict lists.
+
+    Args:
+        graph_dict: A dict with ``serialized_module``, ``graph_ir`` or the arrays of a genome.
+        genome_config: A NEAT configuration, or any object or dict with three ``input_keys`` and one
+            of ``output_keys``. None is -1, -2, -3 and 0.
+        key: A number that identifies the genome, or None.
+        limits: How large the graph may be, and how much one call of it may do.
+    """
     routes, pins, key = _routes(graph_dict), Pins.of(genome_config), _as_key(key)
     if routes == [_GENOME]:
         return Genome.from_arrays(graph_dict, pins, key, _as_limits(limits))
