@@ -16,12 +16,22 @@ from ranvier.ir import Node
 
 
 class Function(Standalone):
-    """A formula with parameters. A subclass declares them and writes ``formula``.
+    """The base of all functions: a formula with parameters, for a mechanism or a projection.
+
+    A function can also be called on numbers. A subclass declares each ``Parameter``, which becomes
+    a keyword argument, and writes ``formula``. Unless a function says otherwise, a parameter is one
+    number or one for each unit.
 
     >>> class Softsign(Function):
     ...     gain = Parameter(1.0)
     ...     def formula(self, x, gain):
     ...         return gain * x / (1 + abs(gain * x))
+
+    Args:
+        default_variable: What a call with no variable uses. In a mechanism, a function takes its
+            shape from its owner instead.
+        **given: Its parameters and options by name, where None keeps the default. ``params`` is a
+            dict of more of them, which overrules the others.
     """
 
     settings: ClassVar[dict[str, object]] = {}
@@ -55,21 +65,41 @@ class Function(Standalone):
         return None if self.parent is None else self.root
 
     def formula(self, x: Node, *args: Any, **parameters: Any) -> Any:
-        """The result for a tensor whose last axis runs over units. Parameters come by name."""
+        """The function's result, written as NumPy code. It is traced, so it has a gradient.
+
+        Args:
+            x: The variable. Its last axis runs over units.
+            *args: Further tensors, which only some kinds of function get, such as an effect's
+                draws.
+            **parameters: The value of each declared ``Parameter``, by name.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define formula(self, x, ...)")
 
     def apply(self, x: Node, scope: Scope) -> Node:
-        """The result for a tensor. A function that draws or loops overrides this."""
+        """Trace the function on one tensor. A function that draws or loops overrides this.
+
+        Args:
+            x: The variable. Its last axis runs over units.
+            scope: Gives the parameters, the state and the random keys while a program is traced.
+        """
         return ir.cast(formula_of(self.formula, x, **scope.parameters(self)), ir.Kind.FLOAT)
 
     def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
-        """The items of a mechanism's value, from the vectors at its input ports."""
+        """Trace the function in a mechanism, and give the items of the mechanism's value.
+
+        Args:
+            ports: The vector at each input port.
+            scope: Gives the parameters, the state and the random keys while a program is traced.
+        """
         if len(ports) > 1 and len({port.shape for port in ports}) == 1:
             return list(self._keeping_shape(ir.stack(ports), scope))
         return [self._keeping_shape(x, scope.at_port(port)) for port, x in enumerate(ports)]
 
     def logits(self, ports: Sequence[Node], scope: Scope) -> list[Node] | None:
-        """What goes into the softmax, if that is how the function ends."""
+        """What goes into the function's final softmax, or None if it does not end in one.
+
+        ``ports`` and ``scope`` are as in ``apply_to_ports``.
+        """
         return None
 
     def parts(self) -> Iterator["Function"]:
@@ -77,7 +107,7 @@ class Function(Standalone):
         yield self
 
     def owned_by(self, owner: Component) -> Self:
-        """This function as part of a component; a copy, if it is already part of another."""
+        """This function as part of ``owner``; a copy, if it is already part of another."""
         function = self if self.parent in (None, owner) else self._copy()
         function.parent = owner
         return function

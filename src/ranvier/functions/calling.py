@@ -102,7 +102,13 @@ class Standalone(Component):
         """Refuse arguments of the constructor that are wrong together."""
 
     def assign(self, name: str, value: object, context: object = None) -> None:
-        """Set a parameter: in one context, or else for all that have no value of their own."""
+        """Set a parameter.
+
+        Args:
+            name: The parameter's name.
+            value: Its new value.
+            context: The context to set it in. None sets it for all that have no value of their own.
+        """
         try:
             super().assign(name, value, context)
         except SettingError as error:
@@ -157,11 +163,16 @@ class Standalone(Component):
         runtime_params: Mapping[str, object] | None = None,
         **given: object,
     ) -> Array:
-        """The function of some numbers, or else of its ``default_variable``.
+        """Apply the function to some numbers. A function with state takes one step.
 
-        ``variable`` is an array, or a list of vectors that differ in width. ``context`` selects the
-        values of the parameters. ``params``, ``runtime_params`` and further keyword arguments
-        give parameters and options for this call alone.
+        Args:
+            variable: An array, or a list of vectors that differ in width. None is its
+                ``default_variable``, or else zeros.
+            context: The context whose parameters and state are used. None is the one most recently
+                used. Outside a composition there is only one.
+            params: Parameters and options by name, for this call alone.
+            runtime_params: More of those, which overrule ``params``.
+            **given: More of those, which both dicts overrule.
         """
         changes = self._merged_arguments(given, params, runtime_params)
         result, written = self._evaluate(type(self)._apply_alone, variable, context, changes)
@@ -176,10 +187,16 @@ class Standalone(Component):
         output: ArrayLike | None = None,
         context: object = None,
     ) -> Array:
-        """The derivative at the variable ``input``, or else where the result is ``output``.
+        """The derivative of the function's result with respect to its variable.
 
         It has the shape of the variable if each unit reaches only one unit of the result. Otherwise
         it is the Jacobian, with the axes of the result first.
+
+        Args:
+            input: The variable at which it is taken. By default that is the ``default_variable``.
+            output: The result at which it is taken, if there is no ``input``. Only a function whose
+                result determines its slope takes this, as ``Logistic`` does.
+            context: The context whose parameters are used. None is the one most recently used.
         """
         if input is None and output is not None:
             return self._evaluate(type(self)._derivative_at_result, output, context, {})[0]
@@ -188,7 +205,7 @@ class Standalone(Component):
     def convert_output_type(
         self, value: ArrayLike, output_type: FunctionOutputType | None = None
     ) -> Array:
-        """Some numbers with as many axes as ``output_type`` says, which by default is its own."""
+        """``value`` with as many axes as ``output_type`` says, by default the function's own."""
         wanted = self.output_type if output_type is None else output_type
         axes = checks.one_of(f"output_type of {self!r}", wanted, list(FunctionOutputType))
         array = checks.real_array(f"the result of {self!r}", value, error=FunctionError)

@@ -23,11 +23,14 @@ def combine(operation: str, terms: Sequence[Node]) -> Node:
 
 
 class _Merging(Function):
+    """A function that merges all ports into one item, and then scales and offsets that."""
+
     scale = Parameter(1.0)
     offset = Parameter(0.0)
     _has_slopes = True
 
     def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
+        """The vectors in ``ports`` as one tensor, under the parameters in ``scope``."""
         raise NotImplementedError
 
     def apply(self, x: Node, scope: Scope) -> Node:
@@ -67,11 +70,21 @@ class _Weighted(_Merging):
 
 
 class LinearCombination(_Weighted):
-    """``scale * (sum or product over ports of weight * x ** exponent) + offset``.
+    """Adds or multiplies the ports of a mechanism, unit by unit.
 
-    ``weights`` and ``exponents`` hold a row for each port. A flat list has a number for each unit
-    if it is as long as a port, as in PsyNeuLink, and otherwise one for each port. The ``operation``
-    is ``SUM``, ``PRODUCT``, or ``CROSS_ENTROPY``, which is ``a * log(b)`` for two ports.
+    It gives ``scale * (sum or product over ports of weight * x ** exponent) + offset``.
+
+    >>> LinearCombination(weights=[[-1], [1]])([[1, 2], [4, 4]])
+    array([3., 2.])
+
+    Args:
+        weights: One number, or a row for each port. A flat list has a number for each unit if it is
+            as long as a port, as in PsyNeuLink, and otherwise one for each port.
+        exponents: The powers, in the forms that ``weights`` takes.
+        operation: ``SUM``, ``PRODUCT``, or ``CROSS_ENTROPY``, which is ``a * log(b)`` for two
+            ports.
+        scale: Multiplies the result.
+        offset: Is added last.
     """
 
     operation = options.one_of(SUM, PRODUCT, CROSS_ENTROPY)
@@ -96,10 +109,16 @@ class LinearCombination(_Weighted):
 
 
 class Reduce(_Weighted):
-    """``scale * (sum or product over units of weight * x ** exponent) + offset``, for each port.
+    """Adds or multiplies the units of each port, and gives one number for each port.
 
-    The result has one unit for each port. ``weights`` and ``exponents`` are as in
-    ``LinearCombination``, and the ``operation`` is ``SUM`` or ``PRODUCT``.
+    That is ``scale * (sum or product over units of weight * x ** exponent) + offset``.
+
+    Args:
+        weights: One number, a row for each port, or a flat list, as in ``LinearCombination``.
+        exponents: The powers, in the same forms.
+        operation: ``SUM`` or ``PRODUCT``.
+        scale: Multiplies the result.
+        offset: Is added last.
     """
 
     operation = options.one_of(SUM, PRODUCT)
@@ -116,10 +135,16 @@ class Reduce(_Weighted):
 
 
 class CombineMeans(_Weighted):
-    """``scale * (sum or product over ports of weight * mean(x) ** exponent) + offset``.
+    """Adds or multiplies the means of the ports, which may differ in width.
 
-    ``weights`` and ``exponents`` hold a number for each port, and the ``operation`` is ``SUM`` or
-    ``PRODUCT``. The ports may differ in width.
+    It gives ``scale * (sum or product over ports of weight * mean(x) ** exponent) + offset``.
+
+    Args:
+        weights: One number, or one for each port.
+        exponents: The powers, in the same forms.
+        operation: ``SUM`` or ``PRODUCT``.
+        scale: Multiplies the result.
+        offset: Is added last.
     """
 
     operation = options.one_of(SUM, PRODUCT)
@@ -134,7 +159,7 @@ class CombineMeans(_Weighted):
 
 
 class Concatenate(_Merging):
-    """``scale * (the ports joined end to end) + offset``."""
+    """Joins the ports end to end, multiplies by ``scale`` and adds ``offset``."""
 
     def merge(self, ports: Sequence[Node], scope: Scope) -> Node:
         """The joined vector."""

@@ -78,11 +78,18 @@ class _Part(Option[Any]):
 
 
 class TransferWithCosts(StatefulFunction):
-    """Gives ``intensity = transfer_fct(x)``, and keeps what that costs.
+    """Turns a control signal's allocation into its intensity, and computes what that costs.
 
-    ``enabled_cost_functions`` says which costs are computed. ``intensity_cost_fct`` takes the
-    intensity, ``adjustment_cost_fct`` the size of its change, and ``duration_cost_fct`` integrates
-    it. ``combine_costs_fct`` takes a row for each of those, and by default adds them up.
+    The result is ``intensity = transfer_fct(x)``. The costs are kept as ``intensity_cost``,
+    ``adjustment_cost``, ``duration_cost`` and ``combined_costs``.
+
+    Args:
+        transfer_fct: Gives the intensity.
+        enabled_cost_functions: Which costs are computed: a member of ``CostFunctions``, or a list.
+        intensity_cost_fct: The cost of the intensity.
+        adjustment_cost_fct: The cost of the size of its change since the last execution.
+        duration_cost_fct: An integrator of the intensity, whose result is a cost.
+        combine_costs_fct: Takes a row for each enabled cost. By default it adds them up.
     """
 
     transfer_fct = _Part(Linear)
@@ -105,7 +112,13 @@ class TransferWithCosts(StatefulFunction):
         return scope.set_state(self, "intensity", intensity)
 
     def charge(self, intensity: Node, previous: Node, scope: Scope) -> None:
-        """Keep the costs of an intensity that follows another."""
+        """Compute the enabled costs, and keep them as state.
+
+        Args:
+            intensity: The present intensity.
+            previous: The one before.
+            scope: Where the costs are written.
+        """
         costs = []
         for kind, name, x in (
             (CostFunctions.INTENSITY, "intensity_cost", intensity),
@@ -124,16 +137,16 @@ class TransferWithCosts(StatefulFunction):
         scope.set_state(self, "combined_costs", ir.concatenate(combined))
 
     def assign_costs(self, costs: object) -> CostFunctions:
-        """Count these costs, and no others. It gives those that then count, as do its kin."""
+        """Enable some ``costs`` and no others. Returns those that are then enabled."""
         self.enabled_cost_functions = enabled = _as_costs("costs", costs)
         return enabled
 
     def enable_costs(self, costs: object) -> CostFunctions:
-        """Count these costs too."""
+        """Enable some more ``costs``. Returns all that are then enabled."""
         return self.assign_costs(self.enabled_cost_functions | _as_costs("costs", costs))
 
     def disable_costs(self, costs: object) -> CostFunctions:
-        """Stop counting these costs."""
+        """Disable some ``costs``. Returns those that are still enabled."""
         return self.assign_costs(self.enabled_cost_functions & ~_as_costs("costs", costs))
 
     def parts(self) -> Iterator[Function]:

@@ -24,17 +24,21 @@ _TERMS = 24  # Each is a tenth of the one before.
 
 
 class DriftDiffusionAnalytical(Reshaping):
-    """The error rate and reaction times of a drift diffusion process, with no steps taken.
+    """The error rate and reaction times of a drift diffusion process, in closed form.
 
-    The process starts at ``starting_value``, drifts at ``drift_rate * x`` with the standard
-    deviation ``noise`` in unit time, and ends at ``threshold`` or its negative. Each unit of ``x``
-    is a process of its own. The result has eight items: the mean reaction time, the probability of
-    the lower threshold, and the mean, variance and skew of the time at the upper threshold and then
-    at the lower. The means include ``non_decision_time``.
+    Each unit of ``x`` is a process of its own. The result has eight items: the mean reaction time,
+    the probability of the lower threshold, and the mean, variance and skew of the time at the upper
+    threshold and then at the lower.
 
-    With ``shenhav_et_al_compat_mode``, the first two read the starting value as a prior ``p``,
-    which is the probability of the upper threshold without drift, and start from
-    ``noise**2 / 2 * logit(p)``.
+    Args:
+        drift_rate: The process drifts by ``drift_rate * x`` in unit time.
+        starting_value: Where it starts.
+        threshold: It ends here, or at the negative of this.
+        noise: The standard deviation of its movement in unit time.
+        non_decision_time: Is added to each mean time.
+        shenhav_et_al_compat_mode: Whether the first two items read the starting value as a prior
+            ``p``, the probability of the upper threshold without drift, and start from ``noise**2 /
+            2 * logit(p)``.
     """
 
     drift_rate = Parameter(1.0)

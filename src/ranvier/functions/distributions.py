@@ -36,7 +36,14 @@ class _Seeded(Distribution):
 
 
 class NormalDist(_Seeded):
-    """Normal draws."""
+    """Draws from a normal distribution, one for each unit.
+
+    Args:
+        mean: The mean of the draws.
+        standard_deviation: Their standard deviation.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     mean = Parameter(0.0)
     standard_deviation = Parameter(1.0, low=0)
@@ -52,7 +59,14 @@ class UniformToNormalDist(NormalDist):
 
 
 class UniformDist(_Seeded):
-    """Uniform draws between ``low`` and ``high``."""
+    """Draws from a uniform distribution, one for each unit.
+
+    Args:
+        low: The lower end of the range.
+        high: The upper end.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     low = Parameter(0.0)
     high = Parameter(1.0)
@@ -64,7 +78,13 @@ class UniformDist(_Seeded):
 
 
 class ExponentialDist(_Seeded):
-    """Exponential draws, whose mean is ``beta``."""
+    """Draws from an exponential distribution, one for each unit.
+
+    Args:
+        beta: The mean of the draws.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     beta = Parameter(1.0, low=0)
 
@@ -75,7 +95,14 @@ class ExponentialDist(_Seeded):
 
 
 class GammaDist(_Seeded):
-    """Gamma draws of the shape ``dist_shape``, whose mean is ``scale * dist_shape``."""
+    """Draws from a gamma distribution, one for each unit. Their mean is ``scale * dist_shape``.
+
+    Args:
+        scale: Multiplies each draw.
+        dist_shape: The shape of the distribution, above zero. At 1 it is exponential.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     scale = Parameter(1.0, low=0)
     dist_shape = Parameter(1.0, low=_POSITIVE)
@@ -98,7 +125,14 @@ class GammaDist(_Seeded):
 
 
 class WaldDist(_Seeded):
-    """Wald, or inverse Gaussian, draws, whose variance is ``mean ** 3 / scale``."""
+    """Draws from a Wald, or inverse Gaussian, distribution, one for each unit.
+
+    Args:
+        scale: The shape parameter, often called lambda. The variance is ``mean ** 3 / scale``.
+        mean: The mean of the draws.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     scale = Parameter(1.0, low=_POSITIVE)
     mean = Parameter(1.0, low=0)

@@ -42,7 +42,14 @@ class _Diffusion(IntegratorFunction):
     previous_time = StateVariable("non_decision_time")
 
     def moved(self, position: Node, x: Node, draws: Operand, values: Values) -> Node:
-        """The position after a step, given a standard normal draw for each unit."""
+        """The position after a step.
+
+        Args:
+            position: The position before it.
+            x: The variable.
+            draws: A standard normal draw for each unit, or zero if there is no noise.
+            values: The function's parameters by name.
+        """
         raise NotImplementedError
 
     def integrate(self, x: Node, scope: Scope) -> None:
@@ -57,10 +64,19 @@ class _Diffusion(IntegratorFunction):
 class DriftDiffusionIntegrator(_Diffusion):
     """A step of a drift diffusion process. The result is the position and the time.
 
-    With ``dt = time_step_size``, the position moves by ``rate * x * dt + offset`` and by a normal
-    draw of the standard deviation ``noise * sqrt(dt)``, and stays within ``threshold`` of zero. It
-    starts at ``initializer``, also called ``starting_value``, and the time at
-    ``non_decision_time``. ``seed`` gives it a random stream of its own.
+    With ``dt = time_step_size``, the position moves by ``rate * x * dt + noise * sqrt(dt) * n +
+    offset``, where ``n`` is a standard normal draw.
+
+    Args:
+        rate: Multiplies the variable, to give the drift.
+        noise: The standard deviation of the movement in unit time.
+        offset: Is added in each step.
+        initializer: Where the position starts. ``starting_value`` is another name for it.
+        non_decision_time: Where the time starts.
+        time_step_size: How much time a step takes.
+        threshold: The position stays within this distance of zero.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     threshold = Parameter(100.0, low=0)
@@ -77,8 +93,19 @@ class OrnsteinUhlenbeckIntegrator(_Diffusion):
     """A step of an Ornstein-Uhlenbeck process. The result is the position and the time.
 
     With ``dt = time_step_size``, the position moves by ``(decay * position - rate * x) * dt +
-    offset`` and by a normal draw of the variance ``noise * dt``. So a negative ``decay`` pulls it
-    back. The other arguments are those of ``DriftDiffusionIntegrator``.
+    sqrt(noise * dt) * n + offset``, where ``n`` is a standard normal draw. The signs are
+    PsyNeuLink's.
+
+    Args:
+        rate: Multiplies the variable.
+        noise: The variance of the movement in unit time.
+        offset: Is added in each step.
+        initializer: Where the position starts. ``starting_value`` is another name for it.
+        non_decision_time: Where the time starts.
+        time_step_size: How much time a step takes.
+        decay: Multiplies the position. A negative one pulls it back to zero.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     decay = Parameter(1.0)
@@ -100,8 +127,26 @@ class FitzHughNagumoIntegrator(IntegratorFunction):
     ``time_constant_w * dw/dt = mode * a_w * v + b_w * w + c_w + (1 - mode) *
     uncorrelated_activity``
 
-    They start at ``initial_v``, ``initial_w`` and ``t_0``. Each is advanced by ``time_step_size``
-    while the other is held, by the ``integration_method`` "RK4" or "EULER".
+    Args:
+        a_v: The weight of ``v**3`` in the change of ``v``, the fast variable.
+        b_v: That of ``v**2``.
+        c_v: That of ``v``.
+        d_v: The constant term.
+        e_v: The weight of ``w``.
+        f_v: The weight of the variable.
+        time_constant_v: Divides the change of ``v``.
+        threshold: Scales the square and the linear term, as the formula shows.
+        a_w: The weight of ``v`` in the change of ``w``, the slow variable.
+        b_w: That of ``w``.
+        c_w: The constant term.
+        time_constant_w: Divides the change of ``w``.
+        mode: The share of the drive of ``w`` that comes from ``v``.
+        uncorrelated_activity: What the rest of that drive comes from.
+        time_step_size: How much time a step takes.
+        initial_v: Where ``v`` starts.
+        initial_w: Where ``w`` starts.
+        t_0: Where the time starts.
+        integration_method: "RK4" or "EULER". Each variable advances while the other is held.
     """
 
     a_v = Parameter(-1 / 3)
@@ -162,10 +207,21 @@ class FitzHughNagumoIntegrator(IntegratorFunction):
 class DualAdaptiveIntegrator(IntegratorFunction):
     """Compares a short-term and a long-term average, as in Aston-Jones and Cohen (2005).
 
-    Each average starts at ``initial_*_avg``, and moves towards the variable at its ``*_rate``. Its
-    logistic is ``1 / (1 + exp(bias - gain * average))``. With ``s`` for 1 less the short-term
-    logistic and ``l`` for the long-term one, the result is ``offset`` plus what ``operation``
-    says: the ``PRODUCT`` or ``SUM`` of the two, ``S_MINUS_L`` or ``L_MINUS_S``.
+    Each average moves towards the variable, and its logistic is ``1 / (1 + exp(bias - gain *
+    average))``. The result combines ``s``, which is 1 less the short-term logistic, with ``l``, the
+    long-term logistic.
+
+    Args:
+        initial_short_term_avg: Where the short-term average starts.
+        initial_long_term_avg: Where the long-term average starts.
+        short_term_gain: The gain of the short-term logistic.
+        long_term_gain: The gain of the long-term logistic.
+        short_term_bias: The bias of the short-term logistic.
+        long_term_bias: The bias of the long-term logistic.
+        short_term_rate: The share of the way that the short-term average moves in a step.
+        long_term_rate: The same for the long-term average.
+        offset: Is added to the result.
+        operation: ``PRODUCT`` or ``SUM`` of ``s`` and ``l``, ``S_MINUS_L`` or ``L_MINUS_S``.
     """
 
     initial_short_term_avg = Parameter(0.0)

@@ -97,11 +97,11 @@ class IntegratorFunction(StatefulFunction):
         return np.zeros(np.broadcast_shapes((1,), *shapes))
 
     def integrate(self, x: Node, scope: Scope) -> None:
-        """Take one step, and set the state."""
+        """Take one step on the variable ``x``, and set the state in ``scope``."""
         raise NotImplementedError(f"{type(self).__name__} must define integrate(self, x, scope)")
 
     def outcome(self, scope: Scope) -> list[Node]:
-        """The items of its result, from its state."""
+        """The items of its result, from its state in ``scope``."""
         return [scope.state(self, name) for name in self.state_variables]
 
     def step(self, x: Node, scope: Scope) -> Node:
@@ -150,9 +150,12 @@ class IntegratorFunction(StatefulFunction):
         return [np.array(item) for item in evaluate(formula, state, seed=0)[0]]
 
     def reset(self, *starts: object, context: object = None, **named: object) -> Any:
-        """Send its state back to the start, or to values given in order or by name.
+        """Send its state back to the start, or to given values. Returns its result's items there.
 
-        It gives the items of its result from there.
+        Args:
+            *starts: Values for the state variables, in their order. None is the usual start.
+            context: The context to reset. None is the one most recently used.
+            **named: Such values by name, as in ``previous_value=0.5``.
         """
         state, arrays = self._state_of_call(context), dict[Slot, Array]()
         if self._default_variable is not None and self.parent is None:
@@ -173,11 +176,16 @@ class IntegratorFunction(StatefulFunction):
 
 
 class Recurrence(IntegratorFunction, HasSource):
-    """An integrator whose whole state is its ``previous_value``, which starts at ``initializer``.
+    """An integrator whose whole state is its ``previous_value``.
 
-    ``noise`` is numbers, a distribution, a Python function of no arguments, or a list with one of
-    those for each unit. As the ``integrator_function`` of a transfer mechanism, its ``rate``,
-    ``noise``, ``initializer`` and state are the mechanism's.
+    As the ``integrator_function`` of a transfer mechanism, its ``rate``, ``noise``, ``initializer``
+    and state are the mechanism's.
+
+    Args:
+        noise: Numbers, a distribution, a Python function of no arguments, or a list with one of
+            those for each unit.
+        initializer: Where ``previous_value`` starts.
+        noise_source: The function that draws the noise. Giving one as ``noise`` sets this.
     """
 
     rate = Parameter(1.0)
@@ -191,11 +199,17 @@ class Recurrence(IntegratorFunction, HasSource):
     """What it was given for the parameters that a transfer mechanism now keeps for it."""
 
     def weights(self, values: Values) -> tuple[Operand, Operand]:
-        """What a step multiplies the previous value and the variable by."""
+        """The factors of the previous value and of the variable, for the parameters ``values``."""
         raise NotImplementedError
 
     def advance(self, previous: Node, x: Node, values: Values) -> Node:
-        """The next value. The noise among the parameters has been drawn."""
+        """The value after one step.
+
+        Args:
+            previous: The value before it.
+            x: The variable.
+            values: The function's parameters by name, with the noise already drawn.
+        """
         kept, gain = self.weights(values)
         result: Node = previous * kept + x * gain + values["noise"] + values["offset"]
         return result
@@ -262,7 +276,7 @@ class Recurrence(IntegratorFunction, HasSource):
         return self.handed_over is not None and name in (*HOSTED, kw.PREVIOUS_VALUE)
 
     def offers(self, name: str) -> bool:
-        """Whether it has a parameter of some name, or its mechanism has that for it."""
+        """Whether it has the parameter ``name``, or its mechanism has that for it."""
         return name in type(self).specs
 
     def handle(self, name: str) -> Handle:

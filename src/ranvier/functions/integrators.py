@@ -25,33 +25,58 @@ __all__ = [
 
 
 class SimpleIntegrator(Recurrence):
-    """``previous_value + rate * x + noise + offset``."""
+    """Adds up its variable: ``previous_value + rate * x + noise + offset``.
+
+    >>> total = SimpleIntegrator(rate=0.5)
+    >>> total([2.0]), total([2.0])
+    (array([1.]), array([2.]))
+
+    Args:
+        rate: Multiplies the variable.
+        noise: Is added in each step: numbers, or a distribution such as ``NormalDist()``.
+        offset: Is added in each step.
+        initializer: Where the value starts.
+    """
 
     offset = Parameter(0.0)
 
     def weights(self, values: Values) -> tuple[Operand, Operand]:
-        """Nothing decays."""
+        """The previous value is kept whole."""
         return 1.0, values["rate"]
 
 
 class AdaptiveIntegrator(Recurrence):
-    """A moving average: ``(1 - rate) * previous_value + rate * x + noise + offset``."""
+    """A moving average: ``(1 - rate) * previous_value + rate * x + noise + offset``.
+
+    Args:
+        rate: The share of the way to the variable that a step goes, from 0 to 1.
+        noise: Is added in each step: numbers, or a distribution such as ``NormalDist()``.
+        offset: Is added in each step.
+        initializer: Where the value starts.
+    """
 
     rate = Parameter(1.0, low=0, high=1)
     offset = Parameter(0.0)
 
     def weights(self, values: Values) -> tuple[Operand, Operand]:
-        """They add up to 1."""
+        """The two factors, which add up to 1."""
         return 1 - values["rate"], values["rate"]
 
 
 class AccumulatorIntegrator(Recurrence):
-    """``rate * previous_value + noise + increment``, whatever its variable is."""
+    """Counts up, whatever its variable is: ``rate * previous_value + noise + increment``.
+
+    Args:
+        rate: Multiplies the previous value.
+        increment: Is added in each step.
+        noise: Is added in each step: numbers, or a distribution such as ``NormalDist()``.
+        initializer: Where the value starts.
+    """
 
     increment = Parameter(0.0)
 
     def weights(self, values: Values) -> tuple[Operand, Operand]:
-        """The variable has none."""
+        """The variable has the factor zero."""
         return values["rate"], 0.0
 
     def advance(self, previous: Node, x: Node, values: Values) -> Node:
@@ -65,7 +90,13 @@ class AccumulatorIntegrator(Recurrence):
         return super()._zero_variable() + widths
 
     def __call__(self, variable: ArrayLike | None = None, *args: Any, **given: Any) -> Array:
-        """The next value, as (rows, width)."""
+        """Take one step, and give the next value as (rows, width).
+
+        Args:
+            variable: Only its shape is used, so giving one draws a warning.
+            *args: ``context`` and ``params``, as in any function's call.
+            **given: Parameters for this call alone.
+        """
         if variable is not None and self.parent is None:
             warn(f"{self!r} takes only the shape of its variable; a SimpleIntegrator adds it up")
         result = super().__call__(variable, *args, **given)
@@ -75,10 +106,16 @@ class AccumulatorIntegrator(Recurrence):
 
 
 class LeakyCompetingIntegrator(Recurrence):
-    """A step of Usher and McClelland's (2001) accumulator, with ``dt = time_step_size``.
+    """A step of Usher and McClelland's (2001) leaky accumulator, with ``dt = time_step_size``.
 
     It gives ``previous_value + (x - leak * previous_value) * dt + noise * sqrt(dt) + offset``.
-    ``leak`` is another name for ``rate``.
+
+    Args:
+        rate: The leak: how much of the value is lost in unit time. ``leak`` is another name for it.
+        noise: Numbers, or a distribution such as ``NormalDist()``.
+        offset: Is added in each step.
+        time_step_size: How much time a step takes.
+        initializer: Where the value starts.
     """
 
     offset = Parameter(0.0)
@@ -100,7 +137,16 @@ class InteractiveActivationIntegrator(Recurrence):
 
     It gives ``previous_value + rate * (x + noise) * room - decay * (previous_value - rest)``. The
     room is the distance to ``max_val`` where ``x`` is positive, to ``min_val`` where it is
-    negative, and otherwise 0. ``initializer`` is ``rest`` unless it is given.
+    negative, and otherwise 0.
+
+    Args:
+        rate: Multiplies the variable, from 0 to 1.
+        decay: The share of the way to ``rest`` that a step goes, from 0 to 1.
+        rest: The value that it decays to.
+        max_val: The value that a positive variable drives it towards.
+        min_val: The value that a negative variable drives it towards.
+        noise: Is added to the variable: numbers, or a distribution such as ``NormalDist()``.
+        initializer: Where the value starts. It is ``rest`` unless it is given.
     """
 
     rate = Parameter(1.0, low=0, high=1)

@@ -35,14 +35,23 @@ EXPONENTIAL, GAUSSIAN = "exponential", "gaussian"
 
 
 class LearningFunction(Function):
-    """The base of the functions that give a change in weights, times their ``learning_rate``."""
+    """The base of the functions that give a change in weights.
+
+    Args:
+        learning_rate: Multiplies the change.
+    """
 
     items: ClassVar[tuple[str, ...]] = (ACTIVATION_INPUT, ACTIVATION_OUTPUT, "error_signal")
     """What the items of the variable are."""
     learning_rate = Parameter(0.05)
 
     def results(self, *items: Node, scope: Scope) -> list[Node]:
-        """The items of the result, in their own shapes."""
+        """The items of the result, in their own shapes. A subclass writes this.
+
+        Args:
+            *items: The items of the variable, as vectors.
+            scope: Gives the parameters, the state and the random keys while a program is traced.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define results()")
 
     def _results(self, items: Sequence[Node], scope: Scope) -> list[Node]:
@@ -97,7 +106,13 @@ class Kohonen(LearningFunction):
     settings: ClassVar[dict[str, object]] = {"distance_function": GAUSSIAN}
 
     def results(self, x: Node, y: Node, matrix: Node, *, scope: Scope) -> list[Node]:  # type: ignore[override]
-        """The change in the matrix."""
+        """The change in the matrix.
+
+        Args:
+            x: The input of the layer.
+            y: Its activity.
+            matrix: Its weights, row by row.
+        """
         distance = abs(np.arange(len(y), dtype=float) - np.argmax(y))
         falloff = distance**2 / 2 if self.distance_function == GAUSSIAN else distance
         gap = x[:, None] - matrix.reshape(len(x), len(y))
@@ -112,7 +127,13 @@ class Reinforcement(LearningFunction):
     """
 
     def results(self, x: Node, y: Node, error: Node, *, scope: Scope) -> list[Node]:  # type: ignore[override]
-        """The change in each unit's weight."""
+        """The change in each unit's weight.
+
+        Args:
+            x: The input of the layer.
+            y: Its output.
+            error: One error, or one for each unit.
+        """
         if len(error) not in (1, len(y)):
             raise FunctionError(
                 f"{self!r} takes one error, or one for each of {len(y)} outputs, not {len(error)}"
@@ -134,11 +155,18 @@ def _derivative_of(what: str, spec: Any) -> Function:
 class BackPropagation(LearningFunction):
     """The delta rule for one layer. It also marks a pathway, as in ``([a, b], BackPropagation)``.
 
-    The variable is the layer's input and output, and the error of the next layer, which comes back
-    through ``error_matrix``. The result is the change in the matrix, and this layer's own error.
-    ``activation_derivative_fct`` is the ``derivative`` of the layer's function, by default a
-    Logistic's. ``loss_spec`` is ``Loss.MSE`` or ``Loss.SSE`` in the last layer, whose error is then
-    ``target - output``. Compositions find the same changes by differentiating the whole network.
+    The variable is the layer's input and output, and the error of the next layer. The result is the
+    change in the matrix, ``learning_rate * outer(input, delta)``, and this layer's own error,
+    ``delta = (error_matrix @ error) * slope``. Compositions find the same changes by
+    differentiating the whole network.
+
+    Args:
+        learning_rate: Multiplies the change.
+        error_matrix: The weights to the next layer, through which its error comes back.
+        activation_derivative_fct: The layer's function or its ``derivative``, which gives the
+            slope. None is a ``Logistic``.
+        loss_spec: ``Loss.MSE`` or ``Loss.SSE`` in the last layer, whose error is then ``target -
+            output``. None in any other.
     """
 
     error_matrix = Parameter(1.0)
@@ -147,7 +175,13 @@ class BackPropagation(LearningFunction):
     settings: ClassVar[dict[str, object]] = {"activation_derivative_fct": None, "loss_spec": None}
 
     def results(self, x: Node, y: Node, error: Node, *, scope: Scope) -> list[Node]:  # type: ignore[override]
-        """The change in the matrix, and the error to pass back."""
+        """The change in the matrix, and the error to pass back.
+
+        Args:
+            x: The input of the layer.
+            y: Its output.
+            error: The error of the next layer.
+        """
         weights = ir.as_node(scope.parameter(self, ERROR_MATRIX))
         factor = {None: 1, Loss.SSE: 2, Loss.MSE: 2 / len(error)}[self.loss_spec]
         slope = self.activation_derivative_fct._derivative_at_result(y, scope)

@@ -69,7 +69,12 @@ class PerItem(Function):
 
 
 class Normalize(PerItem):
-    """``x / max(norm(x), eps)``: each port at the Euclidean length 1."""
+    """Scales each port to the Euclidean length 1: ``x / max(norm(x), eps)``.
+
+    Args:
+        eps: The least length that is divided by, so that zeros stay zeros.
+        per_item: With False, all ports are scaled as one vector.
+    """
 
     eps = Parameter(1e-12, low=1e-300)
 
@@ -85,16 +90,26 @@ def length(x: Node, axis: int = -1) -> Node:
 
 
 class SoftMax(PerItem):
-    """``softmax(gain * x)`` for each port.
+    """Turns each port into probabilities: ``exp(gain * x) / sum(exp(gain * x))``.
 
-    ``output`` may keep only the largest probability (``MAX_VAL``) or put 1 in its place
-    (``MAX_INDICATOR``); ``ARG_MAX`` and ``ARG_MAX_INDICATOR`` give a tie to the first. ``PROB``
-    draws a unit by the probabilities and keeps its ``x``; ``PROB_INDICATOR`` puts 1 there.
+    With ``gain=ADAPTIVE``, the gain is ``adapt_scale * (adapt_base + adapt_entropy_weighting *
+    log(width) * log(-sum(p * log(p))))``, where ``p = logistic(x)``.
 
-    A ``mask_threshold`` above zero leaves out the units where ``abs(gain * x)`` does not pass it.
-    ``gain=ADAPTIVE`` sets ``adaptive``, which multiplies the gain by ``adapt_scale * (adapt_base +
-    adapt_entropy_weighting * log(width) * log(-sum(p * log(p))))`` with ``p = logistic(x)``, and
-    masks nothing.
+    Args:
+        gain: The inverse temperature, or ``ADAPTIVE``.
+        mask_threshold: Above zero, it leaves out the units where ``abs(gain * x)`` does not pass
+            it. An adaptive softmax masks nothing.
+        output: ``ALL`` gives every probability. ``MAX_VAL`` keeps only the largest, and
+            ``MAX_INDICATOR`` puts 1 in its place; ``ARG_MAX`` and ``ARG_MAX_INDICATOR`` give a tie
+            to the first. ``PROB`` draws a unit by the probabilities and keeps its ``x``;
+            ``PROB_INDICATOR`` puts 1 there.
+        per_item: With False, all ports share one softmax.
+        adaptive: Whether ``gain`` is multiplied by the adaptive gain. ``gain=ADAPTIVE`` sets this.
+        adapt_scale: Multiplies the adaptive gain.
+        adapt_base: Its constant term.
+        adapt_entropy_weighting: The weight of its entropy term.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     gain = Parameter(1.0)

@@ -1,4 +1,4 @@
-"""Functions that judge their variable by one number: distances, stability and losses."""
+"""Functions that sum up their variable in one number: distances, stability and losses."""
 
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Self
@@ -71,11 +71,17 @@ class _Objective(Reshaping):
 
 
 class Distance(_Objective):
-    """The distance between two ports, by a ``metric``.
+    """The distance between two ports ``a`` and ``b``, as one number.
 
-    The metrics are ``DIFFERENCE``, ``MAX_ABS_DIFF``, ``EUCLIDEAN``, ``DOT_PRODUCT``, ``COSINE``,
-    ``CORRELATION``, ``NORMED_L0_SIMILARITY``, ``CROSS_ENTROPY`` and ``ENERGY``. ``normalize``
-    divides those that are sums by the width, and ``ENERGY`` by its square.
+    Args:
+        metric: ``DIFFERENCE`` is ``sum(abs(a - b))``, ``MAX_ABS_DIFF`` the largest such term,
+            ``EUCLIDEAN`` is ``norm(a - b)`` and ``DOT_PRODUCT`` is ``a @ b``. ``COSINE`` and
+            ``CORRELATION`` are 1 less the absolute value of that measure. ``NORMED_L0_SIMILARITY``
+            is ``1 - sum(abs(a - b)) / 4``, ``CROSS_ENTROPY`` is ``-sum(a * log(b))``, and
+            ``ENERGY`` is ``-a @ b / 2``.
+        normalize: Whether to divide by the width, or for ``ENERGY`` by its square.
+            ``MAX_ABS_DIFF``, ``COSINE`` and ``CORRELATION`` do not grow with the width, and stay as
+            they are.
     """
 
     metric = _metric(kw.DIFFERENCE)
@@ -104,10 +110,16 @@ class Inner(options.Option[Any]):
 
 
 class Stability(options.WithMatrix, _Objective):
-    """The distance between ``x`` and ``transfer_fct(matrix @ x)``, by default their ``ENERGY``.
+    """How far a recurrent layer's activity ``x`` is from ``transfer_fct(matrix @ x)``.
 
-    ``matrix`` is square, by default ``HOLLOW_MATRIX``, and its diagonal does not count. ``metric``
-    and ``normalize`` are as in ``Distance``. ``input_shapes`` fixes the width of ``x``.
+    Args:
+        matrix: The recurrent weights, whose diagonal does not count: a square array, a keyword such
+            as ``HOLLOW_MATRIX``, or one number that multiplies ``pattern``.
+        pattern: The keyword of a square matrix. Giving one as ``matrix`` sets this.
+        metric: One of the metrics of ``Distance``.
+        normalize: Whether to divide by the width, as ``Distance`` does.
+        transfer_fct: The layer's function. None leaves ``matrix @ x`` as it is.
+        input_shapes: The width that ``x`` must have. None allows any.
     """
 
     pattern = options.pattern_of(kw.HOLLOW_MATRIX)
@@ -150,13 +162,19 @@ class Stability(options.WithMatrix, _Objective):
 
 
 class Energy(Stability):
-    """``-x @ matrix @ x / 2`` without the diagonal: ``Stability`` by the metric ``ENERGY``."""
+    """The energy of a recurrent layer, ``-x @ matrix @ x / 2``, without the diagonal.
+
+    It is ``Stability`` by the metric ``ENERGY``, and takes the arguments of that.
+    """
 
     metric = options.one_of(kw.ENERGY)
 
 
 class Entropy(Stability):
-    """``-sum(x * log(matrix @ x))`` without the diagonal: ``Stability`` by ``ENTROPY``."""
+    """The entropy of a recurrent layer, ``-sum(x * log(matrix @ x))``, without the diagonal.
+
+    It is ``Stability`` by the metric ``ENTROPY``, and takes the arguments of that.
+    """
 
     metric = options.one_of(kw.ENTROPY)
 
@@ -166,9 +184,11 @@ def _loss_name(what: str, loss: object) -> str:
 
 
 class LossFunction(_Objective):
-    """The ``loss`` of a sample against a target, which are its two ports, as training reckons it.
+    """The loss of a sample against a target, which are its two ports, as training computes it.
 
-    ``loss`` is a member of ``Loss`` or its name. ``normalize`` divides the result by the width.
+    Args:
+        loss: A member of ``Loss``, or its name.
+        normalize: Whether to divide the result by the width.
     """
 
     loss = options.Option(Loss.MSE.name, _loss_name)

@@ -109,17 +109,25 @@ def _space(what: str, space: object) -> list[Array] | None:
 
 
 class GridSearch(Function):
-    """Tries every combination of the samples in ``search_space``, and takes the best.
+    """Tries every combination of some samples, and takes the best.
 
-    ``search_space`` has the samples of each variable: a list, a ``SampleSpec`` or a
-    ``SampleIterator``. ``objective_function`` gives one number for a combination, and ``direction``
-    is ``MAXIMIZE`` or ``MINIMIZE``. An ``OptimizationControlMechanism`` supplies the first two.
-    Of equally good samples it takes the first, or with ``select_randomly_from_optimal_values`` any,
-    by ``seed``. ``save_samples`` and ``save_values`` keep all that it tried, and their values.
+    An ``OptimizationControlMechanism`` supplies the objective and the samples itself.
 
     >>> search = GridSearch(objective_function=lambda x: -abs(x - 2), search_space=[[1, 2, 3]])
     >>> search()[0]
     array([2.])
+
+    Args:
+        objective_function: Gives one number for a combination, which it gets as a vector.
+        search_space: The samples of each variable: a list, a ``SampleSpec`` or a
+            ``SampleIterator``.
+        direction: ``MAXIMIZE`` or ``MINIMIZE``.
+        save_samples: Whether ``saved_samples`` has all the combinations.
+        save_values: Whether ``saved_values`` has the value of each.
+        select_randomly_from_optimal_values: Whether to draw one of the equally good combinations.
+            Otherwise the first is taken.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     objective_function = options.Option(None, _objective)
@@ -133,7 +141,7 @@ class GridSearch(Function):
     _latest_values: Array | None = None
 
     def best(self, values: Node, scope: Scope) -> Node:
-        """The position of the best of some values. One that is not a number is the worst."""
+        """The position of the best of some ``values``. NaN is the worst. ``scope`` draws ties."""
         merits = values if self.direction == MAXIMIZE else -values
         merits = ir.where(np.isnan(merits), -np.inf, merits)
         if self.select_randomly_from_optimal_values:

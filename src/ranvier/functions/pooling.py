@@ -1,4 +1,4 @@
-"""Functions that shrink an image, by summing up each of its windows in one number."""
+"""Pooling: functions that shrink an image, by reducing each of its windows to one number."""
 
 import math
 from collections.abc import Sequence

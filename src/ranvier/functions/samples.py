@@ -25,11 +25,19 @@ class SampleIteratorError(SettingError):
 
 
 class SampleSpec:
-    """Evenly spaced samples from ``start`` to ``stop``, both included, or draws from a function.
+    """The values that a search tries: evenly spaced numbers, or draws from a function.
 
-    Give ``step``, the distance between samples, or ``num``, their number. With ``function``, which
-    takes no argument, there are ``num`` draws, or else no end of them. Evenly spaced samples are
-    rounded to ``precision`` significant digits.
+    >>> SampleIterator(SampleSpec(start=0, stop=1, num=3))()
+    [0.0, 0.5, 1.0]
+
+    Args:
+        start: The first sample.
+        stop: The last, if the steps land on it.
+        step: The distance between samples. Give this or ``num``.
+        num: The number of samples. With a ``function``, None is no end of them.
+        function: Gives a sample when it is called with no argument. It takes the place of
+            ``start``, ``stop`` and ``step``.
+        precision: The significant digits to which evenly spaced samples are rounded. None is 15.
     """
 
     def __init__(
@@ -80,7 +88,7 @@ class SampleSpec:
         self.num = count
 
     def sample(self, position: int) -> Any:
-        """The sample at a position, or a new draw."""
+        """The sample at a ``position``, counted from 0, or a new draw."""
         if self.function is not None:
             return self.function()
         assert self.start is not None
@@ -89,9 +97,10 @@ class SampleSpec:
 
 
 class SampleIterator(Iterator[Any]):
-    """Goes through the samples of a ``SampleSpec``, a sequence, or a function of no argument.
+    """Iterates over the samples of a search.
 
-    Calling it gives them all as a list, and ``reset()`` goes back to the first.
+    ``specification`` is a ``SampleSpec``, a sequence, or a function of no argument. Calling the
+    iterator gives all samples as a list, and ``reset()`` goes back to the first.
     """
 
     def __init__(self, specification: Any) -> None:

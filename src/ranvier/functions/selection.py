@@ -47,14 +47,23 @@ _DRAWING = (kw.PROB, kw.PROB_INDICATOR)
 
 
 class OneHot(Reshaping):
-    """The variable with zeros in all but its extreme unit, over all ports.
+    """Keeps the largest or the smallest unit over all ports, and sets the others to zero.
 
-    ``direction`` is ``MAX`` or ``MIN``. With ``abs_val`` the units are taken without their signs,
-    and with ``indicator`` the chosen one becomes 1. A ``tie`` goes to ``ALL``, the ``FIRST``, the
-    ``LAST`` or a ``RANDOM`` one. A ``mode`` such as ``ARG_MIN_ABS`` stands for the first three.
+    >>> OneHot(indicator=True)([1.0, 3.0, 2.0])
+    array([0., 1., 0.])
 
-    In the modes ``PROB`` and ``PROB_INDICATOR`` there are two ports, and a unit of the first is
-    drawn by the probabilities in the second.
+    Args:
+        mode: ``DETERMINISTIC`` follows the next four arguments. A keyword such as ``MAX_VAL`` or
+            ``ARG_MIN_ABS`` stands for the first three, and those with ``ARG`` give a tie to the
+            first. With ``PROB`` or ``PROB_INDICATOR`` there are two ports, and a unit of the first
+            is drawn by the probabilities in the second.
+        direction: ``MAX`` or ``MIN``.
+        abs_val: Whether the units are taken without their signs, in the result too.
+        indicator: Whether the chosen unit becomes 1.
+        tie: Which of several equal units is kept: ``ALL``, the ``FIRST``, the ``LAST`` or a
+            ``RANDOM`` one.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     mode = options.one_of(kw.DETERMINISTIC, *_DRAWING, *_SHORTHANDS)

@@ -44,16 +44,23 @@ def _towards(x: Node, target: Node) -> Node:
 
 
 class DriftOnASphereIntegrator(IntegratorFunction):
-    """A unit vector of ``dimension`` units that drifts and diffuses along great circles.
+    """A unit vector that drifts and diffuses along the great circles of a sphere.
 
     With ``dt = time_step_size``, a step is ``dt * (rate * drift + sqrt(dt) * noise * draws)``. One
     number as the variable is a speed along ``drift_dir``, a random direction that is carried along.
     ``dimension - 1`` numbers are a drift in the tangent space, and ``dimension`` numbers a target
-    that a step of 1 would reach; ``input_space``, "tangent" or "target", allows only one of those.
+    that a step of 1 would reach.
 
-    ``noise`` is one number or ``dimension - 1``. ``initializer`` gives the direction to start
-    from, by default the first axis. Without a ``dimension``, those two or ``default_variable``
-    tell it, and otherwise it is 3. ``seed`` gives it a random stream of its own.
+    Args:
+        rate: Multiplies the drift.
+        noise: Multiplies the standard normal draws: one number, or ``dimension - 1``.
+        time_step_size: How much time a step takes.
+        initializer: The direction to start from. Unless it is given, it is the first axis.
+        dimension: The number of units. Unless it is given, ``initializer``, ``noise`` or
+            ``default_variable`` tells it, and otherwise it is 3.
+        input_space: "tangent" or "target" allows only that kind of vector, and "auto" either.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     rate = Parameter(1.0)

@@ -45,7 +45,13 @@ class StateVariable:
         function.handle(self.name).set(value)
 
     def starting(self, function: StatefulFunction, shape: Shape, scope: Scope) -> Node:
-        """The starting value, for a variable of some shape."""
+        """The starting value.
+
+        Args:
+            function: The function that keeps this state.
+            shape: The shape of that function's variable.
+            scope: Gives its parameters.
+        """
         if callable(self.start):
             return ir.cast(self.start(function, shape, **scope.parameters(function)), Kind.FLOAT)
         start = scope.parameter(function, self.start) if isinstance(self.start, str) else self.start
@@ -93,11 +99,20 @@ class StatefulFunction(Function):
                 checks.number(what, variable.start)
 
     def step(self, x: Node, scope: Scope) -> Operand:
-        """The result for a tensor. It uses ``scope.state`` and ``scope.set_state``."""
+        """Take one step, and give the result. A subclass writes this.
+
+        Args:
+            x: The variable.
+            scope: Reads and writes the state, through ``scope.state`` and ``scope.set_state``, and
+                gives the parameters.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define step(self, x, scope)")
 
     def at_rest(self, x: Node, scope: Scope) -> Operand:
-        """The result before any execution and after a reset: one step that is not kept."""
+        """The result before any execution and after a reset. By default, a step that is not kept.
+
+        ``x`` and ``scope`` are as in ``step``.
+        """
         return self.step(x, scope)
 
     def apply(self, x: Node, scope: Scope) -> Node:
@@ -115,7 +130,7 @@ class StatefulFunction(Function):
         return result.reshape(x.shape) if result.shape == shape else result
 
     def slots(self, name: str) -> list[Slot]:
-        """Where a context keeps one state variable."""
+        """Where a context keeps the state variable ``name``."""
         return [Slot(self, name, port) for port in range(len(self.variable_shapes))]
 
     @property
@@ -128,13 +143,18 @@ class StatefulFunction(Function):
         return self.slots(next(iter(self.state_variables))) if self.state_variables else []
 
     def restart(self, scope: Scope) -> None:
-        """Send all state back to its start."""
+        """Send all state in ``scope`` back to its start."""
         for name in self.state_variables:
             for slot in self.slots(name):
                 scope.write(slot, self._starting(slot, scope))
 
     def reset(self, start: object = None, context: object = None) -> None:
-        """Send all state in a context back to its start, and the first variable to ``start``."""
+        """Send all state back to its start.
+
+        Args:
+            start: A value for the first state variable. None is its usual start.
+            context: The context to reset. None is the one most recently used.
+        """
         state, names = self.state_in(context), list(self.state_variables)
         given = {} if start is None else self.arrays_for(names[0], start)
 
@@ -145,7 +165,7 @@ class StatefulFunction(Function):
         state.values.update(evaluate(formula, state)[1] | given)
 
     def arrays_for(self, name: str, value: object) -> dict[Slot, Array]:
-        """A value for a state variable, checked, by slot."""
+        """A ``value`` for the state variable ``name``, checked, and split by slot."""
         what = f"{name} of {self!r}"
         if len(self.variable_shapes) > 1 and isinstance(value, list | tuple):
             value = np.concatenate([checks.finite_array(what, part).ravel() for part in value])
@@ -163,19 +183,19 @@ class StatefulFunction(Function):
         return self.state_variables[slot.name].starting(self, shape, scope)
 
     def initial_in(self, slot: Slot, state: State) -> Array:
-        """State starts from the context's own parameters."""
+        """What a ``slot`` starts with in ``state``, by that context's own parameters."""
         if slot.name not in self.state_variables:
             return super().initial_in(slot, state)
         return evaluate(lambda scope, _: [self._starting(slot, scope)], state, seed=0)[0][0]
 
     def type_of(self, slot: Slot) -> ir.Type:
-        """A state variable has the type of its start."""
+        """The type of a ``slot``. A state variable has that of its start."""
         if slot.name not in self.state_variables:
             return super().type_of(slot)
         return self._starting(slot, Scope()).type
 
     def handle(self, name: str) -> Handle:
-        """State can be set, as parameters can."""
+        """The handle that reads and sets the parameter or state variable ``name``."""
         return _StateHandle(self, name) if name in self.state_variables else super().handle(name)
 
     def observe(self, name: str, state: State) -> Any:

@@ -62,7 +62,7 @@ class Scaled(Elementwise):
 
 
 class Identity(Elementwise):
-    """``x``."""
+    """The identity function: ``x`` itself."""
 
     def formula(self, x: Node) -> Node:
         """The variable itself."""
@@ -70,7 +70,17 @@ class Identity(Elementwise):
 
 
 class Linear(Scaled):
-    """``scale * (slope * x + intercept) + offset``."""
+    """A straight line: ``scale * (slope * x + intercept) + offset``.
+
+    >>> Linear(slope=2, intercept=1)([0.0, 1.0])
+    array([1., 3.])
+
+    Args:
+        slope: Multiplies the variable.
+        intercept: Is added after that.
+        scale: Multiplies the result.
+        offset: Is added last.
+    """
 
     slope = Parameter(1.0)
     intercept = Parameter(0.0)
@@ -84,7 +94,18 @@ class Linear(Scaled):
 
 
 class Logistic(Scaled):
-    """``scale / (1 + exp(-gain * (x + bias - x_0))) + offset``."""
+    """The logistic sigmoid: ``scale / (1 + exp(-gain * (x + bias - x_0))) + offset``.
+
+    >>> Logistic(gain=2)([0.0])
+    array([0.5])
+
+    Args:
+        gain: The steepness of the curve.
+        bias: Is added to the variable, which moves the curve to the left.
+        x_0: Is subtracted from the variable, which moves the curve to the right.
+        scale: Multiplies the result.
+        offset: Is added last.
+    """
 
     gain = Parameter(1.0)
     bias = Parameter(0.0)
@@ -99,7 +120,15 @@ class Logistic(Scaled):
 
 
 class Tanh(Elementwise):
-    """``scale * tanh(gain * (x + bias - x_0) + offset)``. Here alone, the offset is inside."""
+    """The hyperbolic tangent: ``scale * tanh(gain * (x + bias - x_0) + offset)``.
+
+    Args:
+        gain: The steepness of the curve.
+        bias: Is added to the variable, which moves the curve to the left.
+        x_0: Is subtracted from the variable, which moves the curve to the right.
+        scale: Multiplies the result.
+        offset: Is added inside the tangent, as in PsyNeuLink. Other functions add theirs last.
+    """
 
     gain = Parameter(1.0)
     bias = Parameter(0.0)
@@ -121,7 +150,17 @@ class Tanh(Elementwise):
 
 
 class ReLU(Scaled):
-    """``scale * max(z, leak * z) + offset``, with ``z = gain * (x - bias)``."""
+    """The rectified linear unit: ``scale * max(z, leak * z) + offset``.
+
+    Here ``z = gain * (x - bias)``.
+
+    Args:
+        gain: The slope above the bend.
+        bias: Where the bend is. It is subtracted from the variable, as in PsyNeuLink.
+        leak: The slope below the bend, as a share of ``gain``.
+        scale: Multiplies the result.
+        offset: Is added last.
+    """
 
     gain = Parameter(1.0)
     bias = Parameter(0.0)
@@ -139,7 +178,14 @@ class ReLU(Scaled):
 
 
 class Exponential(Scaled):
-    """``scale * exp(rate * x + bias) + offset``."""
+    """The exponential function: ``scale * exp(rate * x + bias) + offset``.
+
+    Args:
+        rate: Multiplies the variable.
+        bias: Is added to the exponent.
+        scale: Multiplies the result.
+        offset: Is added last.
+    """
 
     rate = Parameter(1.0)
     bias = Parameter(0.0)
@@ -153,9 +199,14 @@ class Exponential(Scaled):
 
 
 class Gaussian(Scaled):
-    """``scale * exp(-(x - bias)**2 / (2 * s**2)) / sqrt(2 * pi * s) + offset``.
+    """A bell curve: ``scale * exp(-(x - bias)**2 / (2 * s**2)) / sqrt(2 * pi * s) + offset``.
 
-    The standard deviation ``s`` is under the root as in PsyNeuLink, so this is a density at 1 only.
+    Args:
+        standard_deviation: The width ``s``. It is under the root as in PsyNeuLink, so the curve is
+            a density only where it is 1.
+        bias: Where the peak is.
+        scale: Multiplies the result.
+        offset: Is added last.
     """
 
     standard_deviation = Parameter(1.0, low=1e-300)
@@ -168,7 +219,7 @@ class Gaussian(Scaled):
 
 
 class GELU(Elementwise):
-    """``x`` times the normal distribution function at ``x``: the exact form, by erf."""
+    """The Gaussian error linear unit, in its exact form: ``x * (1 + erf(x / sqrt(2))) / 2``."""
 
     def formula(self, x: Node) -> Node:
         """The gated variable."""
@@ -176,7 +227,7 @@ class GELU(Elementwise):
 
 
 class SiLU(Elementwise):
-    """``x * logistic(x)``."""
+    """The sigmoid linear unit, also called swish: ``x * logistic(x)``."""
 
     def formula(self, x: Node) -> Node:
         """The gated variable."""
@@ -184,7 +235,7 @@ class SiLU(Elementwise):
 
 
 class ELU(Elementwise):
-    """``x`` above zero, and ``alpha * (exp(x) - 1)`` elsewhere."""
+    """The exponential linear unit: ``x`` above zero, and ``alpha * (exp(x) - 1)`` elsewhere."""
 
     alpha = Parameter(1.0)
 
@@ -195,7 +246,10 @@ class ELU(Elementwise):
 
 
 class Dropout(Function):
-    """While learning, zero each unit with probability ``p`` and scale the rest up; else ``x``."""
+    """While learning, zeroes each unit with probability ``p``, and divides the rest by ``1 - p``.
+
+    At any other time it gives ``x``.
+    """
 
     p = Parameter(0.5, low=0, high=1)
     _has_slopes = True
@@ -209,7 +263,13 @@ class Dropout(Function):
 
 
 class BinomialDistort(Function):
-    """Zero each unit with probability ``p``, whether learning or not, and leave the rest."""
+    """Zeroes each unit at random, whether learning or not, and leaves the rest as they are.
+
+    Args:
+        p: The probability that a unit becomes zero.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     p = Parameter(0.5, low=0, high=1)
     seed = options.own_seed()
@@ -222,9 +282,15 @@ class BinomialDistort(Function):
 
 
 class GaussianDistort(Function):
-    """``scale * (x + bias + variance * n) + offset``, for a standard normal draw ``n``.
+    """Adds normal noise: ``scale * (x + bias + variance * n) + offset``, for a standard draw ``n``.
 
-    As in PsyNeuLink, ``variance`` is the standard deviation, in spite of its name.
+    Args:
+        variance: The standard deviation of the noise, in spite of the name, as in PsyNeuLink.
+        bias: The mean of the noise.
+        scale: Multiplies the result.
+        offset: Is added last.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     variance = Parameter(1.0, low=0)

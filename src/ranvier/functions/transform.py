@@ -35,10 +35,13 @@ def _arrangement(what: str, value: object) -> Arrangement:
 
 
 class Rearrange(Reshaping):
-    """``scale * (the ports in another order) + offset``.
+    """Reorders and joins the ports of a mechanism, and gives ``scale * item + offset`` for each.
 
-    ``arrangement`` has an entry for each item of the result: the index of a port, or a tuple of
-    indices whose ports are joined end to end. Without one, all ports are joined.
+    Args:
+        arrangement: An entry for each item of the result: the index of a port, or a tuple of
+            indices whose ports are joined end to end. None joins all ports.
+        scale: Multiplies the result.
+        offset: Is added last.
     """
 
     scale = Parameter(1.0)
@@ -78,11 +81,15 @@ class _EachPort(Reshaping):
 
 
 class MatrixTransform(options.WithMatrix, _EachPort):
-    """``x @ matrix`` for each port, or with ``operation=L0`` its distance from each column.
+    """Multiplies each port by a matrix, ``x @ matrix``, or gives its distance from each column.
 
-    ``matrix`` is an array of (variable, result) or the keyword of a square one, by default
-    ``IDENTITY_MATRIX``. ``normalize`` turns products into cosines, and distances ``d`` into
-    ``1 - d / sum(d)``, so that the nearest column has the most.
+    Args:
+        matrix: An array of (variable, result), the keyword of a square one, or one number that
+            multiplies ``pattern``.
+        pattern: The keyword of a square matrix. Giving one as ``matrix`` sets this.
+        operation: ``DOT_PRODUCT``, or ``L0`` for the sum of absolute differences from each column.
+        normalize: Turns products into cosines, and distances ``d`` into ``1 - d / sum(d)``, so that
+            the nearest column has the most.
     """
 
     operation = options.one_of(kw.DOT_PRODUCT, kw.L0)
@@ -129,6 +136,9 @@ class PredictionErrorDeltaFunction(Reshaping):
     """Temporal differences, from two ports that hold predictions ``v`` and rewards ``r`` in time.
 
     Unit ``t`` is ``r[t] + gamma * v[t] - v[t - 1]``, and unit 0 is zero.
+
+    Args:
+        gamma: The discount of a prediction that lies one moment ahead.
     """
 
     gamma = Parameter(1.0)

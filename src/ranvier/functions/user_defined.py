@@ -21,20 +21,26 @@ _MODULATED = ("additive_param", "multiplicative_param")
 
 
 class UserDefinedFunction(Function):
-    """Python code as a function. NumPy code is traced, so it runs natively and has a gradient.
+    """Your own Python code as the function of a mechanism or a port.
 
-    Code that cannot be traced, has side effects or draws random numbers runs as Python instead.
+    NumPy code is traced, so it runs natively and has a gradient. Code that cannot be traced, has
+    side effects or draws random numbers runs as Python instead.
 
-    ``custom_function`` gets the variable as a (ports, width) array, or as a list of vectors if the
-    ports differ in width. It may ask for ``self``, ``owner``, ``context`` and ``params``. It may
-    be an expression, as text, in ``variable``. ``default_variable`` is what a call with no variable
-    uses. ``backward(grad, x)`` replaces the gradient.
+    >>> UserDefinedFunction(lambda x, power=2: x**power, power=3)([2.0])
+    array([8.])
 
-    Further keyword arguments are passed on. Those that are numbers are parameters that can be set
-    and controlled, as are the code's own arguments with numbers as defaults. The one that
-    ``stateful_parameter`` names takes each result as its next value. ``params`` is a dict of more
-    of them, which may also name an ``additive_param`` and a ``multiplicative_param``. An argument
-    with neither a value nor a default gets ``None``.
+    Args:
+        custom_function: The code. In a mechanism it gets the variable as a (ports, width) array, or
+            as a list of vectors if the ports differ in width. It may ask for ``self``, ``owner``,
+            ``context`` and ``params``. It may also be an expression in ``variable``, as text.
+        default_variable: What a call with no variable uses.
+        backward: A function of ``(grad, x)`` that replaces the gradient.
+        **parameters: Are passed on to the code. Those that are numbers are parameters that can be
+            set and controlled, as are the code's own arguments with numbers as defaults. An
+            argument with neither a value nor a default gets None. The parameter that
+            ``stateful_parameter`` names takes each result as its next value. ``params`` is a dict
+            of more of them, which may also name an ``additive_param`` and a
+            ``multiplicative_param``.
     """
 
     custom_function = Fixed()
@@ -141,7 +147,7 @@ class UserDefinedFunction(Function):
         super().assign(name, value, context)
 
     def offers(self, name: str) -> bool:
-        """Whether the code has an argument of some name that is numbers."""
+        """Whether the code has a numeric argument called ``name``."""
         return name in self.specs
 
     @property

@@ -22,12 +22,20 @@ ComparatorMechanismError = ComponentError
 
 
 class ComparatorMechanism(ObjectiveMechanism):
-    """Compares two vectors. By default its ``OUTCOME`` is ``target - sample``.
+    """Compares a sample with a target. By default its ``OUTCOME`` is ``target - sample``.
 
-    ``sample`` and ``target`` each specify an input port, as an item of ``monitor`` does. The ports
-    are called ``SAMPLE`` and ``TARGET``, unless ``input_ports`` gives them other names or widths.
-    ``output_ports`` may also name "SUM", "SSE" and "MSE": the sum of the outcome, and the sum and
-    the mean of its squares.
+    Args:
+        default_variable: Two vectors of one width: the inputs where nothing is sent.
+        sample: What sends the sample: a mechanism, an output port, or anything else that an
+            ``ObjectiveMechanism`` can monitor. None leaves the port for a projection or an input.
+        target: The same for the target.
+        function: Takes the sample and the target. None is their difference.
+        output_ports: As for any mechanism. It may also name "SUM", "SSE" and "MSE": the sum of the
+            outcome, and the sum and the mean of its squares.
+        name: Its name in errors, drawings and checkpoints.
+        input_shapes: The widths of the two ports, which must be equal.
+        input_ports: Other names or widths for the two ports, which are by default ``SAMPLE`` and
+            ``TARGET``.
     """
 
     @ported

@@ -44,18 +44,28 @@ def _either(options: dict[str, Any], name: str, other: str, value: object) -> No
 
 
 class LCAMechanism(RecurrentTransferMechanism):
-    """The leaky competing accumulator of Usher and McClelland (2001).
+    """The leaky competing accumulator (LCA) of Usher and McClelland (2001).
 
-    Each unit takes steps of ``(input + feedback - leak * x) * dt + noise * sqrt(dt)``, where ``dt``
-    is ``time_step_size``, and sends its ``function`` of ``x``, by default ``Logistic``.
-    Its feedback is ``self_excitation`` (0) times its own output, less ``competition`` (1) times
-    the others'.
+    Each unit takes steps of ``(input + feedback - leak * x) * dt + noise * sqrt(dt)``, and sends
+    its ``function`` of ``x``, by default ``Logistic``. Its feedback is ``self_excitation`` times
+    its own output, less ``competition`` times the others'.
 
-    With a ``threshold``, it steps until the ``threshold_criterion`` reaches that: its largest
-    ``VALUE``, or how far that is above the next (``MAX_VS_NEXT``) or the mean of the others
-    (``MAX_VS_AVG``); with ``CONVERGENCE``, until no unit changes by more. ``output_ports`` may name
-    ``DECISION_INDEX``, ``DECISION_STEPS``, ``DECISION_TIME``, ``MAX_VS_NEXT`` and ``MAX_VS_AVG``.
-    It takes every argument of ``RecurrentTransferMechanism`` too.
+    ``output_ports`` may name ``DECISION_INDEX``, ``DECISION_STEPS``, ``DECISION_TIME``,
+    ``MAX_VS_NEXT`` and ``MAX_VS_AVG``.
+
+    Args:
+        default_variable: Its input where nothing is sent, which also gives its width.
+        input_shapes: The number of units.
+        leak: How much of ``x`` is lost in unit time, by default 0.5. It is the
+            ``integration_rate``.
+        competition: How strongly each unit inhibits the others, by default 1. It is ``-hetero``.
+        self_excitation: How strongly each excites itself, by default 0. It is ``auto``.
+        time_step_size: ``dt``, by default 0.1.
+        threshold: It steps until the criterion reaches this. With None, it takes one step a turn.
+        threshold_criterion: Its largest ``VALUE``, which is the default, or how far that is above
+            the next (``MAX_VS_NEXT``) or above the mean of the others (``MAX_VS_AVG``). With
+            ``CONVERGENCE``, it steps until no unit changes by more than the threshold.
+        **options: Any argument of ``RecurrentTransferMechanism``, such as ``noise`` or ``name``.
     """
 
     competition = Part(is_diagonal=False, sign=-1.0)
@@ -124,7 +134,13 @@ class LCAMechanism(RecurrentTransferMechanism):
         return handle
 
     def report(self, subject: str, value: Node, scope: Scope) -> Node:
-        """What one of its standard ports sends."""
+        """What one of its standard output ports sends.
+
+        Args:
+            subject: The port's keyword.
+            value: The item of the mechanism's value that the port reads.
+            scope: Gives the state and the parameters.
+        """
         if subject in (kw.MAX_VS_NEXT, kw.MAX_VS_AVG):
             return ir.as_node((max_vs_next if subject == kw.MAX_VS_NEXT else max_vs_avg)(value))
         if subject == kw.DECISION_INDEX:
@@ -152,13 +168,21 @@ class _Winners(Parameter):
 
 
 class KWTAMechanism(RecurrentTransferMechanism):
-    """A layer that shifts its input so that only ``k_value`` units are at or above ``threshold``.
+    """A k-winners-take-all layer: it shifts its input so that only k units reach a threshold.
 
-    ``k_value`` is a number of units, a share of them, or if negative the number that are to be
-    below. The threshold comes to lie between the last winner and the first loser, ``ratio`` of the
-    way to the loser; if ``average_based``, between the means of the two groups. With
-    ``inhibition_only``, the shift is never upwards. Its ``function`` is by default ``Logistic``,
-    with ``auto=5`` and ``hetero=0``. It takes every argument of ``RecurrentTransferMechanism``.
+    Its ``function`` is by default ``Logistic``, with ``auto=5`` and ``hetero=0``.
+
+    Args:
+        default_variable: Its input where nothing is sent, which also gives its width.
+        input_shapes: The number of units.
+        k_value: The number of winners, their share of the units, or if negative the number of
+            losers. By default it is 0.5.
+        threshold: The input that winners are at or above after the shift. By default it is 0.
+        ratio: Where the threshold comes to lie, from the last winner (0) to the first loser (1). By
+            default it is 0.5.
+        average_based: Whether the means of the two groups take the place of those two units.
+        inhibition_only: Whether the shift is never upwards.
+        **options: Any argument of ``RecurrentTransferMechanism``.
     """
 
     k_value = _Winners(0.5)

@@ -38,20 +38,30 @@ _REPORTED = (kw.DECISION_OUTCOME, kw.DECISION_VARIABLE_ARRAY, kw.SELECTED_INPUT_
 
 
 class DDM(Integrating):
-    """Accumulates noisy evidence, its input, until that reaches a threshold or its negative.
+    """The drift diffusion model (DDM) of a choice between two alternatives.
 
-    With ``function=DriftDiffusionIntegrator(...)`` it takes steps: all in one turn, or with
-    ``execute_until_finished=False`` one in each. It starts afresh in each trial, unless
-    ``reset_stateful_function_when`` says otherwise. With ``DriftDiffusionAnalytical``, the default,
-    it draws a threshold by its probability and gives the mean time. ``seed`` fixes either's draws.
+    It accumulates noisy evidence, its input, until that reaches a threshold or its negative.
 
-    With ``input_format=ARRAY`` the input has two units, and the evidence is their difference.
-
-    ``output_ports`` default to ``DECISION_VARIABLE`` and ``RESPONSE_TIME``. ``DECISION_OUTCOME``
-    is 1 above zero and otherwise 0. ``DECISION_VARIABLE_ARRAY`` and ``SELECTED_INPUT_ARRAY`` have
-    the decision variable, or the input, in the place of the chosen one of two units. The analytic
-    form adds ``PROBABILITY_UPPER_THRESHOLD``, ``PROBABILITY_LOWER_THRESHOLD``, and the ``MEAN``,
-    ``VARIANCE`` and ``SKEW`` of ``RT_CORRECT_*`` and ``RT_INCORRECT_*``.
+    Args:
+        default_variable: Its input where nothing is sent.
+        input_shapes: The width of the input: 1, or 2 with ``input_format=ARRAY``.
+        input_format: ``SCALAR``, the default, takes one number. With ``ARRAY`` or ``VECTOR`` the
+            input has two units, and the evidence is the first less the second.
+        function: ``DriftDiffusionAnalytical``, the default, draws a threshold by its probability
+            and gives the mean time. ``DriftDiffusionIntegrator`` takes steps. The drift rate, the
+            threshold and the noise are the function's parameters.
+        input_ports: Its one input port, unless ``input_format`` is ``ARRAY``.
+        output_ports: By default ``DECISION_VARIABLE`` and ``RESPONSE_TIME``. ``DECISION_OUTCOME``
+            is 1 above zero and otherwise 0. ``DECISION_VARIABLE_ARRAY`` and
+            ``SELECTED_INPUT_ARRAY`` have the decision variable, or the input, in the place of the
+            chosen one of two units. The analytic form adds ``PROBABILITY_UPPER_THRESHOLD``,
+            ``PROBABILITY_LOWER_THRESHOLD``, and the ``MEAN``, ``VARIANCE`` and ``SKEW`` of
+            ``RT_CORRECT_*`` and ``RT_INCORRECT_*``.
+        seed: Fixes the draws of either function. With None, they follow the composition's seed.
+        name: Its name in errors, drawings and checkpoints.
+        reset_stateful_function_when: When an integrator starts afresh. None is in each trial.
+        execute_until_finished: Whether it takes all its steps in one turn, or else one in each.
+        max_executions_before_finished: The most steps in a turn. None sets no such limit.
     """
 
     pairs_ports_with_items = False
@@ -135,7 +145,13 @@ class DDM(Integrating):
         return super()._output_ports(reporting(ports, _REPORTED))
 
     def report(self, subject: str, position: Node, scope: Scope) -> Node:
-        """What a port sends that tells which alternative is ahead."""
+        """What an output port sends that tells which alternative is ahead.
+
+        Args:
+            subject: The port's keyword.
+            position: The decision variable.
+            scope: Gives the mechanism's input.
+        """
         if subject == kw.DECISION_OUTCOME:
             return position > 0
         if self.input_format == kw.SCALAR:

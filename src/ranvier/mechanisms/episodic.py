@@ -26,13 +26,20 @@ _DEFAULT_WIDTHS = [2]
 
 
 class EpisodicMemoryMechanism(ProcessingMechanism):
-    """A memory with an input port and an output port for each field of its entries.
+    """A memory that retrieves the stored entry most like its input, and then stores the input.
 
-    ``function`` is by default a ``ContentAddressableMemory``, and ``memory`` lists the entries that
-    it starts with, which then also give the widths of the ports. The ports are ``FIELD_0_INPUT``
-    and ``RETRIEVED_FIELD_0`` and so on; an input port that you name gives "RETRIEVED_" and its
-    name. With a ``DictionaryMemory`` they are ``KEY_INPUT``, ``VALUE_INPUT``, ``KEY_OUTPUT`` and
-    ``VALUE_OUTPUT``, whose widths may be given as ``content_size`` and ``assoc_size``.
+    It has an input port and an output port for each field of its entries: ``FIELD_0_INPUT`` and
+    ``RETRIEVED_FIELD_0`` and so on. An input port that you name gives "RETRIEVED_" and its name.
+    With a ``DictionaryMemory`` they are ``KEY_INPUT``, ``VALUE_INPUT``, ``KEY_OUTPUT`` and
+    ``VALUE_OUTPUT``. Its other arguments are those of any mechanism.
+
+    Args:
+        input_shapes: The width of each field. By default the entries tell them, or else there is
+            one field of two units.
+        memory: The entries that it starts with, unless the function has an ``initializer``.
+        function: A ``ContentAddressableMemory``, which is the default, or a ``DictionaryMemory``.
+        content_size: The width of a key, in place of ``input_shapes``.
+        assoc_size: The width of a value, which adds a field after the key.
     """
 
     @ported

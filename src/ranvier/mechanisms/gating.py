@@ -26,10 +26,13 @@ GatingMechanismError = GatingSignalError = ComponentError
 
 
 class GatingSignal(ControlSignal):
-    """Acts on the ports in ``gate``. A mechanism stands for its first input port.
+    """A control signal that scales the values of ports.
 
-    ``modulates`` and ``projections`` are other names for ``gate``. All other arguments are those of
-    a ``ControlSignal``.
+    Args:
+        gate: The ports that it acts on. A mechanism stands for its first input port. ``modulates``
+            and ``projections`` are other names for this.
+        modulation: ``MULTIPLICATIVE``, ``ADDITIVE`` or ``OVERRIDE``. None is its mechanism's.
+        **more: Any other argument of ``ControlSignal``.
     """
 
     gates = True
@@ -42,11 +45,16 @@ class GatingSignal(ControlSignal):
 
 
 class GatingMechanism(ControlMechanism):
-    """Reads the ports in ``monitor_for_gating``, and scales those in ``gate`` by its value.
+    """A control mechanism that scales the values of ports by its own value.
 
-    ``gate``, or ``gating_signals``, has a ``GatingSignal`` or a specification of one for each
-    signal. Until the mechanism has run they are ``default_allocation``, by default 0.5. The other
-    arguments are those of a ``ControlMechanism``.
+    Its other arguments are those of a ``ControlMechanism``.
+
+    Args:
+        monitor_for_gating: The mechanisms or output ports that it reads.
+        default_allocation: What the signals send until it has run. None is 0.5.
+        gate: For each signal, a ``GatingSignal`` or the ports that it acts on. A mechanism stands
+            for its first input port.
+        gating_signals: Another name for ``gate``.
     """
 
     gates = True

@@ -27,14 +27,18 @@ IntegratorMechanismError = ComponentError
 
 
 class Integrating(Stateful, ProcessingMechanism):
-    """A mechanism that is reset as the integrator is that it has as its function."""
+    """A mechanism whose ``reset`` takes values for the state of its integrator function."""
 
     def reset(
         self, *starts: object, context: object = None, force: bool = False, **named: object
     ) -> None:
-        """Go back to the starting state, or to values for the state variables of its function.
+        """Go back to the starting state, or to given values for the state of its function.
 
-        They are given in order or by name. A reset always takes effect, so ``force`` adds nothing.
+        Args:
+            *starts: Values for the function's state variables, in their order.
+            context: The context to reset. None is the one most recently used.
+            force: Is accepted as in PsyNeuLink. A reset always takes effect here.
+            **named: Such values by name, as in ``previous_value=0.5``.
         """
         checks.flag("force", force)
         state = self.state_in(context)
@@ -64,10 +68,13 @@ class Integrating(Stateful, ProcessingMechanism):
 class IntegratorMechanism(Integrating):
     """A mechanism that integrates its input over executions, trials and calls.
 
-    ``function`` is an integrator, by default ``AdaptiveIntegrator(rate=0.5)``. Where no shape is
-    given, the mechanism takes that of the function's ``default_variable`` or parameters. After
-    an execution in which ``reset_default`` is not zero, it resets itself; a control signal reaches
-    that parameter as ``"reset"``. The other arguments are those of any mechanism.
+    Where no shape is given, it takes that of the function's ``default_variable`` or parameters. Its
+    other arguments are those of any mechanism.
+
+    Args:
+        function: An integrator. None is ``AdaptiveIntegrator(rate=0.5)``.
+        reset_default: After an execution in which this is not zero, it resets itself. A control
+            signal reaches this parameter as ``"reset"``.
     """
 
     reset_default = Parameter(0.0)

@@ -40,10 +40,16 @@ LearningMechanismError = LossMechanismError = PredictionErrorMechanismError = Co
 
 
 class LossMechanism(ComparatorMechanism):
-    """The ``loss`` of a ``sample`` against a ``target``, as one number. It is by default the MSE.
+    """Computes the loss of a sample against a target, as one number.
 
     Among the ``targets`` of an ``AutodiffComposition``, it trains the sample towards the target.
-    The other arguments are those of ``ComparatorMechanism``.
+    Its other arguments are those of ``ComparatorMechanism``.
+
+    Args:
+        sample: The mechanism or output port that is trained.
+        target: The one that sends what the sample should be.
+        function: Gives the loss from the sample and the target, in place of ``loss``.
+        loss: A member of ``Loss``, or its name. None is ``Loss.MSE``.
     """
 
     @ported
@@ -71,9 +77,12 @@ class LossMechanism(ComparatorMechanism):
 class PredictionErrorMechanism(ComparatorMechanism):
     """The temporal difference at each moment: ``target[t + 1] + sample[t + 1] - sample[t]``.
 
-    Each unit is a moment of the trial. ``sample`` is the predicted reward and ``target`` the actual
-    one. To discount, give ``function=PredictionErrorDeltaFunction(gamma=...)``. The other arguments
-    are those of ``ComparatorMechanism``.
+    Each unit is a moment of the trial. Its other arguments are those of ``ComparatorMechanism``.
+
+    Args:
+        sample: The mechanism or output port that sends the predicted reward.
+        target: The one that sends the actual reward.
+        function: To discount, give ``PredictionErrorDeltaFunction(gamma=...)``.
     """
 
     @ported
@@ -108,13 +117,23 @@ class TargetMechanism(ProcessingMechanism):
 
 
 class LearningMechanism(Mechanism):
-    """Changes the matrix of the projection in ``learning_signals`` after each trial of ``learn``.
+    """Changes the matrix of one projection after each trial of ``learn``.
 
-    Its input ports hear the projection's sender, its receiver, and the ``error_sources``.
-    ``function`` makes the change from those: a whole matrix, row by row, or only its diagonal. It
-    is ``Reinforcement`` by default. ``learning_rate`` overrules the rates of the pathway, the call
-    and the composition, and so does one of the function's own. ``learning_enabled=False`` fixes the
-    weights. Without a projection, ``default_variable`` or ``input_shapes`` gives the three widths.
+    Its three input ports receive the values of the projection's sender, of its receiver, and of the
+    ``error_sources``.
+
+    Args:
+        default_variable: The three inputs where nothing is sent. Without a projection, it gives
+            their widths.
+        input_shapes: Those three widths.
+        error_sources: The mechanisms or output ports that send the error.
+        function: Makes the change from the three inputs: a whole matrix, row by row, or only its
+            diagonal. None is ``Reinforcement``.
+        learning_signals: The ``MappingProjection`` that it trains.
+        learning_rate: Overrules the rates of the pathway, the call and the composition, as one of
+            the function's own does. None follows those.
+        learning_enabled: With False, the weights stay as they are.
+        name: Its name in errors, drawings and checkpoints.
     """
 
     checkpointed = ("learned_projections",)
@@ -166,7 +185,7 @@ class LearningMechanism(Mechanism):
         ]
 
     def change(self, signal: Node) -> Node:
-        """A learning signal, in the shape of the matrix that it changes."""
+        """A learning ``signal``, in the shape of the matrix that it changes."""
         (link,) = self.learned_projections
         rows, columns = link.shape
         if signal.size == rows * columns:

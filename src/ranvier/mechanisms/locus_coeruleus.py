@@ -30,18 +30,23 @@ _SUFFIX = "_FitzHughNagumo"
 
 
 class LCControlMechanism(ControlMechanism):
-    """Sends ``base_level_gain + scaling_factor_gain * w``, as in Gilzenrat et al. (2002).
+    """A model of the locus coeruleus (LC), which sets the gain of other mechanisms.
 
-    Its function is a ``FitzHughNagumoIntegrator``, whose variable ``v`` stands for the activity of
-    the locus coeruleus, and ``w`` for the norepinephrine that it releases. Each parameter of that
-    is an argument here, with ``_FitzHughNagumo`` after its name; ``integration_method`` keeps its
-    own. The two gains are by default 0.5 and 3. The value is what it sends,
-    ``v``, ``w`` and the time.
+    As in Gilzenrat et al. (2002), its function is a ``FitzHughNagumoIntegrator``, whose ``v``
+    stands for the activity of the locus coeruleus, and ``w`` for the norepinephrine that it
+    releases. It sends ``base_level_gain + scaling_factor_gain * w``. Its value is that, ``v``,
+    ``w`` and the time. Its other arguments are those of a ``ControlMechanism``.
 
-    Its one signal acts on the multiplicative parameter, such as the gain or the slope, of each of
-    the ``modulated_mechanisms``, or of all that have one in a composition. By default an
-    ``objective_mechanism`` adds up the means of what is in ``monitor_for_control``. The other
-    arguments are those of a ``ControlMechanism``.
+    Args:
+        default_allocation: What it sends until it has run. None is the gain at the starting ``w``.
+        objective_mechanism: With True, one is made that adds up the means of what is monitored.
+        modulated_mechanisms: The mechanisms whose multiplicative parameter, such as the gain or the
+            slope, it acts on. A composition stands for all of its mechanisms that have one.
+        integration_method: "RK4" or "EULER".
+        base_level_gain: What it sends where ``w`` is zero. None is 0.5.
+        scaling_factor_gain: Multiplies ``w``. None is 3.
+        **oscillator: The parameters of the function, each with ``_FitzHughNagumo`` after its name,
+            as in ``mode_FitzHughNagumo=0.9``.
     """
 
     base_level_gain = Parameter(0.5)
@@ -106,7 +111,7 @@ class LCControlMechanism(ControlMechanism):
         return [slot_of(link.receiver).owner.root for link in self.control_projections]
 
     def add_modulated_mechanisms(self, mechanisms: object) -> None:
-        """Act on some more mechanisms, or on all that a composition now has."""
+        """Act on some more ``mechanisms``: one, a list, or all that a composition now has."""
         if isinstance(mechanisms, Graph):
             inside = mechanisms.mechanisms_in(mechanisms)
             mechanisms = [m for m in inside if _gain(m) and not isinstance(m, ControlMechanism)]
@@ -119,7 +124,7 @@ class LCControlMechanism(ControlMechanism):
                 ControlProjection(self, mechanism.function.handle(_gain(mechanism)))
 
     def remove_modulated_mechanisms(self, mechanisms: object) -> None:
-        """Stop acting on some mechanisms."""
+        """Stop acting on some ``mechanisms``: one, or a list."""
         for signal in self.control_signals:
             for link in list(signal.control_projections):
                 if slot_of(link.receiver).owner.root in listed(mechanisms):

@@ -51,21 +51,35 @@ def _space(what: str, space: object) -> list[Array] | None:
 class OptimizationControlMechanism(ControlMechanism):
     """A controller that tries each allocation in a simulation, and sends the best.
 
-    ``function``, a ``GridSearch``, tries every combination of the signals' ``allocation_samples``,
-    or of those in ``search_space``. Each is worth its ``net_outcome`` after
-    ``num_trials_per_estimate`` trials, averaged over ``num_estimates`` runs with different noise.
-    All allocations meet the same noise unless ``same_seed_for_all_allocations`` is False, and
-    ``initial_seed`` fixes it apart from the composition's seed. Simulations start from the present
-    state, and leave it and its noise as they are. They run in the mode of the real trials, so
-    ``comp_execution_mode``, which PsyNeuLink needs for that, changes nothing.
+    An allocation is worth its ``net_outcome`` at the end of a simulation. Simulations start from
+    the present state, and leave it and its noise as they are. Give the mechanism to a composition
+    as ``controller=``. Its other arguments are those of a ``ControlMechanism``.
 
-    ``state_features`` gives the simulations their inputs, for each port that takes an input of
-    ``agent_rep``: the controller's composition, or one within it. It is a list in the order of the
-    ports, a dict by port or node, a set of those to shadow, or one feature for all. A feature is an
-    input port or a mechanism, whose input is taken; an output port; numbers; None for the port's
-    default; or ``SHADOW_INPUTS`` for the port's own present input. It may be in a pair with its
-    function, which is otherwise ``state_feature_function``. Ports that are left out get
-    ``state_feature_default``. The other arguments are those of a ``ControlMechanism``.
+    Args:
+        agent_rep: The composition that the state features are inputs of: the controller's own,
+            which None stands for, or one within it.
+        state_features: The inputs of the simulations, for each port that takes an input of
+            ``agent_rep``: a list in the order of the ports, a dict by port or node, a set of those
+            to shadow, or one feature for all. A feature is an input port or a mechanism, whose
+            input is taken; an output port; numbers; None for the port's default; or
+            ``SHADOW_INPUTS`` for the port's own present input. It may be in a pair with its
+            function.
+        state_feature_default: The feature of the ports that ``state_features`` leaves out.
+        state_feature_function: The function of the features that have none of their own.
+        function: A ``GridSearch`` with no objective, which says the direction and what is saved.
+            None maximizes.
+        control_signals: Its signals. It tries every combination of their ``allocation_samples``.
+        search_space: The samples of each signal, in place of its ``allocation_samples``.
+        num_estimates: How many simulations, with different noise, are averaged for each allocation.
+            None is 1.
+        num_trials_per_estimate: The trials of a simulation. None is as many as the features have
+            rows, which is usually 1.
+        initial_seed: Fixes the noise of the simulations. None follows the composition's seed.
+        same_seed_for_all_allocations: Whether all allocations meet the same noise.
+        outcome_input_ports_option: As in a ``ControlMechanism``, but None is ``CONCATENATE``.
+        search_statefulness: Must be True, since no simulation changes the real state.
+        comp_execution_mode: "Python" or "LLVM", which PsyNeuLink needs. Here simulations always run
+            in the mode of the real trials.
     """
 
     observables = (*ControlMechanism.observables, *_FOUND)
@@ -262,7 +276,7 @@ class OptimizationControlMechanism(ControlMechanism):
                 )
 
     def items_of(self, sample: Node) -> list[Node]:
-        """A row of the grid as the items of a value."""
+        """A ``sample``, which is a row of the grid, as the items of a value."""
         ends = np.cumsum(self.widths)
         return [sample[end - width : end] for end, width in zip(ends, self.widths, strict=True)]
 
@@ -313,7 +327,7 @@ class OptimizationControlMechanism(ControlMechanism):
         return state.read(Slot(self, name)).copy() if state.holds(Slot(self, name)) else None
 
     def results_of_simulations(self, state: State) -> Array:
-        """A row for each simulation that was retained, with the units of all output ports."""
+        """A row for each simulation retained in ``state``, with the units of all output ports."""
         count, width = self.type_of(Slot(self, SIMULATION_RESULTS)).shape
         rows = state.histories.get(log_slot(self, SIMULATION_RESULTS))
         entries = rows.array()[:, -count * width :] if rows else np.zeros(0)

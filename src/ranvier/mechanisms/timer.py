@@ -37,12 +37,21 @@ class _OfPart:
 
 
 class TimerMechanism(IntegratorMechanism):
-    """Goes from ``start`` (0) to ``end`` (1) along a ``trajectory``, by default ``LinearTimer``.
+    """A timer: its value follows a trajectory from ``start`` to ``end`` as it is executed.
 
-    Each execution adds ``increment`` (0.01) times its input, by default 1, to its time, through
-    ``function``, by default a ``SimpleIntegrator``. Once the time lands on ``duration`` (1), it is
-    ``finished`` and stays there until it is reset. What a function was given itself overrules the
-    defaults. It takes the other arguments of ``IntegratorMechanism`` too.
+    Once its time lands on ``duration``, it is ``finished`` and stays there until it is reset. What
+    an instance of a function has itself overrules the defaults below.
+
+    Args:
+        input_shapes: The number of units, each with its own time. None is 1.
+        start: The value at time 0, by default 0.
+        increment: Each execution adds this, times the input, to the time. It is by default 0.01,
+            and the input 1.
+        function: The integrator that keeps the time. None is ``SimpleIntegrator``.
+        trajectory: The timer function that gives the value from the time. None is ``LinearTimer``.
+        end: The value at ``duration``, by default 1.
+        duration: The time at which it finishes, by default 1.
+        **options: Any other argument of ``IntegratorMechanism``.
     """
 
     increment = _OfPart(0, kw.RATE)

@@ -68,21 +68,47 @@ def _count_of(items: str) -> Any:
 
 
 class EMComposition(AutodiffComposition):
-    """A key-value memory with differentiable retrieval.
+    """An episodic memory: a key-value store whose retrieval is differentiable.
 
-    ``memory_template`` is a list with a vector for each field, a list of such entries to start
-    with, or a shape. Fields with a number in ``field_weights`` are keys; by default all but the
-    last are. Each trial retrieves the mean of all entries, weighted by a softmax of how well their
-    keys match the queries, and then stores its own input over the weakest. In learning, storage
-    comes after the gradient step, unless ``differentiable_storage`` lets the gradient reach what
-    earlier trials of the minibatch stored. ``memory_decay_rate`` is by default ``1 /
-    memory_capacity``.
+    Each trial retrieves the mean of all entries, weighted by a softmax of how well their keys match
+    the queries, and then stores its own input over the weakest entry.
 
-    ``scores_metric`` is ``DOT_PRODUCT``, which ``normalize_memories`` makes a cosine, or ``L0``,
-    which scores a key by ``1 - distance / sum(distances)``. ``softmax_gain`` may be ``ADAPTIVE``.
-    ``softmax_choice`` retrieves the ``WEIGHTED_AVG``, the best entry (``ARG_MAX``), that entry
-    times its share (``MAX_VAL``), or one that is drawn by the shares (``PROBABILISTIC``).
-    Further keyword arguments are those of ``AutodiffComposition``.
+    Args:
+        memory_template: The fields: a list with a vector for each, a list of such entries to start
+            with, or a tuple of (fields, width) or (entries, fields, width).
+        memory_capacity: The number of entries. None is as many as the template has, or else 1000.
+        memory_fill: What the entries hold that the template does not give: a number, or the
+            (lowest, highest) of uniform draws.
+        fields: ``{name: (weight, learning rate, is a target)}``, in place of ``field_names``,
+            ``field_weights``, ``learn_field_weights`` and ``target_fields``.
+        field_names: A name for each field. None numbers them, and calls a lone value "VALUE".
+        field_weights: A number for each key, and None for each value. By default all fields but the
+            last are keys of equal weight.
+        learn_field_weights: The learning rate of the keys' weights, or False to fix them: one for
+            all fields, or one for each. None follows the composition.
+        learning_rate: The rate of the weights that have none of their own.
+        normalize_field_weights: Whether the weights that are given are scaled to add up to 1.
+        concatenate_queries: Whether the keys are matched as one vector. Their weights must be
+            equal.
+        normalize_memories: Whether dot products are taken at unit length, which makes them cosines.
+            A key of one unit is then matched by ``L0``.
+        scores_metric: ``DOT_PRODUCT``, or ``L0``, which scores a key by ``1 - distance /
+            sum(distances)``.
+        softmax_choice: What is retrieved: the ``WEIGHTED_AVG``, the best entry (``ARG_MAX``), that
+            entry times its share (``MAX_VAL``), or one drawn by the shares (``PROBABILISTIC``).
+        softmax_gain: Multiplies the scores. ``ADAPTIVE`` is as in ``SoftMax``.
+        softmax_threshold: Entries are left out unless ``abs(gain * score)`` passes this. None, or
+            an adaptive gain, leaves none out.
+        storage_prob: The probability that a trial is stored.
+        memory_decay_rate: The share of each entry that is lost at each storage. "auto" is ``1 /
+            memory_capacity``, and None is 0.
+        store_on_optimization: With several optimizations of a minibatch, whether the ``FIRST``, the
+            ``LAST`` or ``ALL`` of them store.
+        differentiable_storage: Whether the gradient reaches what earlier trials of the minibatch
+            stored. Otherwise, learning stores after the gradient step.
+        target_fields: Whether each retrieved field is trained towards a target. None is all.
+        name: Its name in errors, drawings and checkpoints.
+        **options: Arguments of ``AutodiffComposition``, apart from those that build a graph.
     """
 
     checkpointed = (
@@ -323,7 +349,10 @@ class EMComposition(AutodiffComposition):
         return split_ports(np.hstack(fields), [field.shape[1] for field in fields])
 
     def clear_memory(self, context: object = None) -> None:
-        """Go back to the entries that the memory started with. ``reset()`` leaves them alone."""
+        """Go back to the starting entries in a ``context``, by default the most recent one.
+
+        ``reset()`` leaves the entries alone.
+        """
         state = self._state_of_memory(context)
         for slot in self.retrieval_node.memory_slots():
             state.write(slot, runtime_of(state.origin).drawn(slot, state))

@@ -63,9 +63,17 @@ def _group_rate(group: str) -> Any:
 class GRUComposition(AutodiffComposition):
     """One layer of gated recurrent units, equal to ``torch.nn.GRU`` in outputs and gradients.
 
-    The hidden state lasts over trials until it is reset. Weights start as torch's do. A dict
-    of rates may have the keys ``INPUT_TO_HIDDEN``, ``HIDDEN_TO_HIDDEN``, ``BIAS_INPUT_TO_HIDDEN``
-    and ``BIAS_HIDDEN_TO_HIDDEN``. Further keyword arguments are those of ``AutodiffComposition``.
+    The hidden state lasts over trials until it is reset. Weights start as torch's do.
+
+    Args:
+        input_size: The width of the input.
+        hidden_size: The width of the hidden state, which is the output.
+        bias: Whether the gates have biases.
+        enable_learning: Whether ``learn`` may train it.
+        learning_rate: One rate, or a dict. That may have the keys ``INPUT_TO_HIDDEN``,
+            ``HIDDEN_TO_HIDDEN``, ``BIAS_INPUT_TO_HIDDEN`` and ``BIAS_HIDDEN_TO_HIDDEN``.
+        name: Its name in errors, drawings and checkpoints.
+        **options: Arguments of ``AutodiffComposition``, apart from those that build a graph.
     """
 
     checkpointed = ("input_node", "hidden_layer_node", "weights", "biases")
@@ -187,13 +195,20 @@ class GRUComposition(AutodiffComposition):
             return super().__getattr__(name)
 
     def get_weights(self, context: object = None) -> list[Array]:  # type: ignore[override]
-        """Copies of the six matrices, in the order of ``weights``."""
+        """Copies of the six matrices in a ``context``, in the order of ``weights``."""
         return [link.matrix.get(context).copy() for link in self.weights]
 
     def set_weights(  # type: ignore[override]
         self, weights: Sequence[Any], biases: Sequence[Any] | None = None, context: object = None
     ) -> None:
-        """Set the six matrices, and perhaps the six bias vectors. A bad one changes nothing."""
+        """Set the matrices of the gates, and perhaps their biases. A bad one changes nothing.
+
+        Args:
+            weights: Six matrices of (sender, receiver): from the input to the reset, update and new
+                gates, and then the same from the hidden state.
+            biases: Six vectors in that order. None leaves the biases as they are.
+            context: The context to set them in. None sets the base values.
+        """
         if len(weights) != 6 or (biases is not None and len(biases) != len(self.biases)):
             raise SettingError(f"{self!r} takes 6 matrices and {len(self.biases)} biases")
         biases = () if biases is None else biases
@@ -203,7 +218,12 @@ class GRUComposition(AutodiffComposition):
             link.matrix.set(matrix, context)
 
     def set_weights_from_torch(self, gru: Any, context: object = None) -> None:
-        """Copy the weights of a ``torch.nn.GRU`` of one layer and one direction."""
+        """Copy the weights of a ``torch.nn.GRU``.
+
+        Args:
+            gru: One of one layer and one direction, with the same sizes and ``bias``.
+            context: The context to set them in. None sets the base values.
+        """
         matrices, biases = gru_weights.weights_of(gru)
         if (biases is not None) != self.bias:
             wanted = f"a torch.nn.GRU with bias={self.bias}"

@@ -65,7 +65,10 @@ class Crossbar(Part):
             )
 
     def tiles(self, shape: Shape, groups: int = 1) -> list[Tile]:
-        """The tiles of a matrix of (inputs, outputs). Each group of outputs has its own inputs."""
+        """The tiles of a matrix of the ``shape`` (inputs, outputs).
+
+        Its outputs fall into ``groups`` equal parts, each of which has inputs of its own.
+        """
         most = self.size if isinstance(self.size, tuple) else (self.size, self.size)
         height, width = shape[0], shape[1] // groups
         return [
@@ -80,7 +83,15 @@ class Crossbar(Part):
         ]
 
     def send(self, x: Node, weights: Node, tiles: Sequence[Tile], key: Node, scope: Scope) -> Node:
-        """The forward pass, for a row of inputs from each sample."""
+        """Trace the forward pass: ``x @ weights`` as the hardware computes it.
+
+        Args:
+            x: A row of inputs for each sample.
+            weights: The matrix, as (inputs, outputs).
+            tiles: How it is cut up.
+            key: The random key of this pass.
+            scope: Gives the parameters.
+        """
         reads = []
         for at, tile in enumerate(tiles):
             block, own = weights[tile.rows, tile.columns], fold(fold(key, 0), at)
@@ -91,7 +102,15 @@ class Crossbar(Part):
     def send_back(
         self, errors: Node, weights: Node, tiles: Sequence[Tile], key: Node, scope: Scope
     ) -> Node:
-        """The gradient of the inputs, for a row of errors from each sample."""
+        """Trace the backward pass: ``errors @ weights.T`` as the hardware computes it.
+
+        Args:
+            errors: A row of output gradients for each sample.
+            weights: The matrix, as (inputs, outputs).
+            tiles: How it is cut up.
+            key: The random key of this pass.
+            scope: Gives the parameters.
+        """
         reads = []
         for at, tile in enumerate(tiles):
             block, own = weights[tile.rows, tile.columns].T, fold(fold(key, 1), at)

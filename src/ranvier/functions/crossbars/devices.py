@@ -48,15 +48,15 @@ class Device(Part):
         raise NotImplementedError
 
     def kept(self, shape: Shape) -> dict[str, Shape]:
-        """The state that it keeps beside the weights, which starts at zero."""
+        """The shapes of its further state, for weights of some ``shape``. It starts at zero."""
         return {}
 
     def limited(self, tables: Tables, scope: Scope) -> Node:
-        """The weights, within what their devices can hold."""
+        """The weights in ``tables``, clipped to their devices' bounds by ``scope``'s parameters."""
         raise NotImplementedError
 
     def updated(self, tables: Tables, update: Update) -> dict[str, Node]:
-        """The weights and the state after a minibatch."""
+        """The weights and the state in ``tables`` after the minibatch in ``update``."""
         raise NotImplementedError
 
 
@@ -135,7 +135,13 @@ class PulsedDevice(Device):
         return ir.clip(tables[WEIGHTS], *self._bounds(draws, self.numbers(scope)))
 
     def pulse_in(self, tile: Tile, tables: Tables, scope: Scope) -> Pulse:
-        """The function that pulses a row of a tile of these devices."""
+        """The function that pulses a row of these devices.
+
+        Args:
+            tile: The tile that the row is in.
+            tables: The crossbar's arrays, which hold each device's variations.
+            scope: Gives the parameters.
+        """
         return partial(self._pulse, tile, tables, self.numbers(scope))
 
     def _pulse(
@@ -169,7 +175,15 @@ class PulsedDevice(Device):
         number: Node,
         flipped: Node | None = None,
     ) -> Node:
-        """The weights after one sample's trains. ``flipped`` has 1 for rows of inverted input."""
+        """The weights after the pulse trains of one sample.
+
+        Args:
+            weights: The weights before them.
+            tables: The crossbar's arrays, which hold each device's variations.
+            update: The minibatch.
+            number: The position of the sample in it.
+            flipped: A table with 1 in the rows whose input is inverted, or None if none is.
+        """
         steps = update.rate / update.scope.parameter(self, "dw_min")
         for tile, x, error, key in update.sample(number):
             signed = x if flipped is None else x * (1 - 2 * flipped[tile.rows, tile.columns.start])
@@ -195,7 +209,7 @@ class ConstantStepDevice(PulsedDevice):
     """A device whose steps do not depend on its weight. It takes what ``PulsedDevice`` does."""
 
     def formula(self, w: Node, pulse: Node) -> Node:
-        """The pulse itself."""
+        """The change in the weight ``w``, which is the ``pulse`` itself."""
         return pulse
 
 
@@ -203,7 +217,14 @@ class SoftBoundsDevice(PulsedDevice):
     """A device whose steps shrink to nothing at its bounds. It takes what ``PulsedDevice`` does."""
 
     def formula(self, w: Node, pulse: Node, low: Node, high: Node) -> Node:
-        """The pulse, times the share of the way that is left."""
+        """The pulse, times the share of the way that is left.
+
+        Args:
+            w: The weight.
+            pulse: This device's own step, upwards or downwards.
+            low: Its own lower bound.
+            high: Its own upper bound.
+        """
         return pulse * (1 - _share(w, ir.where(pulse > 0, high, low)))
 
 
@@ -240,7 +261,16 @@ class LinearStepDevice(PulsedDevice):
         gamma_up_dtod: Node,
         gamma_down_dtod: Node,
     ) -> Node:
-        """The pulse, less a share that grows with the weight."""
+        """The pulse, less a share that grows with the weight.
+
+        Args:
+            w: The weight.
+            pulse: This device's own step, upwards or downwards.
+            low: Its own lower bound.
+            high: Its own upper bound.
+            up: Its standard normal number for ``gamma_up_dtod``.
+            down: That for ``gamma_down_dtod``.
+        """
         bounds = (w_max, w_min) if self.mean_bound_reference else (high, low)
         slopes = gamma_up + gamma_up_dtod * up, gamma_down + gamma_down_dtod * down
         slope, bound = (ir.where(pulse > 0, *pair) for pair in (slopes, bounds))
@@ -252,6 +282,14 @@ class ExpStepDevice(PulsedDevice):
 
     With ``z = 2 * a * w / (high - low) + b``, a step up loses the share ``A_up * exp(gamma_up *
     z)``, and a step down ``A_down * exp(-gamma_down * z)``.
+
+    Args:
+        A_up: The share of a step up that is lost where ``z`` is zero.
+        A_down: The same for a step down.
+        gamma_up: How quickly the loss of a step up grows with ``z``.
+        gamma_down: How quickly the loss of a step down grows as ``z`` falls.
+        a: Scales the weight in ``z``.
+        b: The value of ``z`` at a weight of zero.
     """
 
     A_up, gamma_up = Number(0.00081, 0), Number(12.44625)
@@ -272,7 +310,14 @@ class ExpStepDevice(PulsedDevice):
         a: Node,
         b: Node,
     ) -> Node:
-        """The pulse, less that share."""
+        """The pulse, less the share that is lost at this weight.
+
+        Args:
+            w: The weight.
+            pulse: This device's own step, upwards or downwards.
+            low: Its own lower bound.
+            high: Its own upper bound.
+        """
         z, is_up = 2 * a * w / (high - low) + b, pulse > 0
         lost = ir.where(is_up, A_up, A_down) * ir.exp(ir.where(is_up, gamma_up, -gamma_down) * z)
         return pulse * ir.maximum(1 - lost, 0.0)

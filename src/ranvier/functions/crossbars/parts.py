@@ -51,7 +51,11 @@ def positive(default: float) -> Number:
 
 
 class Part(Function):
-    """A crossbar, or a part of one. Its numbers are parameters, and its options stay as given."""
+    """A crossbar, or a part of one. Its numbers are parameters, and its options stay as given.
+
+    Args:
+        **given: Its parameters and options by name. Each parameter is one number.
+    """
 
     def __init__(self, **given: Any) -> None:
         super().__init__(None, **given)
@@ -79,7 +83,7 @@ class Part(Function):
             yield from part.parts()
 
     def numbers(self, scope: Scope) -> Any:
-        """Its parameters, as attributes."""
+        """Its parameters in ``scope``, as attributes."""
         return SimpleNamespace(**scope.parameters(self))
 
     def _copy(self) -> Self:
@@ -89,7 +93,7 @@ class Part(Function):
         return twin
 
     def copy_for(self, owner: Any) -> Self:
-        """A copy of its own for an owner, so that one description can serve many."""
+        """A copy that belongs to ``owner``, so that one description can serve many."""
         twin = self._copy()
         twin.parent, twin._alone = owner, None
         return twin

@@ -69,7 +69,14 @@ class UpdateParameters(Part):
                 raise SettingError(f"{name}=False of {self!r} needs update_bl_management=False")
 
     def trains(self, x: Node, error: Node, steps: Operand, scope: Scope) -> Trains:
-        """The trains that take each weight ``steps * x * error`` steps down, on average."""
+        """The trains that take each weight ``steps * x * error`` steps down, on average.
+
+        Args:
+            x: One sample's input to a tile.
+            error: Its error at the tile's outputs.
+            steps: The learning rate, divided by the mean size of a step.
+            scope: Gives the parameters.
+        """
         length = scope.parameter(self, "desired_bl")
         if not self.fixed_bl:
             length = ir.maximum(length, ceiling(steps))

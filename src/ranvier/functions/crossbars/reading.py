@@ -117,7 +117,15 @@ class IOParameters(Part):
     def read(
         self, x: Node, weights: Node, key: Node, scope: Scope, *, is_forward: bool = False
     ) -> Node:
-        """``x @ weights`` as one tile computes it, with a row of ``x`` for each sample."""
+        """``x @ weights`` as one tile computes it.
+
+        Args:
+            x: A row for each sample.
+            weights: The tile's part of the matrix.
+            key: The random key of this read.
+            scope: Gives the parameters.
+            is_forward: Whether this is the forward pass, which has bound management by default.
+        """
         if self.is_perfect:
             return x @ weights
         io, scale = self.numbers(scope), self._scale(x, scope)

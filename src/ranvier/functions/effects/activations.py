@@ -7,7 +7,7 @@ from ranvier.ir import Node, Op, Operand
 
 
 class BinaryStep(Function):
-    """1 from zero up, and 0 below. It has no slope."""
+    """The step function: 1 from zero up, and 0 below. Its gradient is zero."""
 
     def formula(self, x: Node) -> Node:
         """The step."""
@@ -17,7 +17,7 @@ class BinaryStep(Function):
 
 
 class Bell(Function):
-    """``exp(-x**2)``."""
+    """A bell curve: ``exp(-x**2)``."""
 
     def formula(self, x: Node) -> Node:
         """The bell."""
@@ -25,7 +25,7 @@ class Bell(Function):
 
 
 class PReLU(Function):
-    """``x`` from zero up, and ``alpha * x`` below."""
+    """A leaky rectifier: ``x`` from zero up, and ``alpha * x`` below."""
 
     alpha = Parameter(0.0)
 
@@ -36,9 +36,10 @@ class PReLU(Function):
 
 
 class SELU(Function):
-    """``scale_factor`` times: ``x`` from zero up, and ``alpha * (exp(x) - 1)`` below.
+    """The scaled exponential linear unit.
 
-    The defaults are the constants that make a network self-normalising (Klambauer et al., 2017).
+    It is ``scale_factor`` times ``x`` from zero up, and times ``alpha * (exp(x) - 1)`` below. The
+    defaults are the constants that make a network self-normalising (Klambauer et al., 2017).
     """
 
     alpha = Parameter(1.6732632423543772)

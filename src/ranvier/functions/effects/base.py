@@ -26,7 +26,7 @@ def is_on(enabled: bool | str, is_learning: bool) -> bool:
 
 
 class Effect(Function):
-    """A function that the gradient passes as if it were not there."""
+    """The base of hardware effects: functions whose gradient passes straight through."""
 
     def apply(self, x: Node, scope: Scope) -> Node:
         """The formula's result."""
@@ -34,7 +34,12 @@ class Effect(Function):
 
 
 class Draw(NamedTuple):
-    """One random number for each element. A lasting one changes only while learning."""
+    """Declares a tensor of random numbers that a ``RandomEffect`` gets, one for each element.
+
+    Args:
+        distribution: "normal" for the standard normal, or "uniform" for the range from 0 to 1.
+        is_lasting: Whether the numbers change only while learning. Otherwise each use draws anew.
+    """
 
     distribution: Literal["normal", "uniform"]
     is_lasting: bool = False
@@ -43,9 +48,13 @@ class Draw(NamedTuple):
 class RandomEffect(Effect):
     """An effect whose formula takes, after the variable, one tensor for each of its ``draws``.
 
-    Without a ``seed`` it follows the composition's. With ``base_seed`` too, its seed holds in a
-    composition of that seed, and moves as the composition's does. ``enabled`` is True, False,
-    "training" or "evaluation". With ``acts_on_gradient``, the gradient suffers the effect too.
+    Args:
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+        base_seed: With this, ``seed`` holds in a composition of this seed, and moves by as much as
+            the composition's seed differs from it.
+        enabled: When it acts: True, False, "training" or "evaluation".
+        acts_on_gradient: Whether the effect is applied to the gradient too, with draws of its own.
     """
 
     draws: ClassVar[tuple[Draw, ...]]
@@ -60,7 +69,7 @@ class RandomEffect(Effect):
         vars(self).update({**self.settings, **state})  # An older pickle may lack a setting.
 
     def when_off(self, x: Node, **parameters: Any) -> Node:
-        """The result while the effect is switched off."""
+        """The result for ``x`` and some ``parameters`` while the effect is switched off."""
         return x
 
     def apply(self, x: Node, scope: Scope) -> Node:

@@ -41,7 +41,20 @@ def tie_option() -> options.Option[str]:
 
 
 class AssociativeMemory(MemoryFunction):
-    """A subclass says how far an entry is from a cue, what a duplicate is, and what is stored."""
+    """The base of memories that retrieve the best match for a cue, and then store the cue.
+
+    A subclass says how far an entry is from a cue, what a duplicate is, and what is stored.
+
+    Args:
+        retrieval_prob: The probability that an execution retrieves. Otherwise it gives zeros.
+        storage_prob: The probability that it stores.
+        distance_function: Gives one number for two vectors. None is ``Distance(metric=COSINE)``.
+        selection_function: Turns the distances into a weight for each entry. None picks the
+            nearest. If it does not pick one entry, the weighted sum of all is retrieved.
+        max_entries: The most entries that it holds. Beyond that, the oldest goes.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
+    """
 
     retrieval_prob = Parameter(1.0, low=0, high=1)
     storage_prob = Parameter(1.0, low=0, high=1)
@@ -222,15 +235,27 @@ class AssociativeMemory(MemoryFunction):
     function = execute = __call__
 
     def store(self, entry: ArrayLike, context: object = None, **given: Any) -> Array:
-        """A call that retrieves nothing."""
+        """Store an entry as a call does, and retrieve nothing. Returns zeros.
+
+        Args:
+            entry: A vector for each field.
+            context: The context whose state is used. None is the one most recently used.
+            **given: Parameters for this call alone.
+        """
         return self(entry, context, retrieval_prob=0.0, **given)
 
     def retrieve(self, entry: ArrayLike, context: object = None, **given: Any) -> Array:
-        """A call that stores nothing."""
+        """Retrieve the best match as a call does, and store nothing.
+
+        Args:
+            entry: The cue, with a vector for each field.
+            context: The context whose state is used. None is the one most recently used.
+            **given: Parameters for this call alone.
+        """
         return self(entry, context, storage_prob=0.0, **given)
 
     def report_duplicates(self, state: State) -> None:
-        """Warn if the latest execution in a context met duplicates that it does not allow."""
+        """Warn if the latest execution in ``state`` met duplicates that it does not allow."""
         if state.read(Slot(self, _CONFLICT)):
             rule = getattr(self, self._duplicate_option)
             outcome = "zeros were retrieved" if rule is False else "the oldest was overwritten"
@@ -290,7 +315,12 @@ class AssociativeMemory(MemoryFunction):
         return self._fitting("an entry", self._read_entries(f"the entries for {self!r}", entries))
 
     def add_to_memory(self, entries: ArrayLike, context: object = None) -> None:
-        """Store one entry or a list of them, as they are. Duplicates are treated as in a call."""
+        """Store entries without ``rate`` or ``noise``. Duplicates are treated as in a call.
+
+        Args:
+            entries: One entry, or a list of them.
+            context: The context whose state is used. None is the one most recently used.
+        """
         if given := self._given_entries(entries):
             state = self._state_to_edit(context)
             self._put_rows(self._added(self._rows(state), given, self._capacity, state), state)

@@ -30,13 +30,17 @@ class _History(Capacity[int | None]):
 
 
 class Buffer(MemoryFunction):
-    """Keeps its latest ``history`` variables, and gives them all, the oldest first.
+    """Keeps its latest variables, and gives them all, the oldest first.
 
-    Before a variable is added, each that it holds becomes ``rate * entry + noise``. ``noise`` may
-    be a distribution. ``initializer`` lists the entries to start with.
+    Before a variable is added, each entry that it holds becomes ``rate * entry + noise``. A call
+    gives as many rows as there are entries. A mechanism's value has ``history`` items, of which
+    those after the newest entry are zeros.
 
-    A call gives as many rows as there are entries, and with no ``history`` none is ever dropped.
-    A mechanism's value has ``history`` items, of which those after the newest entry are zeros.
+    Args:
+        history: The most entries that it holds. With None it drops none, which no mechanism allows.
+        rate: Multiplies the older entries in each step.
+        noise: Is added to them: numbers, or a distribution such as ``NormalDist()``.
+        initializer: The entries to start with.
     """
 
     history = _History()

@@ -25,23 +25,30 @@ DISTANCE_FIELD_WEIGHTS = "distance_field_weights"
 
 
 class ContentAddressableMemory(AssociativeMemory):
-    """Retrieves the entry that is nearest to its variable, and then stores that variable.
+    """A memory that retrieves the entry nearest to its variable, and then stores that variable.
 
-    Each happens with its probability, ``retrieval_prob`` or ``storage_prob``, by draws that follow
-    ``seed``. Without a retrieval the result is zeros. What is stored is ``rate * variable +
-    noise``, and beyond ``max_entries`` the oldest entry goes. ``initializer`` lists the entries to
-    start with.
+    An entry has a vector for each field. What is stored is ``rate * variable + noise``.
 
-    ``distance_function`` compares two vectors, by default by their cosine. If all of the
-    ``distance_field_weights`` are equal, it compares whole entries. Otherwise the distance is the
-    mean of each field's weighted distance, over those whose weight is not 0 or None.
-
-    ``selection_function`` turns the distances into a weight for each entry. If it picks one, a
-    tie goes by ``equidistant_entries_select`` to the ``OLDEST``, the ``NEWEST`` or a ``RANDOM``
-    one. Otherwise the weighted sum is retrieved.
-
-    A variable within ``duplicate_threshold`` of an entry is not stored, unless
-    ``duplicate_entries_allowed`` is True, or is ``OVERWRITE`` so that it replaces that entry.
+    Args:
+        initializer: The entries to start with.
+        rate: Multiplies what is stored: one number, or one for each unit or each field.
+        noise: Is added to it: such numbers, or a distribution such as ``NormalDist()``.
+        retrieval_prob: The probability that an execution retrieves. Otherwise it gives zeros.
+        storage_prob: The probability that it stores.
+        distance_function: Gives one number for two vectors. None is ``Distance(metric=COSINE)``.
+        distance_field_weights: One number, or one for each field. If all are equal, whole entries
+            are compared. Otherwise the distance is the mean of each field's weighted distance, over
+            those whose weight is not 0 or None.
+        selection_function: Turns the distances into a weight for each entry. None picks the
+            nearest. If it does not pick one entry, the weighted sum of all is retrieved.
+        equidistant_entries_select: Gives a tie to the ``OLDEST``, the ``NEWEST`` or a ``RANDOM``
+            entry.
+        duplicate_threshold: A variable within this distance of an entry is a duplicate of it.
+        duplicate_entries_allowed: Whether a duplicate is stored. With ``OVERWRITE`` it replaces the
+            entry that it matches.
+        max_entries: The most entries that it holds. Beyond that, the oldest goes.
+        seed: Gives it a random stream of its own. With None, its draws follow the composition's
+            seed.
     """
 
     distance_field_weights = Parameter(1.0)
@@ -192,13 +199,19 @@ class ContentAddressableMemory(AssociativeMemory):
         return list(self.variable_shapes) or None
 
     def uniform_entry(self, value: float) -> Array:
-        """An entry with one number in all its units."""
+        """An entry with the number ``value`` in all its units."""
         return by_port([np.full(width, checks.number("value", value)) for width in self._widths])
 
     def get_memory(
         self, cue: ArrayLike, field_weights: ArrayLike | None = None, context: object = None
     ) -> Array:
-        """The entry for a cue, which is not stored. ``field_weights`` replace the function's."""
+        """Retrieve the entry for a cue, whatever ``retrieval_prob`` is, and store nothing.
+
+        Args:
+            cue: A vector for each field.
+            field_weights: Take the place of ``distance_field_weights``, unless they are None.
+            context: The context whose state is used. None is the one most recently used.
+        """
         fields = read_entry(f"the cue of {self!r}", cue)
         if field_weights is None:
             return self._recall(fields, context, {})
@@ -208,5 +221,11 @@ class ContentAddressableMemory(AssociativeMemory):
     def delete_from_memory(
         self, entries: ArrayLike, fields: int | Sequence[int] | None = None, context: object = None
     ) -> None:
-        """Remove the entries that equal one or several, in the given ``fields`` or in all."""
+        """Remove the entries that equal some given ones.
+
+        Args:
+            entries: One entry, or a list of them.
+            fields: The index of each field that is compared. None compares all.
+            context: The context whose state is used. None is the one most recently used.
+        """
         self._delete(entries, None if fields is None else np.ravel(fields).tolist(), context)

@@ -18,13 +18,19 @@ __all__ = ["DictionaryMemory"]
 
 
 class DictionaryMemory(AssociativeMemory):
-    """Retrieves the key and the value whose key is nearest to its variable's, and then stores that.
+    """A key-value memory: it retrieves the entry with the nearest key, and stores its variable.
 
-    An entry is a key and a value, or a key alone. ``rate`` and ``noise`` act on the key that is
-    stored. An entry whose key equals one in the memory is not stored, unless ``duplicate_keys`` is
-    True, or is ``OVERWRITE`` so that it replaces the other. ``equidistant_keys_select`` gives a tie
-    to the ``OLDEST``, the ``NEWEST`` or a ``RANDOM`` entry. The other arguments are those of
-    ``ContentAddressableMemory``.
+    An entry is a key and a value, or a key alone. It also takes the ``initializer``,
+    ``retrieval_prob``, ``storage_prob``, ``distance_function``, ``selection_function``,
+    ``max_entries`` and ``seed`` of a ``ContentAddressableMemory``.
+
+    Args:
+        rate: Multiplies the key that is stored.
+        noise: Is added to that key: numbers, or a distribution such as ``NormalDist()``.
+        duplicate_keys: Whether an entry is stored whose key equals one in the memory. With
+            ``OVERWRITE`` it replaces the other.
+        equidistant_keys_select: Gives a tie to the ``OLDEST``, the ``NEWEST`` or a ``RANDOM``
+            entry.
     """
 
     duplicate_keys = duplicate_option()
@@ -76,7 +82,12 @@ class DictionaryMemory(AssociativeMemory):
         return self.memory.swapaxes(0, 1)
 
     def get_memory(self, query_key: ArrayLike, context: object = None) -> Array:
-        """The key and the value that are retrieved for a key, which is not stored."""
+        """Retrieve a key and its value, whatever ``retrieval_prob`` is, and store nothing.
+
+        Args:
+            query_key: The key to match.
+            context: The context whose state is used. None is the one most recently used.
+        """
         key = vector(f"the key for {self!r}", query_key)
         values = [np.zeros_like(field) for field in self._read_variable(None)[1:]]
         if not self.variable_shapes:
@@ -86,5 +97,11 @@ class DictionaryMemory(AssociativeMemory):
     def delete_from_memory(
         self, memories: ArrayLike, key_only: bool = True, context: object = None
     ) -> None:
-        """Remove the entries with the keys of one or several, and their values unless key_only."""
+        """Remove the entries that match some given ones.
+
+        Args:
+            memories: One entry, or a list of them.
+            key_only: Whether equal keys are enough. With False, the values must be equal too.
+            context: The context whose state is used. None is the one most recently used.
+        """
         self._delete(memories, [0] if checks.flag("key_only", key_only) else None, context)

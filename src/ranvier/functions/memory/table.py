@@ -54,6 +54,12 @@ class MemoryFunction(StatefulFunction):
     """A function that keeps entries, each of which has the same fields.
 
     The ``initializer``, or else the first variable, fixes the widths of the fields.
+
+    Args:
+        rate: Multiplies entries, at the time that each kind of memory says.
+        noise: Is added to them then: numbers, or a distribution such as ``NormalDist()``.
+        noise_source: The function that draws the noise. Giving one as ``noise`` sets this.
+        initializer: The entries to start with.
     """
 
     rate = Parameter(1.0)
@@ -206,7 +212,12 @@ class MemoryFunction(StatefulFunction):
         self._put_rows(rows, state)
 
     def reset(self, start: object = None, context: object = None) -> None:
-        """Go back to the entries of the ``initializer`` in a context, or to those in ``start``."""
+        """Go back to the entries of the ``initializer``, or start again with others.
+
+        Args:
+            start: One entry or a list of them. None is those of the ``initializer``.
+            context: The context to reset. None is the one most recently used.
+        """
         if start is None:
             super().reset(None, self._state_to_edit(context))
             return
