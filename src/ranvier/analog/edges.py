@@ -65,8 +65,7 @@ class Edge(NamedTuple):
         """What messages call it."""
         return f"the edge from {name_of(self.source)} to {name_of(self.sink)}"
 
-    @property
-    def carries_all(self) -> bool:
+    def carries_all(self) -> bool:  # With torch 2.6, torch.compile reads no property of a tuple.
         """Whether every result goes on as it is."""
         return self.in_arg is self.in_kwarg is self.out_arg is self.out_kwarg is None
 
@@ -108,7 +107,7 @@ class Edge(NamedTuple):
         return [Parcel(key, slot, value) for key, value in chosen.items()]
 
     def _chosen(self, results: ArgsKwargs) -> dict[Any, Any]:
-        if self.carries_all:
+        if self.carries_all():
             return results.by_key()
         key = self.in_kwarg if self.in_arg is None else self.in_arg
         if key is None and self.out_arg is not True and self.out_kwarg is not True:

@@ -181,7 +181,7 @@ class ForwardGraph(Graph):
         edges = self.edges
         sources, sinks = {edge.source for edge in edges}, {edge.sink for edge in edges}
         is_path = len(sources) == len(sinks) == len(edges) == len(self.nodes) - 1
-        return is_path and all(edge.carries_all for edge in edges)
+        return is_path and all(edge.carries_all() for edge in edges)
 
     def __call__(self, inputs: Any, is_training: bool) -> Any:
         """The outputs: one value, a list of several, or a dict if they have names."""
@@ -266,7 +266,7 @@ class BackwardGraph(Graph):
         pairs = {(edge.sink, edge.source) for edge in self.edges}
         return (
             forward.is_chain
-            and all(edge.carries_all for edge in self.added)
+            and all(edge.carries_all() for edge in self.added)
             and len(self.edges) == len(wanted)
             and pairs == {edge[:2] for edge in wanted}
         )

@@ -42,7 +42,7 @@ def _settings(node: object) -> list[str]:
 
 def _route(edge: Edge, as_arguments: bool) -> str:
     given = edge.reverses or edge
-    if given.carries_all:
+    if given.carries_all():
         return ""
     if as_arguments:
         options = zip(given._fields[2:6], given[2:6], strict=True)

@@ -25,7 +25,7 @@ class ArgsKwargs:
             return result
         if isinstance(result, dict):
             return ArgsKwargs((), result)
-        return ArgsKwargs(result if isinstance(result, tuple | list) else [result])
+        return ArgsKwargs(result if isinstance(result, (tuple, list)) else [result])
 
     to_args_kwargs_object = of
 
@@ -62,7 +62,7 @@ def leaves(value: Any) -> list[Any]:
         value = [value.args, value.kwargs]
     if isinstance(value, dict):
         value = list(value.values())
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         return [leaf for item in value for leaf in leaves(item)]
     return [value]
 
@@ -77,7 +77,7 @@ def _refilled(value: Any, items: Iterator[Any]) -> Any:
         return ArgsKwargs(_refilled(value.args, items), _refilled(value.kwargs, items))
     if isinstance(value, dict):
         return {key: _refilled(item, items) for key, item in value.items()}
-    if isinstance(value, tuple | list):
+    if isinstance(value, (tuple, list)):
         parts = [_refilled(item, items) for item in value]
         return type(value)(*parts) if hasattr(value, "_fields") else type(value)(parts)
     return next(items)

@@ -63,7 +63,7 @@ def walk_forward(
     results: list[ArgsKwargs] = []
     outputs = inputs
     for node, edges, sources in steps:
-        if len(edges) == 1 and edges[0].carries_all and wires is None:
+        if len(edges) == 1 and edges[0].carries_all() and wires is None:
             arguments = results[sources[0]]
         else:
             carried = [edge.parcels(results[at]) for edge, at in zip(edges, sources, strict=True)]

@@ -110,7 +110,8 @@ class PytorchMechanismWrapper(nn.Module):
     def relay(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         """Call the module on the flat list of tensors that a program has."""
         value = self(packed(tensors[: self._ports]), packed(tensors[self._ports :]))
-        items = tuple(value) if isinstance(value, list | tuple) else (value,)
+        # With torch 2.6, torch.compile cannot read a union of types.
+        items = tuple(value) if isinstance(value, (list, tuple)) else (value,)
         if len(items) != len(self.widths) or not all(
             isinstance(item, Tensor) and item.ndim > 0 and item.shape[-1] == width
             for item, width in zip(items, self.widths, strict=True)

@@ -187,7 +187,8 @@ class PytorchCompositionWrapper(Lookups):
             for key, value in inputs[0].items():
                 places = self._places[key]
                 parts = [value] if len(places) == 1 else value
-                if not isinstance(parts, list | tuple) or len(parts) != len(places):
+                # With torch 2.6, torch.compile cannot read a union of types.
+                if not isinstance(parts, (list, tuple)) or len(parts) != len(places):
                     raise DataError(
                         f"{key!r} has {len(places)} input ports; give a tuple of as many tensors"
                     )
