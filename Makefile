@@ -3,7 +3,7 @@ BIN := .venv/bin
 INSTALL := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
 
 BENCHMARKS := training schedules fading architectures startup modes sequences side_by_side analog sweeps populations discovery \
-	convolution decisions control botvinick conversion matrix_rules cores peak one_hot
+	convolution decisions control botvinick conversion matrix_rules cores peak one_hot crossbar_search
 
 UV := $(CURDIR)/$(BIN)/uv
 
@@ -41,7 +41,8 @@ bench: .venv/bench.installed
 test-lowest: $(UV)
 	$(UV) venv --quiet --clear --python $(BIN)/python .venv/lowest
 	$(UV) pip install --quiet --python .venv/lowest --resolution lowest-direct --only-binary :all: \
-		--requirements pyproject.toml --extra test --editable .
+		--requirements pyproject.toml --extra test
+	$(UV) pip install --quiet --python .venv/lowest --no-deps --editable .
 	.venv/lowest/bin/pytest -W ignore::DeprecationWarning $(LOWEST_TESTS)
 
 test-arm64 test-windows: test-%: $(UV)
