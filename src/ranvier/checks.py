@@ -173,7 +173,7 @@ def are_all(values: Iterable[object], default: object) -> bool:
 def callback(what: str, value: T) -> T:
     """A function, or None."""
     if value is not None and not callable(value):
-        raise refuse(what, "a function of no arguments", value)
+        raise refuse(what, "a function", value)
     return value
 
 

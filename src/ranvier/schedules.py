@@ -25,30 +25,45 @@ _BLOCK = 256
 
 
 def constant() -> Schedule:
-    """A factor of 1 throughout."""
+    """A schedule that leaves the learning rate as it is."""
     return linear(final=1)
 
 
 def cosine(final: float = 0.0) -> Schedule:
-    """Half a cosine wave, from 1 at step 0 towards ``final`` after the last step."""
+    """Cosine annealing: the rate falls along half a cosine wave.
+
+    Args:
+        final: The factor that it approaches at the end, from 1 at the first step.
+    """
     return Cosine(checks.number("final of cosine()", final, 0))
 
 
 def linear(final: float = 0.0) -> Schedule:
-    """A straight line, from 1 at step 0 towards ``final`` after the last step."""
+    """Linear decay: the rate falls along a straight line.
+
+    Args:
+        final: The factor that it approaches at the end, from 1 at the first step.
+    """
     return partial(_linear, checks.number("final of linear()", final, 0))
 
 
 def step_decay(every: int | None = None, factor: float = 0.1) -> Schedule:
-    """Multiply by ``factor`` after ``every`` so many steps: by default, a third of them."""
+    """Step decay: the rate drops at regular intervals.
+
+    Args:
+        every: The number of steps between drops. None is a third of the schedule.
+        factor: What each drop multiplies the rate by.
+    """
     every = None if every is None else checks.count("every of step_decay()", every)
     return partial(_step_decay, every, checks.number("factor of step_decay()", factor, 0))
 
 
 def warmup(steps: int | None = None, then: str | Schedule = "constant") -> Schedule:
-    """Rise in equal increments to 1 over so many ``steps``: by default, a tenth of them.
+    """Linear warm-up: the rate rises in equal increments, and then follows another schedule.
 
-    The schedule ``then``, or the one of that name, runs its whole course over the other steps.
+    Args:
+        steps: The number of steps over which it rises. None is a tenth of the schedule.
+        then: A schedule or its name, which runs from its start to its end over the other steps.
     """
     steps = None if steps is None else checks.count("steps of warmup()", steps)
     return partial(_warmup, steps, as_schedule("then of warmup()", then))
@@ -73,8 +88,6 @@ def as_schedule(what: str, given: str | Schedule) -> Schedule:
 
 def factors(schedule: Schedule, span: range, steps: int) -> NDArray[np.float64]:
     """What a schedule gives for some steps. Code that takes no arrays gets one step at a time."""
-    if isinstance(schedule, Cosine):
-        return schedule.over(span, steps)
     numbers = np.arange(span.start, span.stop)
     with np.errstate(all="ignore"):
         try:
@@ -126,7 +139,7 @@ class Cosine:
 
 
 def _is_traced(step: object) -> bool:
-    """Whether a rule is asking, for a setting that follows the schedule."""
+    """Whether the step is traced, as it is for a rule's setting that follows the schedule."""
     return isinstance(step, NDArrayOperatorsMixin)
 
 

@@ -141,6 +141,38 @@ def test_trials_that_depend_on_earlier_ones_run_in_order():
     assert estimates(result)["trace.integration_rate"] == pytest.approx(0.3, abs=0.03)
 
 
+def quiet_start(x, **columns):
+    """A table for an integrator whose inputs are zero, and leave no trace, until some row."""
+    y = np.random.default_rng(0).normal(size=len(x))
+    return pd.DataFrame({"x": x, "y": y, **columns})
+
+
+@pytest.mark.parametrize(
+    ("table", "by", "is_independent"),
+    [
+        (quiet_start([0] * 150 + [1, 0, 0]), None, False),
+        (quiet_start([0] * 20 + [1, 0, 0], subject=[0] * 20 + [1] * 3), "subject", False),
+        (quiet_start([0] * 20 + [-1]), None, False),
+        (quiet_start([0] * 20 + [1]), None, True),
+    ],
+    ids=["in the last rows", "in a short group", "once rows are merged and sorted", "nowhere"],
+)
+def test_a_dependence_between_trials_is_found_wherever_it_starts(table, by, is_independent):
+    trace = rv.TransferMechanism(integrator_mode=True)
+    report = rv.TransferMechanism(noise=rv.NormalDist(), name="report")
+    result = fitting.fit(
+        rv.Composition([trace, report]),
+        table,
+        {trace: "x"},
+        outcomes={report: "y"},
+        parameters={"report.intercept": (-3, 3)},
+        by=by,
+        repeats=2048,
+        seed=0,
+    )
+    assert result.independent is is_independent
+
+
 def test_an_objective_is_maximised():
     (net, options), y = gaussian(), np.random.default_rng(1).normal(1, 2, 200)
 

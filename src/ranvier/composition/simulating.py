@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
-from ranvier.component import Slot, State
 from ranvier.composition.arguments import (
     ContextKey,
     Ending,
@@ -24,17 +23,25 @@ from ranvier.errors import DataError, SettingError
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
-from ranvier.ir import Array
 from ranvier.memory import require_memory
 from ranvier.parallel import Workers, check_executor
 from ranvier.parallel.grid import Grid, read_grid
-from ranvier.parallel.simulation import MOST_REPEATS, MOST_TRIALS, Block, Outcomes, Simulator
+from ranvier.parallel.simulation import (
+    MOST_REPEATS,
+    MOST_TRIALS,
+    Block,
+    Outcomes,
+    Simulator,
+    Values,
+)
 from ranvier.training import data, loaders
 from ranvier.training.arguments import read_settings
 from ranvier.training.checking import ports_of
+from ranvier.training.data import Dataset
 from ranvier.training.overrides import restoring_parameters
 from ranvier.training.progress import Progress
 from ranvier.training.runtime import runtime_of
+from ranvier.training.settings import Arguments, Settings
 from ranvier.training.sources import Source, read_sources
 
 if TYPE_CHECKING:
@@ -120,15 +127,9 @@ def simulate(
     arguments, runtime = locals(), runtime_of(self)
     repeats, seed = checks.whole("repeats", repeats), checks.seed("seed", seed)
     check_executor(executor)
-    with restoring_parameters(runtime.network, arguments):
-        settings = read_settings(runtime, arguments)
-        data.require_fixed(inputs, "repeats share one data set")
-        given = data.packed(loaders.whole(inputs, has_targets=False), arguments)
-        source, _ = read_sources(runtime, given, None, settings)
-        grid, ports = (
-            read_grid(runtime.network, {}, {}, None, parameters, None),
-            recorded_ports(self, record),
-        )
+    grid = read_grid(runtime.network, {}, {}, None, parameters, None)
+    ports = recorded_ports(self, record)
+    settings, source = read_trials(self, inputs, arguments)
     shape = (grid.size, repeats, source.trials, sum(port.width for port in ports))
     require_memory(
         f"a simulation of {shape[0]} settings, {repeats} repeats and {shape[2]} trials",
@@ -137,15 +138,11 @@ def simulate(
     )
     if repeats > MOST_REPEATS or source.trials > MOST_TRIALS:
         raise SettingError("a simulation may have 2**30 repeats of 2**32 trials; take fewer")
-    own = private_copy(
-        self, context, (grid, source, settings, ports), source.dataset.tables.values()
+    simulator, grid, dataset = copied_simulator(
+        self, context, settings, source.dataset, grid, ports, seed
     )
-    net, state, (grid, source, settings, own_ports) = own
-    grid = Grid(tuple(axis.checked() for axis in grid.axes))
-    fillings = [grid.filling(setting) for setting in range(grid.size)]
-    simulator = Simulator(net, state, settings, source.dataset, own_ports, [*fillings[0]], seed)
-    require_effect(simulator, {axis.name: axis.slots for axis in grid.axes})
-    outcomes = _run(simulator, source, fillings, repeats, executor)
+    starts = [simulator.start_for(grid.filling(setting)) for setting in range(grid.size)]
+    outcomes = _Job(simulator, dataset, source.trials, starts, repeats).run(executor)
     return Simulations(
         self.name,
         ports,
@@ -172,67 +169,88 @@ def recorded_ports(net: Learner, record: object) -> list[OutputPort]:
     return [*dict.fromkeys(ports)]
 
 
-def private_copy(
-    net: Learner, context: object, parts: Any, unchanging: Iterable[object] = ()
-) -> tuple[Learner, State, Any]:
-    """Copies of a composition, of a context without its records, and of what refers to them."""
+def read_trials(net: Learner, inputs: object, arguments: Arguments) -> tuple[Settings, Source]:
+    """The settings and the data of a simulation, from the arguments that it shares with ``run``."""
     runtime = runtime_of(net)
-    memo: dict[int, Any] = {id(each): each for each in unchanging}
-    memo |= {id(state.histories): {} for state in runtime.all_states()}
-    net, context, parts = copy.deepcopy((net, context, parts), memo)
-    return net, runtime_of(net).select(context), parts
+    data.require_fixed(inputs, "repeats share one data set")
+    with restoring_parameters(runtime.network, arguments):
+        settings = read_settings(runtime, arguments)
+        given = data.packed(loaders.whole(inputs, has_targets=False), arguments)
+        return settings, read_sources(runtime, given, None, settings)[0]
 
 
-def require_effect(simulator: Simulator, parameters: Mapping[str, Sequence[Slot]]) -> None:
-    """Refuse a parameter that changes nothing of what is recorded."""
-    for name, slots in parameters.items():
-        if any(slot in simulator.settings.given for slot in slots):
+def copied_simulator(
+    net: Learner,
+    context: object,
+    settings: Settings,
+    dataset: Dataset,
+    grid: Grid,
+    ports: Sequence[OutputPort],
+    seed: int | None,
+) -> tuple[Simulator, Grid, Dataset]:
+    """A simulator of a private copy of a composition, with the grid and the data for that copy."""
+    # The data is only read, and the records of earlier calls are not needed.
+    memo: dict[int, Any] = {id(table): table for table in dataset.tables.values()}
+    memo |= {id(state.histories): {} for state in runtime_of(net).all_states()}
+    net, context, settings, dataset, grid, ports = copy.deepcopy(
+        (net, context, settings, dataset, grid, ports), memo
+    )
+    state, grid = runtime_of(net).select(context), Grid(tuple(a.checked() for a in grid.axes))
+    varied = [slot for axis in grid.axes for slot in axis.slots]
+    simulator = Simulator(net, state, settings, dataset, ports, varied, seed)
+    for name, slots in ((axis.name, axis.slots) for axis in grid.axes):
+        if any(slot in settings.given for slot in slots):
             raise SettingError(f"{name} is both in parameters and in runtime_params; drop one")
         if not any(map(simulator.reached_by, slots)):
             raise SettingError(
                 f"varying {name} would have no effect, as no port that is recorded depends on it"
             )
+    return simulator, grid, dataset
 
 
-def _run(
-    simulator: Simulator,
-    source: Source,
-    fillings: list[dict[Slot, Array]],
-    repeats: int,
-    executor: object,
-) -> Outcomes:
-    """All repeats of all settings, with those of the first setting first."""
-    total, is_mixed = len(fillings) * repeats, repeats < _FEWEST_ALONE and len(fillings) > 1
-    group = total if is_mixed else repeats
-    width = simulator.width_for(group)
-    spans = [
-        range(first + start, first + min(start + width, group))
-        for first in range(0, total, group)
-        for start in range(0, group, width)
-    ]
-    values = np.empty(
-        (total, source.trials, sum(port.width for port in simulator.ports)), simulator.net.dtype
-    )
-    finished, modes = np.empty(values.shape[:2], bool), list[ExecutionMode]()
-    progress = Progress(simulator.net.name, total, simulator.settings.progress)
+class _Job:
+    """All repeats of all settings, numbered with those of the first setting first."""
 
-    def receive(position: int, part: Outcomes) -> None:
-        rows = slice(spans[position].start, spans[position].stop)
-        values[rows], finished[rows], modes[:] = part.values, part.finished, [part.mode]
+    def __init__(
+        self,
+        simulator: Simulator,
+        dataset: Dataset,
+        trials: int,
+        starts: Sequence[Values],
+        repeats: int,
+    ) -> None:
+        self._simulator, self._dataset, self._trials = simulator, dataset, trials
+        self._starts, self._repeats, self._total = starts, repeats, len(starts) * repeats
+        self._group = self._total if repeats < _FEWEST_ALONE else repeats
+        """So many repeats in a row may share blocks."""
+        self._width = simulator.width_for(self._group)
 
-    def report(done: float) -> None:
-        progress.update(int(total * done / len(spans)))
+    def run(self, executor: object) -> Outcomes:
+        """Share the blocks out to workers, and collect their outcomes."""
+        simulator, total, group, width = self._simulator, self._total, self._group, self._width
+        spans = [
+            range(first + start, first + min(start + width, group))
+            for first in range(0, total, group)
+            for start in range(0, group, width)
+        ]
+        units = sum(port.width for port in simulator.ports)
+        values = np.empty((total, self._trials, units), simulator.net.dtype)
+        finished, modes = np.empty(values.shape[:2], bool), list[ExecutionMode]()
+        progress = Progress(simulator.net.name, total, simulator.settings.progress)
 
-    with Workers((simulator, source, fillings, repeats, width), executor) as workers, progress:
-        workers.each(_run_span, spans, receive, report)
-    return Outcomes(values, finished, modes[0])
+        def receive(position: int, part: Outcomes) -> None:
+            rows = slice(spans[position].start, spans[position].stop)
+            values[rows], finished[rows], modes[:] = part.values, part.finished, [part.mode]
 
+        def report(done: float) -> None:
+            progress.update(int(total * done / len(spans)))
 
-def _run_span(
-    shared: tuple[Simulator, Source, list[dict[Slot, Array]], int, int], span: range
-) -> Outcomes:
-    simulator, source, fillings, repeats, width = shared
-    settings, numbers = np.divmod(np.arange(span.start, span.stop), repeats)
-    is_mixed = repeats < _FEWEST_ALONE and len(fillings) > 1
-    chosen = [fillings[setting] for setting in (settings if is_mixed else settings[:1])]
-    return simulator.run(Block(source.dataset, source.trials, numbers, chosen), width)
+        with Workers(self, executor) as workers, progress:
+            workers.each(_Job._run_block, spans, receive, report)
+        return Outcomes(values, finished, modes[0])
+
+    def _run_block(self, span: range) -> Outcomes:
+        settings, numbers = np.divmod(np.arange(span.start, span.stop), self._repeats)
+        is_mixed = self._group > self._repeats
+        starts = [self._starts[setting] for setting in (settings if is_mixed else settings[:1])]
+        return self._simulator.run(Block(self._dataset, self._trials, numbers, starts), self._width)

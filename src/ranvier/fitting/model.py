@@ -7,7 +7,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.component import Slot
-from ranvier.composition.simulating import private_copy, require_effect
+from ranvier.composition.simulating import copied_simulator, read_trials
 from ranvier.errors import SettingError
 from ranvier.fitting.table import Levels, Table
 from ranvier.graph.learning import Learner
@@ -16,17 +16,14 @@ from ranvier.ir import Array
 from ranvier.lowering.network import Network
 from ranvier.parallel.grid import Axis, Grid, read_grid
 from ranvier.parallel.simulation import MOST_REPEATS, Block, Simulator
-from ranvier.training.arguments import read_settings
-from ranvier.training.data import Dataset, require_fixed
-from ranvier.training.overrides import restoring_parameters
-from ranvier.training.runtime import runtime_of
+from ranvier.training.data import Dataset
 from ranvier.training.settings import Arguments
-from ranvier.training.sources import read_sources
 
 # Data that was simulated with the fit's own seed must not meet the same noise again.
 FIRST_REPEAT = MOST_REPEATS // 2
 
-_PROBES = 4
+# If the usual lanes would simulate more trials than this, the probe for dependence takes few.
+_MOST_PROBED_TRIALS, _FEW_LANES = 1 << 16, 8
 
 
 class Free(NamedTuple):
@@ -142,10 +139,10 @@ class Model(NamedTuple):
         starts = [0, *(np.flatnonzero((uses[1:] != uses[:-1]).any(1)) + 1).tolist()]
         known = {key: self._filling(values[[*key]]) for key in {(*uses[at],) for at in starts}}
         (_, first), *changes = [(at, known[(*uses[at],)]) for at in starts]
-        parts = []
-        for start in range(0, len(repeats), self.width):
-            numbers = FIRST_REPEAT + np.array(repeats[start : start + self.width])
-            block = Block(design.dataset, len(uses), numbers, [first], changes, first_trial)
+        start, parts = self.simulator.start_for(first), []
+        for at in range(0, len(repeats), self.width):
+            numbers = FIRST_REPEAT + np.array(repeats[at : at + self.width])
+            block = Block(design.dataset, len(uses), numbers, [start], changes, first_trial)
             parts.append(self.simulator.run(block, self.width).values[..., self.units])
         return np.concatenate(parts, dtype=float)
 
@@ -153,16 +150,19 @@ class Model(NamedTuple):
         pairs = zip(self.axes, values, strict=True)
         return Grid(tuple(axis._replace(values=[value]) for axis, value in pairs)).filling(0)
 
-    def has_independent_trials(self, design: Design) -> bool:
-        """Whether some trials give the same in their place as alone, with the same noise."""
-        count = min(len(design.uses), max(8 * _PROBES, (1 << 16) // self.width))
-        design = design.only(np.arange(count))
-        values, repeats = design.probe_values(), range(self.width)
-        together = self.simulate(design, values, repeats)
-        for trial in {1 % count, *np.linspace(0, count - 1, _PROBES + 1, dtype=int)[1:].tolist()}:
-            alone = self.simulate(design.only(np.array([trial])), values, repeats, trial)
-            if not np.allclose(alone[:, 0], together[:, trial], 1e-9, 1e-12, equal_nan=True):
-                return False
+    def has_independent_trials(self, designs: Sequence[Design]) -> bool:
+        """Whether every trial gives the same in its place as alone, with the same noise."""
+        if self.simulator.is_memoryless:
+            return True
+        is_long = self.width * sum(len(design.uses) for design in designs) > _MOST_PROBED_TRIALS
+        model = self._replace(width=min(self.width, _FEW_LANES)) if is_long else self
+        for design in designs:
+            values, repeats = design.probe_values(), range(model.width)
+            together = model.simulate(design, values, repeats)
+            for trial in range(1, len(design.uses)):
+                alone = model.simulate(design.only(np.array([trial])), values, repeats, trial)
+                if not np.allclose(alone[:, 0], together[:, trial], 1e-9, 1e-12, equal_nan=True):
+                    return False
         return True
 
 
@@ -174,17 +174,10 @@ def copied_model(
     arguments: Arguments,
 ) -> tuple[Model, Dataset]:
     """A private copy of a composition that records some ports, and the inputs as tables for it."""
-    runtime, seed = runtime_of(net), checks.seed("seed", arguments.get("seed"))
-    require_fixed(inputs, "all scores share one data set")
-    with restoring_parameters(runtime.network, arguments):
-        settings = read_settings(runtime, arguments)
-        dataset = read_sources(runtime, inputs, None, settings)[0].dataset
-    parts = [each.axis for each in free], settings, ports, dataset
-    own, state, (axes, settings, ports, dataset) = private_copy(
-        net, arguments.get("context"), parts
+    seed, context = checks.seed("seed", arguments.get("seed")), arguments.get("context")
+    settings, source = read_trials(net, inputs, arguments)
+    grid = Grid(tuple(each.axis for each in free))
+    simulator, grid, dataset = copied_simulator(
+        net, context, settings, source.dataset, grid, ports, seed
     )
-    axes = [axis.checked() for axis in axes]
-    varied = [slot for axis in axes for slot in axis.slots]
-    simulator = Simulator(own, state, settings, dataset, ports, varied, seed)
-    require_effect(simulator, {axis.name: axis.slots for axis in axes})
-    return Model(simulator, axes, [*range(sum(port.width for port in ports))]), dataset
+    return Model(simulator, grid.axes, [*range(sum(port.width for port in ports))]), dataset

@@ -155,8 +155,9 @@ class Problem:
 
         choose(groups)
         if independent is None:
-            longest = max(self.groups, key=lambda group: len(group.rows))
-            independent = self.model.has_independent_trials(longest.design)
+            # Merging gives trials other neighbours, which must make no difference either.
+            designs = [group.design for group in (*groups, *self.groups)]
+            independent = self.model.has_independent_trials(designs)
         self.is_independent = checks.flag("independent", independent)
         if self.is_independent:
             self.groups = groups

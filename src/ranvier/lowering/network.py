@@ -1,11 +1,11 @@
 """A composition with its nesting flattened: all members, and what learning does to them."""
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
 from typing import Any
 
+from ranvier import checks
 from ranvier.caching import cached_property
 from ranvier.component import Component, Scope, Slot, State
 from ranvier.component.scope import Modulator, endless_loop
@@ -87,10 +87,9 @@ class Network:
                 require_plain(projection.transformation, scope)
         for slot in (slot for mechanism in self.mechanisms for slot in asked_for(mechanism)):
             if slot not in self.signals:
-                warnings.warn(
+                checks.warn(
                     f"{slot.name} of {slot.owner!r} is given as CONTROL, but {self.root!r} has no "
-                    "controller, so it keeps its base value",
-                    stacklevel=2,
+                    "controller, so it keeps its base value"
                 )
         self._is_checked = True
 

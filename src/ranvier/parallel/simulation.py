@@ -8,7 +8,7 @@ import numpy as np
 
 from ranvier.backends import ExecutionMode, optimize
 from ranvier.component import Slot, State
-from ranvier.graph.learning import RUN_TRIALS, SEED, Learner
+from ranvier.graph.learning import RUN_TRIALS, SEED, TRIAL_NUMBER, Learner
 from ranvier.graph.ports import OutputPort
 from ranvier.ir import ANY, Array, Program, Shape
 from ranvier.ir.ops import CALLS
@@ -48,10 +48,10 @@ class Block(NamedTuple):
     trials: int
     repeats: Array
     """Their numbers, which select their noise."""
-    parameters: Sequence[Values]
-    """The values for all of them, or for each."""
+    starts: Sequence[Values]
+    """What ``Simulator.start_for`` gave, for all of them or for each."""
     changes: Sequence[tuple[int, Values]] = ()
-    """Other values for all of them, each from some trial on."""
+    """Other values of the parameters for all of them, each from some trial on."""
     first_trial: int = 0
     """The number of the trial whose noise they start with."""
 
@@ -65,7 +65,7 @@ class Outcomes(NamedTuple):
 
 
 class Simulator:
-    """What a worker needs. It has the composition to itself, and is compiled where it runs.
+    """Runs blocks of repeats on a private composition. It is compiled where it runs.
 
     The ``varied`` parameters get their values from each block. With no ``seed``, repeat 0 draws
     what ``run`` would.
@@ -104,6 +104,22 @@ class Simulator:
         """The program's inputs that a parameter changes: itself, and state that starts at it."""
         return {parameter}.intersection(self._shapes) | started_by([parameter], self._fresh)
 
+    def start_for(self, parameters: Values) -> Values:
+        """The program's inputs that depend on the varied parameters, for some values of those."""
+        state = State(self.state.execution_id, self.net)
+        state.values = {**self.state.values, **parameters}
+        return {s: np.broadcast_to(state.read(s), self._shapes[s]) for s in self._varied}
+
+    @property
+    def is_memoryless(self) -> bool:
+        """Whether the program shows that a trial depends on no earlier one, nor on its number."""
+        program, reads, writes, _ = self._lowered()
+        return (
+            set(writes) <= {self._counter}
+            and Slot(self.net, TRIAL_NUMBER) not in reads
+            and not any(node.op in CALLS for node in program.all_nodes())
+        )
+
     def width_for(self, count: int) -> int:
         """How many of so many repeats make a block. Neither threads nor the processor change it."""
         nodes = [*self._lowered().program.all_nodes()]
@@ -122,7 +138,7 @@ class Simulator:
 
     def run(self, block: Block, width: int) -> Outcomes:
         """Simulate a block in so many lanes. Those without a repeat copy the last that has one."""
-        is_mixed, count = len(block.parameters) > 1, len(block.repeats)
+        is_mixed, count = len(block.starts) > 1, len(block.repeats)
         plan, shared = self._plans.get(lambda: self._compile(width, is_mixed), (width, is_mixed))
         repeats = block.repeats[np.minimum(np.arange(width), count - 1)]
         counts = self._first + block.first_trial + MOST_TRIALS * repeats
@@ -131,7 +147,7 @@ class Simulator:
             **block.dataset.tables,
             self._counter: counts if width > 1 else counts[0],
         }
-        values |= self._starting(plan, block.parameters)
+        values |= _by_lane(plan, block.starts)
         tracker = Tracker(self.settings)
         tracker.begin(range(block.trials), block.trials)
         sampler = Sampler(block.dataset.size, block.trials, 1)
@@ -161,26 +177,6 @@ class Simulator:
                 done = tracker.steps
                 pulse(done / block.trials)
             executor.values = {**executor.values, **later}
-
-    def _starting(self, plan: Plan, parameters: Sequence[Values]) -> dict[Slot, Array]:
-        """The inputs that depend on the varied parameters."""
-        known: dict[int, list[Array]] = {}
-        for given in parameters:
-            if id(given) not in known:
-                state = State(self.state.execution_id, self.net)
-                state.values = {**self.state.values, **given}
-                known[id(given)] = [
-                    np.broadcast_to(state.read(s), self._shapes[s]) for s in self._varied
-                ]
-        rows = [known[id(given)] for given in parameters]
-        if len(rows) == 1:
-            return {
-                slot: _in_lanes(plan, slot, x)
-                for slot, x in zip(self._varied, rows[0], strict=True)
-            }
-        rows += rows[-1:] * (plan.lanes.width - len(rows))
-        columns = zip(self._varied, zip(*rows, strict=True), strict=True)
-        return {slot: plan.lanes.joined(slot, arrays) for slot, arrays in columns}
 
     def _lowered(self) -> Lowered:
         """The loop of one repeat. It keeps only the state it needs, and no trial is a fault."""
@@ -216,6 +212,14 @@ class Simulator:
                 array = given[slot] if slot in given else self.state.read(slot)
                 shared[slot] = _in_lanes(plan, slot, np.broadcast_to(array, shape))
         return plan, shared
+
+
+def _by_lane(plan: Plan, starts: Sequence[Values]) -> dict[Slot, Array]:
+    """One start for all lanes or one for each, as the program takes them."""
+    if len(starts) == 1:
+        return {slot: _in_lanes(plan, slot, array) for slot, array in starts[0].items()}
+    lanes = [*starts, *[starts[-1]] * (plan.lanes.width - len(starts))]
+    return {slot: plan.lanes.joined(slot, [lane[slot] for lane in lanes]) for slot in starts[0]}
 
 
 def _in_lanes(plan: Plan, slot: Slot, array: Array) -> Array:

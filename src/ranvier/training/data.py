@@ -108,11 +108,11 @@ def packed(inputs: Any, arguments: Mapping[str, object]) -> Any:
         del beside[columns.REWARDS]  # The network computes them.
     if not beside:
         return inputs
-    name = next(iter(beside))
     if callable(inputs) or as_stream(inputs):
+        name = next(iter(beside))
         raise DataError(f"with inputs from a function or generator, give {name!r} in its dicts")
     whole = inputs if is_packed(inputs) else {"inputs": inputs}
-    if not whole.keys().isdisjoint(beside):
+    for name in (name for name in beside if name in whole):
         raise DataError(f"{name} is given both in the dict of inputs and beside it; give it once")
     return {**whole, **beside}
 

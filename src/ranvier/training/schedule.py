@@ -1,5 +1,7 @@
 """The part of a learning-rate schedule that one call follows."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,12 +21,11 @@ Position = tuple[int, int]
 class Factors(NamedTuple):
     """What multiplies the rates at each step of a call, which starts at a schedule's ``first``."""
 
-    schedule: schedules.Schedule
+    over: Callable[[range], Array]
+    """Gives the factors of some consecutive steps, counted from the start of the schedule."""
     first: int
     steps: int
     total: int
-    table: Array | None = None
-    """All of them, if they had to be checked beforehand."""
 
     @property
     def values(self) -> Array:
@@ -34,10 +35,8 @@ class Factors(NamedTuple):
     def at(self, step: int, count: int) -> Array:
         """The factors of some steps of the call."""
         self._require(step + count)
-        if self.table is not None:
-            return self.table[step : step + count]
         start = self.first + step
-        return schedules.factors(self.schedule, range(start, start + count), self.total)
+        return self.over(range(start, start + count))
 
     def column(self, name: str, step: int, count: int) -> Array:
         """What one of the slots ``OF_SCHEDULE`` holds at some steps of the call."""
@@ -81,7 +80,7 @@ def factors_for(settings: Settings, steps: int | None, left: Position = (0, 0)) 
         )
     if isinstance(settings.schedule, schedules.Cosine):
         # Its factors need no check, and a slice at a time they stay in the cache.
-        return Factors(settings.schedule, first, steps, total)
+        return Factors(partial(settings.schedule.over, steps=total), first, steps, total)
     require_memory(f"a schedule of {steps} steps", 32 * steps, "train for fewer in one call")
     values = schedules.factors(settings.schedule, range(first, first + steps), total)
     if not (values.min() >= 0 and values.max() < np.inf):
@@ -90,4 +89,8 @@ def factors_for(settings: Settings, steps: int | None, left: Position = (0, 0)) 
             f"the schedule gives {values[step]:g} at step {first + step} of {total}, but each "
             "factor must be finite and not negative"
         )
-    return Factors(settings.schedule, first, steps, total, values)
+    return Factors(partial(_look_up, values, first), first, steps, total)
+
+
+def _look_up(table: Array, first: int, steps: range) -> Array:
+    return table[steps.start - first : steps.stop - first]
