@@ -77,6 +77,43 @@ def test_a_mask_acts_on_the_matrix(operation, expected, tmp_path):
     masked = rv.MaskedMappingProjection(a, b, [[1, 2], [3, 4]], [[2, 0], [0, 1]], operation)
     rv.Composition([a, masked, b]).checkpoint(tmp_path / "net.checkpoint")
     assert rv.restore(tmp_path / "net.checkpoint").run({"a": [1, 1]}).tolist() == [expected]
+    network = rv.Composition([a, masked, b])
+    network.run({a: [1, 1]})
+    assert masked.value.tolist() == expected
+
+
+@pytest.mark.parametrize(
+    ("kind", "arguments", "expected"),
+    [
+        (M, {"matrix": [[1, 2], [3, 4]], "bias": [10, 20]}, [17, 30]),
+        (rv.MaskedMappingProjection, {"matrix": [[1, 2], [3, 4]], "mask": np.eye(2)}, [1, 8]),
+        (
+            rv.ConvolutionProjection,
+            {"matrix": [[[3]]], "image": (1, 2), "filters": 1, "kernel_size": 1, "bias": 1},
+            [4, 7],
+        ),
+    ],
+)
+def test_a_default_projection_is_the_same_for_every_pair(kind, arguments, expected):
+    a, template = P(size=2), kind(**arguments)
+    template.exclude_in_autodiff = True
+    network = rv.Composition([a, template, {P(size=2), P(size=2)}])
+    assert network.run({a: [1, 2]}).tolist() == [expected, expected]
+    assert [link.exclude_in_autodiff for link in network.projections] == [True, True]
+
+
+def test_a_control_projection_takes_the_name_that_it_is_added_with():
+    link, network = rv.ControlProjection(), rv.Composition()
+    ends = rv.ControlMechanism(), P().parameter_ports["slope"]
+    with pytest.raises(rv.CompositionError, match="drop default_matrix"):
+        network.add_projection(link, *ends, default_matrix=[[1]])
+    assert network.add_projection(link, *ends, name="gain").name == "gain"
+
+
+def test_ports_from_a_set_have_a_fixed_order():
+    senders = [P() for _ in range(12)]
+    assert rv.ObjectiveMechanism(set(senders)).senders == senders
+    assert P(input_ports=set("abcdefgh")).input_ports.names == list("abcdefgh")
 
 
 def test_a_masked_weight_does_not_learn():

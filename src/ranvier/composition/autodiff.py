@@ -21,10 +21,10 @@ from ranvier.functions.losses import Loss
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Objective
+from ranvier.graph.ports import age
 from ranvier.graph.projections import sending_port
 from ranvier.graph.scales import Scale, Scales, as_scale
 from ranvier.graph.targets import TargetNode
-from ranvier.graph.wiring import age
 from ranvier.training.adjustments import Node, When, as_additional
 from ranvier.training.arguments import as_mode
 from ranvier.updates import Rule

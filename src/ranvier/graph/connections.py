@@ -17,6 +17,18 @@ from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort, Owner, listed
 from ranvier.graph.projections import MappingProjection, receiving_port, sending_port
 
+_SETTINGS = (
+    "learnable",
+    "learning_rate",
+    "learning_rule",
+    "transformation",
+    "backward_matrix",
+    "feedback",
+    "exclude_in_autodiff",
+    "crossbar",
+)
+"""What can be set on every kind of projection, whatever its constructor takes."""
+
 
 class Connection(NamedTuple):
     """One projection of a port: its other end, and itself or its matrix. Either may be None."""
@@ -151,13 +163,8 @@ def own_projections(mechanism: Owner) -> list[MappingProjection]:
 
 
 def copy_of(template: MappingProjection) -> MappingProjection:
-    """A projection with no ends, and with the matrix and the settings of another."""
-    return MappingProjection(
-        matrix=template.spec,
-        learnable=template.learnable,
-        learning_rate=template.learning_rate,
-        transformation=template.transformation,
-        backward_matrix=template.backward_matrix,
-        learning_rule=template.learning_rule,
-        feedback=template.feedback,
-    )
+    """A projection with no ends, and with the class, the weights and the settings of another."""
+    twin = type(template)(**template._fixed_arguments())
+    for name in _SETTINGS:
+        setattr(twin, name, getattr(template, name))
+    return twin

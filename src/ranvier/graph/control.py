@@ -23,6 +23,7 @@ from ranvier.graph import outcomes
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
 from ranvier.graph.objective import ObjectiveMechanism, name_after_senders
+from ranvier.graph.port_base import Ports
 from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.signals import MODULATIONS, ControlSignal, as_signal, in_order, several
 from ranvier.graph.transfer import TransferMechanism
@@ -148,9 +149,11 @@ class ControlMechanism(Mechanism, Modulating):
         )
         if not ports and default_variable is None and input_shapes is None:
             default_variable = [1.0]  # With no input, it leaves its parameters as they are.
-        self.control_signals = Named(signals, "control signal")
+        self.control_signals = Ports(signals, "control signal")
         function = Identity if function is None else function
         super().__init__(default_variable, input_shapes, function, ports, None, name)
+        for port in self.input_ports:
+            port._alias = f"InputPort-{port.index}"  # Its default name in the first release.
         name_after_senders(self)
         if not ports and len(self.input_ports) == 1:
             self.input_port.name = kw.OUTCOME
@@ -197,7 +200,7 @@ class ControlMechanism(Mechanism, Modulating):
         return None if spec is None else as_function(f"{name} of {self!r}", spec).owned_by(self)
 
     def _output_ports(self, specs: object) -> Named[OutputPort]:
-        return Named([], "output port")  # The signals are attached once the value has its shape.
+        return Ports([], "output port")  # The signals are attached once the value has its shape.
 
     def _set_allocation(self, given: object) -> None:
         self.allocation = [np.full(width, self.resting_allocation) for width in self.widths]
@@ -223,6 +226,7 @@ class ControlMechanism(Mechanism, Modulating):
         signal.attach(self, f"{name}-{position}" if name in self.output_ports.names else name)
         if signal.name in self.output_ports.names:
             raise SettingError(f"each signal of {self!r} needs its own name, not {signal.name!r}")
+        signal._alias = f"OutputPort-{position}"  # Its default name in the first release.
         signal.item, signal.modulation = item, signal.modulation or self._shared_modulation
         if signal.default_allocation is not None:
             what, widths = f"default_allocation of {signal!r}", self.widths[item : item + 1]

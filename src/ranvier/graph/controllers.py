@@ -10,6 +10,7 @@ from ranvier.component.modulation import ControlProjection, requests_of, slot_of
 from ranvier.errors import CompositionError
 from ranvier.graph.control import ControlMechanism, asked_for
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.named import checked_name
 from ranvier.graph.ports import Port
 from ranvier.graph.signals import ControlSignal, as_signal
 from ranvier.graph.wiring import OnFailure
@@ -55,8 +56,12 @@ def _is_in_line(one: Graph, other: Graph) -> bool:
     return bool(one is other or one.holds(other) or other.holds(one))
 
 
-def add_projection(graph: Graph, link: ControlProjection, sender: Any, receiver: Any) -> Any:
-    """Give a control projection the ends that it lacks, and add the nodes of both."""
+def add_projection(
+    graph: Graph, link: ControlProjection, sender: Any, receiver: Any, name: str | None
+) -> Any:
+    """Give a control projection the ends that it lacks and any name, and add their nodes."""
+    if name is not None:
+        link._name = checked_name("projection", name)
     link.receiver, sender = link.receiver or receiver, link.sender or sender
     if link.receiver is None or not isinstance(sender, ControlMechanism | ControlSignal):
         raise CompositionError(f"{link!r} needs a receiver, and a control signal as its sender")

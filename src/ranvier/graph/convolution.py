@@ -131,6 +131,10 @@ class ConvolutionProjection(MappingProjection):
         self._declared_image = None if image is None else as_image(f"image of {owner}", image)
         self._image = self._declared_image
 
+    def _fixed_arguments(self) -> dict[str, Any]:
+        geometry = {key: getattr(self, key) for key in GEOMETRY if key != "image"}
+        return {BIAS: False, "image": self._declared_image} | geometry | super()._fixed_arguments()
+
     @property
     def image(self) -> Shape:
         """The shape that the sender's units stand for."""

@@ -25,6 +25,7 @@ from ranvier.graph.edges import EdgeType, as_edge_type
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member, NameIndex
 from ranvier.graph.named import Named, checked_name
+from ranvier.graph.port_base import Ports
 from ranvier.graph.ports import InputPort, OutputPort, listed
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.roles import NodeRole
@@ -115,12 +116,12 @@ class Graph(Member):
     @property
     def input_ports(self) -> Named[InputPort]:
         """The ports, at any depth, that take inputs."""
-        return Named(self.structure.input_ports, "input port")
+        return Ports(self.structure.input_ports, "input port")
 
     @property
     def output_ports(self) -> Named[OutputPort]:
         """The ports, at any depth, whose values are the results."""
-        return Named(self.structure.output_ports, "output port")
+        return Ports(self.structure.output_ports, "output port")
 
     @property
     def input_port(self) -> InputPort:
@@ -276,10 +277,8 @@ class Graph(Member):
             required_roles: Roles to require of all of them, as ``add_node`` takes them.
         """
         with self.editing():
-            if isinstance(nodes, set):  # Its order would follow addresses.
-                nodes = sorted(nodes, key=wiring.age)
-            is_one = not isinstance(nodes, list | tuple) or node_roles.is_pair(nodes)
-            for item in [nodes] if is_one else nodes:
+            is_one = not isinstance(nodes, list | tuple | set) or node_roles.is_pair(nodes)
+            for item in [nodes] if is_one else listed(nodes):
                 node, roles = item if isinstance(item, tuple) and len(item) == 2 else (item, None)
                 self.add_node(node, [*listed(roles), *listed(required_roles)])
 
@@ -392,7 +391,9 @@ class Graph(Member):
         """
         kind = as_edge_type("feedback", feedback)
         if isinstance(projection, ControlProjection):
-            return controllers.add_projection(self, projection, sender, receiver)  # type: ignore[no-any-return]
+            if default_matrix is not None:
+                raise CompositionError(f"{projection!r} has no matrix; drop default_matrix")
+            return controllers.add_projection(self, projection, sender, receiver, name)  # type: ignore[no-any-return]
         projection = None if projection is MappingProjection else projection
         with self.editing() as on_failure:
             for end in (sender, receiver):
@@ -427,8 +428,6 @@ class Graph(Member):
         An item may be a pair, ``(projection, FEEDBACK)``.
         """
         with self.editing():
-            if isinstance(projections, set):
-                projections = sorted(projections, key=wiring.age)
             for item in listed(projections):
                 projection, feedback = item if isinstance(item, tuple) else (item, False)
                 self.add_projection(projection, feedback=feedback)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 
@@ -16,10 +16,9 @@ from ranvier.errors import RanvierError, SettingError
 from ranvier.functions.stateful import require_plain
 from ranvier.graph import connections, ports
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import P, Ports
 from ranvier.graph.ports import InputPort, OutputPort, Owner, Port, listed
 from ranvier.ir import Array
-
-P = TypeVar("P", bound=Port)
 
 MOST_PORTS = 1 << 16
 """The most input ports, or output ports, of one mechanism."""
@@ -292,7 +291,7 @@ def _is_named_list(kind: type[Port], key: str, value: object) -> bool:
 
 def distinct(owner: Component, made: list[P], kind: str) -> Named[P]:
     """Ports by name, which each must have to itself."""
-    named = Named(made, kind)
+    named = Ports(made, kind)
     if len(set(named.names)) < len(named):
         raise SettingError(f"each {kind} of {owner!r} needs its own name, not {named.names}")
     return named

@@ -1,7 +1,7 @@
 """A projection whose matrix is seen through a mask."""
 
 import operator
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -21,6 +21,8 @@ __all__ = [
     "MaskedMappingProjection",
     "MaskedMappingProjectionError",
 ]
+
+T = TypeVar("T", Array, Node)
 
 ADD, MULTIPLY, EXPONENTIATE = "add", "multiply", "exponentiate"
 _OPERATIONS = {MULTIPLY: operator.mul, ADD: operator.add, EXPONENTIATE: operator.pow}
@@ -83,6 +85,10 @@ class MaskedMappingProjection(MappingProjection):
         self.mask, self.mask_operation = mask, mask_operation
         self.connect(sender, receiver)
 
+    def _fixed_arguments(self) -> dict[str, Any]:
+        mask = {"mask": self.mask, "mask_operation": self.mask_operation}
+        return super()._fixed_arguments() | mask
+
     def connect(self, sender: object, receiver: object) -> None:
         """Fix the ends that are given, if the mask fits them."""
         ends = self.ends[0] or sender, self.ends[1] or receiver
@@ -96,9 +102,16 @@ class MaskedMappingProjection(MappingProjection):
 
     def in_use(self, scope: Scope) -> Node:
         """The weights under the mask."""
-        weights = super().in_use(scope)
+        return self._masked(super().in_use(scope))
+
+    @property
+    def value(self) -> Array:
+        """The ``variable`` times the present matrix under the mask."""
+        return self.variable @ self._masked(self.get_mod_matrix())
+
+    def _masked(self, weights: T) -> T:
         if self.mask is None:
             return weights
         self._check_mask(self.shape)
-        masked: Node = _OPERATIONS[self.mask_operation](weights, self.mask)
+        masked: T = _OPERATIONS[self.mask_operation](weights, self.mask)
         return masked

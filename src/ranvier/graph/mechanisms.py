@@ -73,8 +73,8 @@ class Mechanism(PortOwner, Finishing):
             projects to. None makes a port for each item of the value.
         name: Its name in compositions, logs and messages. None means the name of its class, which a
             composition then numbers.
-        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
-            weights are updated, outside the gradient.
+        exclude_from_gradient_calc: ``AFTER`` makes learning execute it after each update of the
+            weights, outside the gradient. ``LAST`` does so only after a minibatch's last update.
         reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
             composition resets it. None leaves that to the composition.
         execute_until_finished: For a mechanism that needs several executions to finish, as one with
@@ -167,8 +167,12 @@ class Mechanism(PortOwner, Finishing):
         function = as_function(what, spec).owned_by(self)
         for part in stateful(function.parts()):
             part.variable_shapes = ()
-        variable = [ir.placeholder(ir.Type((port.width,))) for port in self.input_ports]
+        variable = [ir.placeholder(ir.Type((width,))) for width in self._function_widths()]
         return function, tuple(item.size for item in function.apply_to_ports(variable, Scope()))
+
+    def _function_widths(self) -> list[int]:
+        """The widths of the vectors that its function gets."""
+        return self.input_shapes
 
     def functions(self) -> Iterator[Function]:
         """The functions that make its value. Their state is reset with the mechanism."""
@@ -491,8 +495,8 @@ class ProcessingMechanism(Mechanism):
             projects to. None makes a port for each item of the value.
         name: Its name in compositions, logs and messages. None means the name of its class, which a
             composition then numbers.
-        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
-            weights are updated, outside the gradient.
+        exclude_from_gradient_calc: ``AFTER`` makes learning execute it after each update of the
+            weights, outside the gradient. ``LAST`` does so only after a minibatch's last update.
         reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
             composition resets it. None leaves that to the composition.
         execute_until_finished: For a mechanism that needs several executions to finish, as one with

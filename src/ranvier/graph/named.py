@@ -55,21 +55,14 @@ class Named(list[C]):
             for member in self:
                 if member is key or (isinstance(key, str) and member.name == key):
                     return member
-            for position, member in enumerate(self):
-                if isinstance(key, str) and key == _former_name(member, position):
-                    return member
+        return self._missing(key)
+
+    def _missing(self, key: object) -> C:
+        """The member for a key that is no position, name or member."""
         hint = checks.suggestion(key, self.names) if isinstance(key, str) else ""
         raise NotFoundError(
             f"there is no {self._kind} {key!r} among {checks.shown(self.names)}.{hint}"
         )
-
-
-def _former_name(member: object, position: int) -> str | None:
-    """The default name that a port of a control mechanism had in the first release."""
-    owner = getattr(member, "parent", None)
-    if not hasattr(owner, "control_signals"):
-        return None
-    return f"{'Input' if hasattr(member, 'combine') else 'Output'}Port-{position}"
 
 
 def checked_name(kind: str, name: object) -> str:

@@ -17,9 +17,8 @@ from ranvier.graph.control import ControlMechanism
 from ranvier.graph.edges import EdgeType
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
-from ranvier.graph.ports import InputPort, OutputPort, Port
+from ranvier.graph.ports import InputPort, OutputPort, Port, age
 from ranvier.graph.projections import MappingProjection
-from ranvier.graph.wiring import age
 
 
 class PathwayRole(Enum):

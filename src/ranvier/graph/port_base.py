@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from ranvier.component import (
 )
 from ranvier.errors import SettingError
 from ranvier.graph import labels
-from ranvier.graph.named import checked_name
+from ranvier.graph.named import Named, checked_name
 from ranvier.ir import Array
 
 # Mechanisms and projections are built from ports, so their classes cannot be named here.
@@ -31,6 +31,8 @@ class Port(Component):
 
     observables = ("value",)
     _shared_arguments = (*Component._shared_arguments, "owner")
+    _alias: str | None = None
+    """Another name that finds it among its mechanism's ports."""
 
     def __init__(self, name: str | None, projections: object) -> None:
         super().__init__()
@@ -125,3 +127,16 @@ class Port(Component):
             if not hasattr(owner, "add_ports"):
                 raise checks.refuse(f"the owner of {self!r}", "a mechanism", owner)
             owner.add_ports([self])
+
+
+P = TypeVar("P", bound=Port)
+
+
+class Ports(Named[P]):
+    """A list of ports that takes a position, a name, an alias or a port as its index."""
+
+    def _missing(self, key: object) -> P:
+        for port in self:
+            if isinstance(key, str) and key == port._alias:
+                return port
+        return super()._missing(key)

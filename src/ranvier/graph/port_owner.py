@@ -12,6 +12,7 @@ from ranvier.component.rows import by_port
 from ranvier.graph import labels
 from ranvier.graph.member import Member
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import Ports
 from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.projections import MappingProjection
 from ranvier.ir import Array
@@ -71,7 +72,7 @@ class PortOwner(Member):
     @property
     def ports(self) -> Named[Port]:
         """The input ports, and then the output ports."""
-        return Named([*self.input_ports, *self.output_ports], "port")
+        return Ports([*self.input_ports, *self.output_ports], "port")
 
     @property
     def input_port(self) -> InputPort:

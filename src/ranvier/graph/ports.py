@@ -30,7 +30,7 @@ from ranvier.graph.port_base import Link, Owner, Port
 from ranvier.graph.sources import MERGERS, SUMMARIES, Source, as_sources
 from ranvier.ir import Array, Node
 
-__all__ = ["InputPort", "Link", "OutputPort", "Owner", "Port", "listed", "units", "zeros"]
+__all__ = ["InputPort", "Link", "OutputPort", "Owner", "Port", "age", "listed", "units", "zeros"]
 
 MOST_UNITS = 1 << 24
 """The widest port."""
@@ -392,12 +392,21 @@ def _applied(function: Function | None, x: Node, scope: Scope) -> Node:
     return x if function is None else ir.concatenate(function.apply_to_ports([x], scope))
 
 
+def age(entry: Any) -> tuple[int, str]:
+    """The key that orders a set: components by when they were made, and names by their text.
+
+    An entry may be a tuple that begins with either.
+    """
+    first = entry[0] if isinstance(entry, tuple) and entry else entry
+    return getattr(first, "serial", 0), first if isinstance(first, str) else ""
+
+
 def listed(specs: object) -> Sequence[Any]:
     """One specification or several, as a list."""
     if specs is None:
         return []
     if isinstance(specs, set):
-        return list(specs)
+        return sorted(specs, key=age)  # Its own order would change from one process to the next.
     if not isinstance(specs, list | tuple):
         return [specs]
     is_item = isinstance(specs, tuple) and specs and isinstance(specs[0], str)

@@ -14,10 +14,10 @@ from ranvier.functions.base import Function
 from ranvier.functions.combination import LinearCombination
 from ranvier.functions.custom import as_function
 from ranvier.functions.objective import Entropy
-from ranvier.functions.stateful import stateful
 from ranvier.graph import layout, matrices
 from ranvier.graph.autoassociation import AUTO, AutoAssociativeProjection, Part, PartHandle
 from ranvier.graph.conditions import Condition
+from ranvier.graph.log import MODULATED
 from ranvier.graph.named import Named
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection, Rate
@@ -78,8 +78,8 @@ class RecurrentTransferMechanism(TransferMechanism):
             pair, means no bound.
         reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
             composition resets it. None leaves that to the composition.
-        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
-            weights are updated, outside the gradient.
+        exclude_from_gradient_calc: ``AFTER`` makes learning execute it after each update of the
+            weights, outside the gradient. ``LAST`` does so only after a minibatch's last update.
         on_resume_integrator_mode: Where the integral goes on from when ``integrator_mode`` is
             switched on again: the mechanism's ``CURRENT_VALUE``, which None means too; the
             ``LAST_INTEGRATED_VALUE``; or with ``RESET``, the ``initial_value``.
@@ -222,14 +222,9 @@ class RecurrentTransferMechanism(TransferMechanism):
 
     def take_function(self, what: str, spec: object) -> tuple[Function, tuple[int, ...]]:
         """A function of what it integrates, as part of this mechanism, and its widths."""
-        if self._combination is None:
-            return super().take_function(what, spec)
-        self._combination = self._combination.owned_by(self)
-        function = as_function(what, spec).owned_by(self)
-        for part in stateful(function.parts()):
-            part.variable_shapes = ()
-        x = ir.placeholder(ir.Type((self.input_port.width,)))
-        return function, tuple(item.size for item in function.apply_to_ports([x], Scope()))
+        if self._combination is not None:
+            self._combination = self._combination.owned_by(self)
+        return super().take_function(what, spec)
 
     def combined(self, variable: Sequence[Node], scope: Scope) -> Sequence[Node]:
         """One vector, if the feedback has a port of its own."""
@@ -321,7 +316,7 @@ class RecurrentTransferMechanism(TransferMechanism):
     def log_widths(self) -> dict[str, tuple[int, ...]]:
         """The weights are logged by the recurrent projection."""
         ports = self.parameter_ports.items()
-        parts = {f"mod_{name}" for name, handle in ports if isinstance(handle, PartHandle)}
+        parts = {MODULATED + name for name, handle in ports if isinstance(handle, PartHandle)}
         return {name: widths for name, widths in super().log_widths().items() if name not in parts}
 
     # Learning

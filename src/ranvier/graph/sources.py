@@ -13,13 +13,13 @@ from ranvier.component import Scope, Slot
 from ranvier.errors import SettingError
 from ranvier.functions.combination import Concatenate, LinearCombination
 from ranvier.functions.transfer import first_peak
+from ranvier.graph.finishing import EXECUTIONS
 from ranvier.ir import Node
 
 MOST_UNITS_FOR_MEDIAN = 1 << 15
 """Ranking compares each unit with every other."""
 
 _OF_OWNER = {kw.OWNER_VALUE: kw.VALUE, kw.OWNER_VARIABLE: kw.VARIABLE}
-_EXECUTIONS = "num_executions_before_finished"
 
 
 def _median(x: Node) -> Node:
@@ -70,7 +70,7 @@ class Source(NamedTuple):
         name = _OF_OWNER.get(self.name, self.name)
         if name in _OF_OWNER.values():
             return [scope.read(slot) for slot in owner.slots(name)]
-        if name == _EXECUTIONS:
+        if name == EXECUTIONS:
             is_counted = owner.may_be_unfinished
             return scope.read(Slot(owner, name)) if is_counted else ir.constant(np.ones(()))
         slot = owner.find_parameter(name)

@@ -68,8 +68,8 @@ class TransferMechanism(Terminating):
             pair, means no bound.
         reset_stateful_function_when: A condition, such as ``AtTrialStart()``, under which a
             composition resets it. None leaves that to the composition.
-        exclude_from_gradient_calc: ``AFTER`` or ``LAST`` makes learning execute it after the
-            weights are updated, outside the gradient.
+        exclude_from_gradient_calc: ``AFTER`` makes learning execute it after each update of the
+            weights, outside the gradient. ``LAST`` does so only after a minibatch's last update.
         on_resume_integrator_mode: Where the integral goes on from when ``integrator_mode`` is
             switched on again: the mechanism's ``CURRENT_VALUE``, which None means too; the
             ``LAST_INTEGRATED_VALUE``; or with ``RESET``, the ``initial_value``.
@@ -181,8 +181,10 @@ class TransferMechanism(Terminating):
     @property
     def drive_widths(self) -> list[int]:
         """The widths of what it integrates: its input ports, unless it combines them first."""
-        widths = [port.width for port in self.input_ports]
-        return widths if self._combination is None else widths[:1]
+        return self._function_widths()
+
+    def _function_widths(self) -> list[int]:
+        return self.input_shapes if self._combination is None else self.input_shapes[:1]
 
     @property
     def integrator_function(self) -> Recurrence:

@@ -23,9 +23,8 @@ def as_bounds(what: str, value: Any) -> tuple[float | None, float | None] | None
     """A pair of (lowest, highest), with None for a side that is open."""
     if value is None:
         return None
-    if not isinstance(value, list | tuple | np.ndarray) or np.shape(np.array(value, object)) != (
-        2,
-    ):
+    is_sequence = isinstance(value, list | tuple | np.ndarray)
+    if not is_sequence or np.array(value, object).shape != (2,):
         raise checks.refuse(what, "a pair of (lowest, highest)", value)
     low, high = (None if _is_open(bound) else checks.number(what, bound) for bound in value)
     if low is not None and high is not None and low > high:

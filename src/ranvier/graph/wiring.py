@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Any, Protocol
+from typing import Protocol
 
 from ranvier.component import Component
 from ranvier.graph import matrices
@@ -67,11 +67,6 @@ class Waiting:
         for link in (link for mechanism in mechanisms for link in mechanism.own_projections):
             for owner in {link.sender.owner, link.receiver.owner} & self._by_absent.keys():
                 self._by_absent[owner] = [e for e in self._by_absent[owner] if e[2] is not link]
-
-
-def age(entry: Any) -> int:
-    """When a node or projection was made. It may be the first of a pair."""
-    return getattr(entry[0] if isinstance(entry, tuple) and entry else entry, "serial", 0)
 
 
 def links_of(mechanisms: Iterable[Mechanism]) -> list[MappingProjection]:
