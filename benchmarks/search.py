@@ -84,8 +84,9 @@ def torch_scorer(train, images, labels, weights, steps):
 
 
 def structures(rng):
-    """An endless series of rules that are one to three edits from a shipped one."""
+    """An endless series of rules that are one to three edits from a shipped element-wise one."""
     shipped = [getattr(rules, name)(learning_rate=RATE) for name in CATALOGUE]
+    shipped = [rule for rule in shipped if not rule.formula.has_matrices]
     while True:
         rule = rng.choice(shipped)
         for _ in range(rng.randint(1, 3)):

@@ -5,7 +5,7 @@ import random
 from collections.abc import Callable, Collection
 
 from ranvier import checks, rules
-from ranvier.errors import SettingError
+from ranvier.errors import SettingError, TraceError
 from ranvier.search.edits import Editor, Replacements
 from ranvier.updates import Rule
 from ranvier.updates.formula import Formula
@@ -77,9 +77,12 @@ class Breeder:
         drivers = {"pre", "post", "reward"} if parent.is_local else {"grad"}
         for _ in range(_ATTEMPTS):
             editor = Editor(parent.formula, self.signals, self.rng)
-            if not (replacements := edit(editor)):
+            try:
+                if not (replacements := edit(editor)):
+                    continue
+                formula = editor.draft.replacing(replacements)
+            except TraceError:  # The shapes of a rule over matrices do not fit.
                 continue
-            formula = editor.draft.replacing(replacements)
             (operations, state), reads = formula.cost, set(formula.reads)
             if (
                 operations <= max(MOST_OPERATIONS, parent.cost.operations)
