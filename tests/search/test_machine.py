@@ -44,7 +44,7 @@ def compiled(names, capacity, mode):
 def on_machine(rule, known, mode=ExecutionMode.LLVMRun):
     names = ("pre", "post", "reward") if rule.is_local else ("grad", "loss", "prev_loss")
     names += ("param", "step", "learning_rate", "progress", "schedule_steps", NOISE_KEY)
-    instructions, scalars, capacity = assemble(rule.formula)
+    instructions, scalars, capacity, _ = assemble(rule.formula)
     # Whatever an earlier update left in the other registers must not matter.
     types = machine.table_types(capacity, SHAPE)
     tables = {extent: np.full(of.shape, np.nan) for extent, of in types.items()}

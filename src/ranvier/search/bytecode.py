@@ -19,6 +19,7 @@ from ranvier.search.opcodes import (
     FIRST_STATE,
     GIVEN_SCALARS,
     OPCODES,
+    ROUNDING,
     SCALAR_SIGNALS,
     SCALARS,
     TENSOR_SIGNALS,
@@ -30,6 +31,7 @@ from ranvier.search.opcodes import (
 from ranvier.updates.formula import Formula
 from ranvier.updates.operations import CONSTANT, READ, REDUCTIONS, SIZE
 from ranvier.updates.shapes import FULL
+from ranvier.updates.underflow import fading_outputs, ignores_underflow
 
 __all__ = ["Bytecode", "Capacity", "assemble"]
 
@@ -49,6 +51,8 @@ class Bytecode(NamedTuple):
     instructions: Array
     scalars: Array
     capacity: Capacity
+    is_exact: bool
+    """Whether the rule can tell a subnormal number from zero, so that none may be flushed."""
 
 
 class _Tensor(NamedTuple):
@@ -82,8 +86,11 @@ def assemble(formula: Formula, least: Capacity | None = None) -> Bytecode:
     for op, args, value in terms:
         values.append(assembler.term(op, [values[arg] for arg in args], value))
     results: dict[_Register, _Register] = {}
+    is_exact = not ignores_underflow(formula)
+    fading = fading_outputs(formula) if is_exact else ()
     for output, name in zip(outputs, formula.names, strict=True):
-        results[assembler.stored(values[output], homes[name][0], results)] = homes[name]
+        value = assembler.quantized(values[output]) if name in fading else values[output]
+        results[assembler.stored(value, homes[name][0], results)] = homes[name]
     rows, counts = _allocated(_joined(assembler.instructions, results), results, first_free)
     capacity = (least or Capacity())._replace(has_offset=formula.offset is not None)
     capacity = capacity.knowing(1 + max(row[0] for row in rows))
@@ -96,7 +103,7 @@ def assemble(formula: Formula, least: Capacity | None = None) -> Bytecode:
         capacity = capacity.doubled()
     scalars = np.zeros(capacity.scalars)
     scalars[: len(assembler.scalars)] = assembler.scalars
-    return Bytecode(np.array(rows, np.int64), scalars, capacity)
+    return Bytecode(np.array(rows, np.int64), scalars, capacity, is_exact)
 
 
 class _Assembler:
@@ -124,6 +131,11 @@ class _Assembler:
         if op == "subtract":
             op, operands = "add", [operands[0], self._negated(operands[1])]
         return self._deferred(op, *operands) or self._elementwise(Opcode(op, table), operands)
+
+    def quantized(self, value: _Value) -> _Value:
+        """A value that is rounded as by ``ir.fading.quantized``."""
+        offset = self._read(ROUNDING)
+        return self.term("subtract", [self.term("add", [value, offset], None), offset], None)
 
     def stored(self, value: _Value, table: int, taken: dict[_Register, _Register]) -> _Register:
         """A register of its own that an instruction puts a value in."""

@@ -11,6 +11,7 @@ from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection
 from ranvier.graph.weights import state_item
 from ranvier.ir import Array, Node
+from ranvier.ir.fading import rounding_offset
 from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered, close
 from ranvier.lowering.network import Network
@@ -18,7 +19,7 @@ from ranvier.lowering.request import Request
 from ranvier.lowering.updating import OpenRule, Signals
 from ranvier.search import machine
 from ranvier.search.bytecode import Bytecode
-from ranvier.search.opcodes import FIRST_STATE, Capacity
+from ranvier.search.opcodes import FIRST_STATE, ROUNDING, Capacity
 from ranvier.updates import Rule
 from ranvier.updates.formula import Builder
 from ranvier.updates.shapes import FULL
@@ -39,6 +40,7 @@ class _AnyRule(OpenRule):
         instructions = scope.read(Slot(self.root, INSTRUCTIONS), machine.INSTRUCTIONS)
         scalars = scope.read(Slot(self.root, SCALARS), ir.Type((self.capacity.scalars,)))
         tables = self._tables(scope, weights)
+        known = {**known, ROUNDING: ir.constant(rounding_offset(self.root.dtype))}
         updated, tensors = machine.update(
             self.capacity, instructions, scalars, [*tables.values()], known
         )

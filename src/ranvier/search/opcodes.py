@@ -103,7 +103,13 @@ SIZES = tuple(itertools.accumulate(map(len, _GROUPS)))
 WIDTH = 14
 """An instruction is an opcode, a target, and four operands of (register, scale, shift)."""
 
-SCALAR_SIGNALS = ("step", "learning_rate", "loss", "prev_loss", "reward", NDIM, *SCHEDULE_SIGNALS)
+ROUNDING = "rounding offset"
+"""The scalar by which ``ir.fading`` rounds decaying state, which depends on the precision."""
+
+SCALAR_SIGNALS = (
+    *("step", "learning_rate", "loss", "prev_loss", "reward"),
+    *(NDIM, *SCHEDULE_SIGNALS, ROUNDING),
+)
 COUNTED = (Extent.DOWN, Extent.ACROSS, Extent.FULL)
 """The table of scalars starts with these signals, and then the sizes of these extents."""
 GIVEN_SCALARS = len(SCALAR_SIGNALS) + len(COUNTED)

@@ -23,7 +23,7 @@ from ranvier.lowering.loop import PER_STEP, lower
 from ranvier.lowering.request import MAX_GRAD_NORM, ORDER, REWARD, Request, rate_slot
 from ranvier.parallel import pulse, require_memory
 from ranvier.schedules import Schedule, constant
-from ranvier.search.bytecode import Bytecode, Capacity, assemble
+from ranvier.search.bytecode import Bytecode, Capacity
 from ranvier.search.network import OpenNetwork
 from ranvier.search.seeding import reseeded, start_of
 from ranvier.training import data, loaders
@@ -43,7 +43,6 @@ from ranvier.training.sources import read_sources
 from ranvier.training.tracker import Tracker
 from ranvier.updates import Rule
 from ranvier.updates.operations import CURVATURE_SIGNALS, POSITIONS, UNRESERVED
-from ranvier.updates.underflow import ignores_underflow, with_quantized_state
 
 Score = Callable[[dict[str, Array], Array], float]
 
@@ -304,11 +303,7 @@ class Task:
 
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
         """Train by a rule and score it, unless the early loss is above a bar."""
-        exact, wanted = not ignores_underflow(rule.formula), self._settings.checks
-        if exact:
-            bytecode = assemble(
-                with_quantized_state(rule.formula, self._net.dtype), bytecode.capacity
-            )
+        wanted = self._settings.checks
         plan = self._compiled(rule.is_local, bytecode.capacity)
         network, rates = plan.network, as_rates("learning_rate", rule.learning_rate)
         assert isinstance(network, OpenNetwork)
@@ -322,7 +317,7 @@ class Task:
             values,
             [self._sampler],
             self._tracker(),
-            exact=exact,
+            exact=bytecode.is_exact,
             checker=wanted and Checker(wanted, self._score_plan),
         )
         pause = math.ceil(_EARLY_SHARE * self.steps)

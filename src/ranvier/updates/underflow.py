@@ -1,7 +1,6 @@
 """What a rule lets decay towards zero, and whether it can tell the remains from zero."""
 
-from ranvier.ir.fading import rounding_offset
-from ranvier.updates.formula import Builder, Formula, Term
+from ranvier.updates.formula import Formula, Term
 from ranvier.updates.operations import CONSTANT, POSITIONS, READ, SCHEDULE_SIGNALS
 
 # The operands at which an operation jumps, or grows without bound, as they come to zero.
@@ -20,19 +19,6 @@ def fading_outputs(formula: Formula) -> tuple[str, ...]:
     readers = [term for term in formula.terms if param in map(formula.terms.__getitem__, term.args)]
     is_only_moved = readers == [following] and following.op in ("add", "subtract")
     return formula.state if is_only_moved else formula.names
-
-
-def with_quantized_state(formula: Formula, precision: str) -> Formula:
-    """The formula with ``ir.fading.quantized`` written out, for an interpreter of formulas."""
-    builder, positions = Builder(formula.shapes), list[int]()
-    for op, args, value in formula.terms:
-        positions.append(builder.add(op, [positions[arg] for arg in args], value))
-    outputs = {name: positions[at] for name, at in zip(formula.names, formula.outputs, strict=True)}
-    offset = builder.constant(rounding_offset(precision))
-    for name in fading_outputs(formula):
-        total = builder.add("add", [outputs[name], offset])
-        outputs[name] = builder.add("subtract", [total, offset])
-    return builder.finish(outputs, formula.offset)
 
 
 def ignores_underflow(formula: Formula) -> bool:
