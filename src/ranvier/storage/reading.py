@@ -31,7 +31,7 @@ class Format(NamedTuple):
 
 CHECKPOINT = Format("a checkpoint", "ranvier.checkpoint", 2, 8 << 30)
 POPULATION = Format("the search of a population", "ranvier.particles.search", 1, math.inf)
-SEARCH = Format("a search for rules", "ranvier.search", 1, 256 << 20)
+SEARCH = Format("a search for rules", "ranvier.search", 2, 256 << 20)
 FIT = Format("the progress of a fit", "ranvier.fit", 1, 1 << 30)
 RULE = Format("a rule", rule.FORMAT, rule.VERSION, 4 << 20)
 
