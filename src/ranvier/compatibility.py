@@ -3,12 +3,11 @@
 import functools
 import inspect
 import re
-import sys
-import warnings
 from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple, ParamSpec, TypeVar
 
 from ranvier import checks
+from ranvier.checks import warn as warn
 from ranvier.errors import ArgumentError
 
 P = ParamSpec("P")
@@ -174,14 +173,6 @@ def _with_params(owner: str, given: dict[str, Any], positional: list[str]) -> di
 def is_own(module: object) -> bool:
     """Whether the name of a module is that of one of ranvier's."""
     return str(module).partition(".")[0] == "ranvier"
-
-
-def warn(message: str) -> None:
-    """Warn at the user's own line, however deep in ranvier the cause was found."""
-    frame, level = sys._getframe(), 1
-    while frame.f_back is not None and is_own(frame.f_globals.get("__name__")):
-        frame, level = frame.f_back, level + 1
-    warnings.warn(message, stacklevel=level)
 
 
 def absent_name(name: str, known: Collection[str]) -> AttributeError:

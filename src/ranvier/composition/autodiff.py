@@ -49,7 +49,7 @@ class AutodiffComposition(Composition):
             ``(node, TARGET)`` takes its targets from the data, and ``(node, teacher)`` from the
             value of another node. An item may also be a ``LossMechanism``, which has a loss of its
             own.
-        weight_decay: The weight decay that the optimizer is given. 0 means none.
+        weight_decay: The L2 penalty: this multiple of the weights is added to their gradient.
         learning_rate: The rate of projections that have none of their own, or a dict of rates by
             projection or its name. False freezes weights. None uses the optimizer's own rate, or
             else 0.001.

@@ -33,12 +33,18 @@ class Grouping(NamedTuple):
 
 
 class Curves(Mapping[str, Array]):
-    """What training found at each check, as read-only arrays by name.
+    """The learning curves of a call of ``learn`` or ``sweep``, as read-only arrays by name.
 
-    "step" and "epoch" count from the start of the call. "loss" is the mean training loss since the
-    check before. The figures on validation data are "validation_loss" and the like, and a probe
-    has its own name and the shape (checks, items, width). A sweep's arrays have the members first,
-    and are NaN after a member has ended.
+    Each has an entry for each check, which by default comes after each epoch. "step" and "epoch"
+    count from the start of the call. "loss" is the mean training loss since the check before. The
+    scores on validation data are "validation_loss", "validation_accuracy" and so on. A probe has
+    its own name, and the shape (checks, items, width). A sweep's arrays have the members as their
+    first axis, and are NaN after a member has ended.
+
+    Args:
+        arrays: The curves by name. Users get a ``Curves`` from ``net.curves``, and do not make one.
+        title: The name of the composition.
+        grouping: For a sweep, how its members are grouped.
     """
 
     def __init__(
@@ -77,7 +83,10 @@ class Curves(Mapping[str, Array]):
         return {name: np.atleast_2d(x) for name, x in self.items() if x.ndim == rank}
 
     def to_dataframe(self) -> DataFrame:
-        """A row for each check, of each member with its settings. Probes are left out."""
+        """Return a pandas frame with a row for each check. Probes are left out.
+
+        For a sweep, it has the rows of every member, with that member's settings.
+        """
         pandas, figures = checks.optional_module("pandas", "to_dataframe()"), self._figures()
         if self._grouping is None:
             frame: DataFrame = pandas.DataFrame({name: x[0].copy() for name, x in figures.items()})

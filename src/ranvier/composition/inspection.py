@@ -49,7 +49,7 @@ class Observable:
 
 
 def observe(composition: Learner, name: str, state: State) -> Any:
-    """Something that a composition has on record in a state."""
+    """One of a composition's records in a state, such as its results or its losses."""
     history = runtime_of(composition).history(state)
     match name:
         case "results":
@@ -86,13 +86,21 @@ def _in_batches(results: Any, batches: Spans) -> Any:
 
 
 def get_input_values(self: Learner, context: object = None) -> list[Array]:
-    """What reached each port that takes inputs, in the last trial in a context."""
+    """Return the last trial's input to each INPUT port, as a list of vectors.
+
+    Args:
+        context: The context to use. None is the one that was used most recently.
+    """
     state = self.state_in(context)
     return [port.observe(VALUE, state) for port in self.input_ports]
 
 
 def get_output_values(self: Learner, context: object = None) -> list[Array]:
-    """The output of the last trial in a context, as a list of vectors."""
+    """Return the output of the last trial, as a list with a vector for each output port.
+
+    Args:
+        context: The context to use. None is the one that was used most recently.
+    """
     state = self.state_in(context)
     return [port.observe(VALUE, state) for port in self.output_ports]
 
@@ -105,10 +113,16 @@ def get_results_by_nodes(
     *,
     use_labels: bool = False,
 ) -> dict[Any, Any]:
-    """The output of the last trial for each OUTPUT mechanism, or for some: a row a port.
+    """Return the output of the last trial, as a dict by OUTPUT mechanism.
 
-    ``use_names`` keys it by names. With ``use_labels`` each has a list, with a label for each port
-    that has one for its value.
+    A mechanism with one output port has a vector, and one with several has a row for each.
+
+    Args:
+        nodes: The mechanisms to include, or their names. None includes all OUTPUT mechanisms.
+        use_names: Whether the keys are the names of the mechanisms.
+        context: The context to use. None is the one that was used most recently.
+        use_labels: Whether each mechanism gets a list with an item for each port: the label of its
+            value, if it has one.
     """
     state, ports = self.state_in(context), dict[Any, list[OutputPort]]()
     for port in self.output_ports:
@@ -130,7 +144,11 @@ def _clear_results(self: Learner, context: object = None) -> None:
 
 
 def clear_losses(self: Learner, context: object = None) -> None:
-    """Forget the retained losses."""
+    """Empty ``torch_losses``.
+
+    Args:
+        context: The context to use. None is the one that was used most recently.
+    """
     runtime_of(self).history(self.state_in(context)).losses = Rows()
 
 

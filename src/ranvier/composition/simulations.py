@@ -28,10 +28,19 @@ _MOST_PANELS, _MOST_SETTINGS = 16, 20
 
 
 class Simulations(Mapping[OutputPort, Array]):
-    """What each recorded port sent, as a read-only array of (settings, repeats, trials, width).
+    """The result of ``simulate``: for each recorded port, (settings, repeats, trials, width).
 
-    A key is a port; a mechanism, for its recorded ports end to end; or the name of either. Settings
-    are numbered with the last of ``axes`` changing fastest. A trial that did not finish has NaN.
+    A key is a port; a mechanism, for its recorded ports end to end; or the name of either. The
+    arrays are read-only, and are NaN where a trial did not finish. Settings are numbered with the
+    last of ``axes`` changing fastest.
+
+    Args:
+        title: The name of the composition. Only ``simulate`` makes a ``Simulations``.
+        ports: The recorded ports.
+        grid: The settings.
+        values: What all of the ports sent, end to end.
+        finished: Whether each trial ended within its limit of passes.
+        mode: The execution mode that was used.
     """
 
     def __init__(
@@ -84,7 +93,7 @@ class Simulations(Mapping[OutputPort, Array]):
         return {axis.name: list(axis.values) for axis in self._grid.axes}
 
     def settings(self, number: int) -> dict[str, Any]:
-        """The value of each such parameter in one setting."""
+        """The value of each varied parameter, by name, in the setting with this ``number``."""
         if checks.whole("the number of a setting", number, 0) >= self._grid.size:
             raise NotFoundError(f"{self!r} has no setting {number}")
         return self._grid.settings(number)

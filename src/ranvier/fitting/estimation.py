@@ -76,6 +76,7 @@ class ParameterEstimationComposition:
         depends_on: For some keys of ``parameters``, a column of the data. Each of its levels gets
             its own estimate.
         name: What it is called in messages.
+        **description: In place of ``model``, arguments for ``Composition``, such as ``pathways``.
     """
 
     def __init__(
@@ -113,7 +114,10 @@ class ParameterEstimationComposition:
         self.num_estimates = checks.whole("num_estimates", num_estimates)
         self.num_trials_per_estimate = num_trials_per_estimate
         self.initial_seed = checks.seed("initial_seed", initial_seed)
-        self._renews_noise = same_seed_for_all_parameter_combinations is False
+        shares_noise = same_seed_for_all_parameter_combinations
+        self._renews_noise = shares_noise is not None and not checks.flag(
+            "same_seed_for_all_parameter_combinations", shares_noise
+        )
         try:
             self.outcome_variables = recorded_ports(self.model, as_list(outcome_variables))
         except DataError as error:

@@ -27,7 +27,17 @@ _MOST_PANELS, _PLOTTED_TRIALS = 48, 50_000
 
 
 class Fit:
-    """The estimates for each group, how well they fit, and the model's trials under them."""
+    """The result of ``fit``: the estimates for each group, and how well they fit.
+
+    Read ``parameters``, ``intervals`` and ``statistics``, and compare the model with the data
+    through ``plot`` and ``simulate``.
+
+    Args:
+        problem: The model and the table. Only ``fit`` makes a ``Fit``.
+        found: What the search found for each group.
+        interval: The share of the resamples that an interval covers.
+        evaluations: How many scores were simulated.
+    """
 
     def __init__(
         self, problem: Problem, found: Sequence[Estimates], interval: float, evaluations: int
@@ -62,7 +72,7 @@ class Fit:
 
     @property
     def parameters(self) -> DataFrame:
-        """A row for each group and a column for each parameter: ``key``, or ``key[level]``."""
+        """The estimates: a row for each group, and columns named ``key`` or ``key[level]``."""
         return self._by_name(self._values)
 
     @property

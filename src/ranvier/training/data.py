@@ -190,10 +190,13 @@ def member_for(network: Network, key: object, kind: str = INPUT) -> Component:
     if not named:
         ports = network.input_ports if kind == INPUT else network.taught
         named = [port for port in ports if port.is_called(key)]
-    if len(named) != 1:
+    if not named:
         hint = checks.suggestion(key, (member.name for member in network.mechanisms))
+        raise DataError(f"{network.root!r} has no node named {key!r}, a key of the {kind}s.{hint}")
+    if len(named) > 1:
         raise DataError(
-            f"the {kind}s name {key!r}, as {len(named)} nodes of {network.root!r} are called.{hint}"
+            f"the {kind}s name {key!r}, but {len(named)} nodes of {network.root!r} have that name; "
+            "use the node itself as the key"
         )
     return named[0]
 

@@ -69,8 +69,8 @@ class Blueprint(NamedTuple):
         return [slot for slot in dict.fromkeys(slots) if not is_weights(slot)]
 
 
-def draw_up(network: Network) -> Blueprint:
-    """The blueprint of a network."""
+def lower_module(network: Network) -> Blueprint:
+    """The programs that the torch module of a network runs."""
     network.check()
     for projection in (p for p in network.projections if p.crossbar is not None):
         raise SettingError(

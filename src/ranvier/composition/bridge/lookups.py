@@ -34,18 +34,18 @@ class Lookups(nn.Module):
 
     @property
     def output_nodes(self) -> list[PytorchMechanismWrapper]:
-        """Those of the mechanisms that give the output."""
+        """The module of each mechanism that gives an output."""
         owners = dict.fromkeys(port.owner for port in self._origin.component.output_ports)
         return [self.nodes_map[owner] for owner in owners]
 
     @property
     def projection_wrappers(self) -> list[PytorchProjectionWrapper]:
-        """What stands for each projection."""
+        """The wrapper of each projection."""
         return list(self.projections_map.values())
 
     @property
     def wrapped_projections(self) -> list[MappingProjection]:
-        """The projections themselves."""
+        """The projections that the module has parameters for."""
         return [wrapper.projection for wrapper in self.projection_wrappers]
 
     def get_all_learnable_projection_wrappers(self) -> list[PytorchProjectionWrapper]:
@@ -53,7 +53,7 @@ class Lookups(nn.Module):
         return [wrapper for wrapper in self.projection_wrappers if wrapper.matrix.requires_grad]
 
     def projections_with_learnable_torch_params(self) -> list[MappingProjection]:
-        """The projections of those wrappers."""
+        """The projections whose matrix needs a gradient."""
         return [wrapper.projection for wrapper in self.get_all_learnable_projection_wrappers()]
 
     def projections_to_torch_params(self) -> dict[MappingProjection, nn.Parameter]:
@@ -61,7 +61,7 @@ class Lookups(nn.Module):
         return {wrapper.projection: wrapper.matrix for wrapper in self.projection_wrappers}
 
     def torch_params_to_projections(self) -> dict[nn.Parameter, MappingProjection]:
-        """The same, the other way round."""
+        """The projection whose matrix each parameter holds."""
         return {wrapper.matrix: wrapper.projection for wrapper in self.projection_wrappers}
 
     def get_torch_param_for_projection(self, projection: MappingProjection | str) -> nn.Parameter:

@@ -104,7 +104,12 @@ class PytorchMechanismWrapper(nn.Module):
         return packed(tuple(torch.tensor(row) for row in mechanism.observe(name, state)))
 
     def forward(self, variable: Vectors, value: Vectors) -> Vectors:
-        """The value to go on with, given the variable and the value that the mechanism computes."""
+        """Return the mechanism's value. Override this to change it.
+
+        Args:
+            variable: The mechanism's input, as (..., width), or a tuple with one for each port.
+            value: The value that the mechanism computed from it, in the same form.
+        """
         return value
 
     def relay(self, *tensors: Tensor) -> tuple[Tensor, ...]:

@@ -10,7 +10,7 @@ import torch
 from ranvier import checks
 from ranvier.compatibility import current_arguments, is_own
 from ranvier.component import State
-from ranvier.composition.bridge.blueprint import draw_up
+from ranvier.composition.bridge.blueprint import lower_module
 from ranvier.composition.bridge.module import PytorchCompositionWrapper, stored_tensor
 from ranvier.errors import TraceError
 from ranvier.graph.learning import Learner
@@ -40,7 +40,7 @@ class Mirror:
     def _current_design(self) -> object:
         network = runtime_of(self._composition).network
         names = [(member, member.name) for member in network.lineage]
-        return draw_up(network), names, list(network.trainers), self._composition.dtype
+        return lower_module(network), names, list(network.trainers), self._composition.dtype
 
     def _rebuild(self) -> None:
         self._module = build(self._composition, self._state)

@@ -11,7 +11,7 @@ from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends.torch import TorchFunction, usable_device
 from ranvier.component import Component, Slot, State
-from ranvier.composition.bridge.blueprint import Blueprint, draw_up
+from ranvier.composition.bridge.blueprint import Blueprint, lower_module
 from ranvier.composition.bridge.lookups import Lookups
 from ranvier.composition.bridge.members import (
     ByMember,
@@ -51,18 +51,24 @@ class _Input(NamedTuple):
 
 
 class PytorchCompositionWrapper(Lookups):
-    """A copy of a composition in one context, with its nesting flattened.
+    """A composition as a ``torch.nn.Module``, which is what ``to_torch()`` returns.
 
-    Each projection is a parameter of the same name, and its bias one whose name ends in ``_bias``.
-    Other parameters and all state are buffers.
-    ``nodes_map`` and ``projections_map`` lead from components to what stands for them here, and
+    It holds copies of the weights and the state, with any nesting flattened. Each projection is a
+    parameter of the same name, and its bias is one whose name ends in ``_bias``. Other parameters
+    and all state are buffers.
+
+    ``nodes_map`` and ``projections_map`` lead from components to their wrappers, and
     ``execution_sets`` holds the mechanisms' modules in the order that a pass goes through them.
+
+    Args:
+        composition: The composition to copy.
+        context: The context to copy from. None is the one that was used most recently.
     """
 
     def __init__(self, composition: Learner, context: object = None) -> None:
         super().__init__()
         network, state = runtime_of(composition).network, composition.state_in(context)
-        blueprint = draw_up(network)
+        blueprint = lower_module(network)
         self.name, self._origin = composition.name, Origin((composition, composition, state))
         self._endless = [str(endless(node)) for node in network.runners]
         self._outputs = len(network.output_ports)
@@ -143,10 +149,14 @@ class PytorchCompositionWrapper(Lookups):
     # Running
 
     def forward(self, *inputs: Any) -> Vectors:
-        """What each output port sends, as (batch, width): one tensor, or a tuple of several.
+        """Run a batch, and return a tensor of (batch, width), or a tuple with one for each output.
 
-        Give a tensor of (batch, width) for each input port, or one dict of them by node or port.
-        A network with state sees the batch in order, and keeps its state for the next call.
+        A network with state takes the rows of the batch as trials in order, and keeps its state for
+        the next call.
+
+        Args:
+            *inputs: A tensor of (batch, width) for each input port, or one dict of them by node or
+                port.
         """
         routine = self._routines[1 if self.training else 0]
         stored = {name: getattr(self, name) for name in routine.reads if isinstance(name, str)}
