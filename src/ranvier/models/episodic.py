@@ -9,6 +9,7 @@ from ranvier import checks
 from ranvier.component import Component, Fixed, Handle, Once, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.composition import AutodiffComposition
+from ranvier.composition.arguments import LearningRate
 from ranvier.errors import ComponentError, SettingError
 from ranvier.graph.learning import Objective
 from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
@@ -126,7 +127,7 @@ class EMComposition(AutodiffComposition):
         field_names: Sequence[str] | None = None,
         field_weights: float | Sequence[float | None] | None = None,
         learn_field_weights: object = None,
-        learning_rate: object = None,
+        learning_rate: LearningRate = None,
         *,
         normalize_field_weights: bool = True,
         concatenate_queries: bool = False,

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 from ranvier import checks, ir
 from ranvier.component import Scope
 from ranvier.composition import AutodiffComposition
+from ranvier.composition.arguments import LearningRate
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.graph.matrices import RandomMatrix
@@ -91,7 +92,7 @@ class GRUComposition(AutodiffComposition):
         hidden_size: int = 1,
         bias: bool = False,
         enable_learning: bool = True,
-        learning_rate: object = None,
+        learning_rate: LearningRate = None,
         *,
         name: str | None = None,
         **options: Any,
