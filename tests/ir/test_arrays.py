@@ -37,6 +37,12 @@ PROGRAMS = [
     "y = np.zeros_like(x); y[1, x[1].argmax()] = 1; y[x[:, 0].argmin()] = x[0]; x = y",
     "x[0].fill(2); x[1].sort(); np.copyto(x[2], 0, where=x[2] < 0); np.fill_diagonal(x, 9)",
     "y = (x > 0).astype(int); y[0] = 2.7; x = y",
+    "x[(x > 0) * (x < 1)] = 9",
+    "x = x * ~np.maximum(x > 1, x < -1) + ~(x > 0).max(0) + ~abs(x > 0)",
+    "x = x * ((x > 0) * (x < 1) + (x > 0) * (x < 2)) + (x > 0) * 2",
+    "x[0] = np.dot(x[:, 0] > -9, x > -9); x[1, 2:] = np.diff(x[2] > 0, 2)",
+    "at = x.argmax(); x = x + x[at // 4, (at - 13) % 4] + x[divmod(x.argmin(), 4)]",
+    "x = x + x[np.floor(x[0].argmax() / 2).astype(int), (x[0] > 9) @ np.arange(4)]",
     "x[3:] = 1; x[0] = [x[1, 0], 1, 2, 3]; x[1] = x[None, 2]",
 ]
 

@@ -217,6 +217,33 @@ def test_whole_numbers_index_the_tables_of_an_environment():
     np.testing.assert_array_equal(fitness.returns(population), wanted)
 
 
+TABLE = np.arange(6.0).reshape(3, 2) ** 2
+
+
+@pytest.mark.parametrize(
+    "reward",
+    [
+        lambda self, at: np.take(self.table, at),
+        lambda self, at: self.table.take(at, axis=0).sum(),
+        lambda self, at: self.nested["tables"][0][at, 1],
+        lambda self, at: (TABLE + 0 * at)[at, 0],
+    ],
+)
+def test_other_ways_to_look_up_a_table(reward):
+    class Walk(Environment):
+        def __init__(self):
+            self.table, self.nested = TABLE, {"tables": [TABLE]}
+
+        def reset(self, random):
+            return 0
+
+        def step(self, state, action, random):
+            return state + 1, reward(self, state), False
+
+    found = Episodes(Walk(), max_steps=3).replay(policy(1)).rewards
+    assert found.tolist() == [reward(Walk(), at) for at in range(3)]
+
+
 def test_a_search_resumes_and_its_best_is_evaluated_again(tmp_path):
     population, fitness = Population(policy(4), 16, seed=0), Episodes(CartPole(), seed=0)
     whole = PGPE(population).minimize(fitness, 4)
@@ -238,6 +265,8 @@ def counting(self, state, action, random):
         (lambda _, s, a, r: (s if a[0] > 0 else -s, 1, False), "Python `if`.*np.where"),
         (lambda _, s, a, r: (s, math.cos(s[0]), False), "math module"),
         (lambda _, s, a, r: (np.array([*s]), 1, False), "np.stack"),
+        (lambda _, s, a, r: (s, np.ones(4)[s.argmax()], False), "indexing.*look up a table"),
+        (lambda _, s, a, r: (s, s[a[0]], False), "whole number, not a float"),
         (lambda _, s, a, r: (s, np.random.default_rng().random(), False), "each time"),
         (lambda _, s, a, r: (s, np.random.random(), False), "np.random"),
         (lambda _, s, a, r: (s, r.gamma(2), False), "no method 'gamma'; it has random"),

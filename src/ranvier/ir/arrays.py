@@ -25,6 +25,16 @@ _MAY_GIVE_VIEWS = {
     np.split, np.array_split, np.hsplit, np.vsplit, np.broadcast_to, np.diag, np.diagonal, np.real,
 }  # fmt: skip
 
+# The IR computes these in a wider kind than NumPy, where a product of masks is a mask again and a
+# remainder of indices an index.
+_MAY_WIDEN = {
+    np.multiply, np.absolute, np.outer, np.inner, np.dot, np.vdot, np.matmul, np.einsum,
+    np.maximum, np.minimum, np.fmax, np.fmin, np.max, np.amax, np.min, np.amin, np.nanmax,
+    np.nanmin, np.floor_divide, np.remainder, np.fmod, np.divmod, np.floor, np.ceil, np.trunc,
+    np.round, np.around, np.multiply.outer, np.maximum.outer, np.minimum.outer, np.maximum.reduce,
+    np.minimum.reduce,
+}  # fmt: skip
+
 
 class _Memory:
     """What an array shares with its views."""
@@ -222,6 +232,8 @@ def _call(function: Callable[..., Any], args: Sequence[Any], options: dict[str, 
     target = options.pop("out", None)
     operands = _nodes(tuple(args))
     result = dispatch(function, operands, {name: _nodes(x) for name, x in options.items()})
+    if function in _MAY_WIDEN:
+        result = _in_numpys_kind(result, function, operands, options)
     if target is not None:
         return _written(target[0] if isinstance(target, tuple) else target, result)
     if function not in _MAY_GIVE_VIEWS or not isinstance(source := args[0], TracedArray):
@@ -238,6 +250,18 @@ def _call(function: Callable[..., Any], args: Sequence[Any], options: dict[str, 
         return source._view(node, lambda: part) if is_view else TracedArray(node)
 
     return view(result, found) if isinstance(result, Node) else [*map(view, result, found)]
+
+
+def _in_numpys_kind(
+    result: Any, function: Callable[..., Any], operands: Sequence[Any], options: dict[str, Any]
+) -> Any:
+    """A result as flags or whole numbers, if NumPy gives those for operands of the same kinds."""
+    if any(isinstance(x, Node) and x.kind is Kind.FLOAT for x in operands):
+        return result
+    ones = _mapped(lambda x: np.ones(x.shape, x.dtype) if isinstance(x, Node) else x, operands)
+    with np.errstate(all="ignore"):
+        kind = build.kind_of(np.asarray(function(*ones, **options)).dtype)
+    return _mapped(lambda x: build.cast(x, kind), result)
 
 
 def _picked(source: TracedArray, result: Node, key: Any) -> TracedArray:

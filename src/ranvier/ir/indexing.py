@@ -42,6 +42,8 @@ def take(x: Node, indices: Any, axis: int) -> Node:
         chosen = build.constant(fixed)
     elif chosen.kind is Kind.INT:
         chosen = build.where(chosen < 0, chosen + extent, chosen)
+    elif chosen.kind is Kind.FLOAT:
+        raise TraceError("an index must be a whole number, not a float; use index.astype(int)")
     else:
         raise TraceError("indexing by a mask has no fixed shape and cannot be traced; use np.where")
     others = [other for other in range(x.ndim) if other != axis]

@@ -220,11 +220,12 @@ class Node:
 
     __bool__ = _refusal("a Python `if`, `and`, `or`, `max` or `min` on a value", "use np.where")
     __float__ = __int__ = __index__ = _refusal(
-        "conversion to a Python number (by float(), int() or the math module)",
-        "use NumPy's functions",
+        "conversion to a Python number (by float(), int(), the math module or indexing a list)",
+        "use NumPy's functions and arrays",
     )
     __array__ = _refusal(
-        "conversion by np.array or np.asarray", "use the value itself, or np.stack"
+        "conversion to a plain array (by np.array, np.asarray or indexing such an array)",
+        "use the value itself or np.stack, and look up a table by (table + 0 * index)[index]",
     )
     __setitem__ = _refusal("assignment to an element", "use np.where or np.concatenate")
 

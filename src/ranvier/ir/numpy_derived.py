@@ -107,8 +107,9 @@ def _along_last(formula: Callable[[Node], Node], x: Any, axis: int | None) -> An
 
 
 def _diff(x: Node, n: int = 1, axis: int = -1) -> Node:
+    change: Callable[[Any, Any], Node] = operator.ne if x.kind is Kind.BOOL else operator.sub
     for _ in range(n):
-        x = _along_last(lambda v: v[..., 1:] - v[..., :-1], x, axis)
+        x = _along_last(lambda v: change(v[..., 1:], v[..., :-1]), x, axis)
     return x
 
 
@@ -252,6 +253,7 @@ _REDUCTIONS: dict[np.ufunc, Callable[..., Any]] = {
 _OTHERS: dict[Any, Callable[..., Any]] = {
     np.fmax: _ignoring_nan(Op.MAX),
     np.fmin: _ignoring_nan(Op.MIN),
+    np.divmod: lambda x, y: (np.floor_divide(x, y), np.remainder(x, y)),
     np.real: lambda x: x,
     np.nan_to_num: _nan_to_num,
     np.isclose: _isclose,

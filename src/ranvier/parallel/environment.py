@@ -116,12 +116,35 @@ class _Table(np.ndarray):
         is_traced = ir.build.holds_nodes(key)
         return _traced(self)[key] if is_traced else super().__getitem__(key)
 
+    def take(self, indices: Any, axis: Any = None, out: Any = None, mode: Any = "raise") -> Any:
+        """What ``np.take`` calls, since that does not look at the type of its indices."""
+        if not ir.build.holds_nodes(indices):
+            return super().take(indices, axis, out, mode)
+        if out is not None or mode != "raise":
+            raise TraceError("np.take cannot be traced with out= or mode=; use np.clip or %")
+        return np.take(_traced(self), indices, axis)
+
 
 def _with_tables(environment: Environment) -> Environment:
     twin = copy.copy(environment)
-    for name, value in inspect.getmembers_static(twin, lambda x: type(x) is np.ndarray):
-        vars(twin)[name] = value.view(_Table)
+    for name, value in inspect.getmembers_static(twin, _holds_arrays):
+        if not name.startswith("__"):
+            vars(twin)[name] = _as_tables(value)
     return twin
+
+
+def _holds_arrays(value: Any) -> bool:
+    if type(value) in (dict, list, tuple):
+        return any(map(_holds_arrays, value.values() if type(value) is dict else value))
+    return type(value) is np.ndarray
+
+
+def _as_tables(value: Any) -> Any:
+    if type(value) is dict:
+        return {key: _as_tables(item) for key, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(_as_tables, value))
+    return value.view(_Table) if type(value) is np.ndarray else value
 
 
 def _parts(value: Any) -> list[Node]:
