@@ -45,7 +45,8 @@ def test_a_search_resumes(tmp_path):
     assert resumed.loss == pytest.approx(whole.loss, abs=1e-9)
 
 
-def test_a_population_resumes():
-    resumed = drivers.minimize(drivers.strategy().load(FIXTURES / "population-v1.safetensors"), 2)
-    whole = drivers.minimize(drivers.strategy(), 4)
+@pytest.mark.parametrize("name", drivers.POPULATION_FILES)
+def test_a_population_resumes(name):
+    resumed = drivers.minimize(drivers.strategy(name).load(FIXTURES / name), 2)
+    whole = drivers.minimize(drivers.strategy(name), 4)
     np.testing.assert_allclose(resumed.history, whole.history, 0, 1e-9)

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 import transformer_drift
+from support.gpt import Conv1D
 from support.hardware import random
 from torch import nn
 from torch.testing import assert_close
@@ -101,3 +102,14 @@ def test_a_scale_for_each_unit_saves_a_transformer_with_outliers(tmp_path):
     assert ideal == by_unit.min() == 1
     assert by_layer.mean() < 0.9
     assert path.read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_linear_layer_of_gpt_2_converts_as_torchs_does():
+    torch.manual_seed(0)
+    linear, x = nn.Linear(5, 3), torch.randn(4, 5)
+    plain, stored = (
+        analog.convert(layer, precision=4, scale="column") for layer in (linear, Conv1D(linear))
+    )
+    assert_close(stored(x), plain(x))
+    assert_close(stored.weight.T, plain.weight)
+    assert not torch.allclose(plain.weight, linear.weight)

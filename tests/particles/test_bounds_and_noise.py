@@ -48,6 +48,12 @@ def test_bounds_in_each_form():
     assert read([(0, 1), (None, 2), (3, 4)]) == [[0, -inf, 3], [1, 2, 4]]
     assert read((torch.zeros(3), [1, 2, 3])) == [[0, 0, 0], [1, 2, 3]]
     assert read({"weight": (0, [1, 2])}, nn.Linear(2, 1)) == [[0, 0, -inf], [1, 2, inf]]
+    assert read(((0, 1), (None, 2), (3, 4))) == [[0, -inf, 3], [1, 2, 4]]
+    assert read([(0, 1), (5, 6)], [0.0, 0.0]) == read(([0, 5], [1, 6]), [0.0, 0.0])
+    with pytest.raises(SettingError, match="could be a pair for each"):
+        read(((-5, 5), (-5, 5)), [0.0, 0.0])
+    earlier = particles.PGPE(Population(np.eye(2), 4), bounds=(0, [1, 2])).bounds
+    assert read(earlier, np.eye(2)) == [[0, 0, 0, 0], [1, 2, 1, 2]]
     for bad in (1, (1, 0), (0, np.nan), (0, 1, 2), (0, [1, 2]), {"weights": (0, 1)}, np.array(1)):
         with pytest.raises(SettingError, match="bounds"):
             read(bad)

@@ -10,6 +10,7 @@ import pytest
 import torch
 from support import optimizers
 from support.formulas import newton_schulz, program_of, signals, through_ir
+from support.gpt import Conv1D
 from support.optimizers import composition, descend, layers, learn, moved, weights, weights_of
 
 import ranvier as rv
@@ -269,3 +270,13 @@ def test_squares_that_cannot_fit_are_refused_with_advice():
         rv.AutodiffComposition(ends, optimizer_type="soap").learn(np.ones((1, width)), [[1]])
     with pytest.raises(TooLargeError, match="keeps no squares"):
         SOAP.optimizer(torch.nn.Embedding(width, 1))
+
+
+def test_the_linear_layer_of_gpt_2_learns_as_torchs_does():
+    torch.manual_seed(0)
+    linear, x = torch.nn.Linear(2, 8).double(), torch.randn(4, 2).double()
+    stored = Conv1D(linear)
+    for layer in (linear, stored):
+        layer(x).square().sum().backward()
+        rules.muon(0.1).optimizer(layer).step()
+    torch.testing.assert_close(stored.weight.T, linear.weight)

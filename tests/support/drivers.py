@@ -123,8 +123,17 @@ def evolve(evaluations, **options):
     return search.evolve(tasks, evaluations=evaluations, population_size=16, seed=0, **options)
 
 
-def strategy():
-    return particles.PGPE(particles.Population(plain(), 6, seed=2))
+POPULATION_FILES = {
+    "population-v1.safetensors": particles.PGPE,
+    "swarm-v1.safetensors": particles.ParticleSwarm,
+    "genetic-v1.safetensors": particles.GeneticAlgorithm,
+    "differential-v1.safetensors": particles.DifferentialEvolution,
+    "covariance-v1.safetensors": particles.CMAES,
+}
+
+
+def strategy(name):
+    return POPULATION_FILES[name](particles.Population(plain(), 6, seed=2))
 
 
 def minimize(method, generations, **options):
@@ -144,7 +153,9 @@ def add_files():
         "interrupted-v1.pnl": lambda path: interrupted(noisy).save(path),
         "rule-v1.json": own_rule().save,
         "search-v1.json": lambda path: evolve(96, checkpoint=path),
-        "population-v1.safetensors": lambda path: minimize(strategy(), 2, checkpoint=path),
+        **dict.fromkeys(
+            POPULATION_FILES, lambda path: minimize(strategy(path.name), 2, checkpoint=path)
+        ),
     }
     for name, write in writers.items():
         if not (FIXTURES / name).exists():

@@ -36,6 +36,9 @@ ANY_SHAPE = {
 MATRICES = {
     "outer": lambda pre, post: pre @ post + np.outer(pre, post) * np.sum(pre) / post.size,
     "axes": lambda grad: grad.sum(0, keepdims=True) * np.mean(grad, axis=1, keepdims=True),
+    "last axis": lambda grad: grad.mean(-1, keepdims=True) * grad.max(-2, keepdims=True),
+    "frobenius": lambda grad: grad / np.linalg.norm(grad, "fro") + np.size(grad, -1),
+    "square": lambda grad: grad @ grad.mT @ grad,
     "ddof": lambda grad: np.std(grad, axis=0, ddof=1, keepdims=True) + np.size(grad, 1),
     "norms": lambda grad: np.linalg.norm(grad, 1, 1, True) + np.linalg.norm(grad, np.inf, 0, True),
     "winner": lambda param, post: param.argmax(0, keepdims=True) + np.argmin(post),
@@ -63,6 +66,11 @@ def check(expression, shape):
 def test_a_rule_does_what_numpy_does_on_any_shape(name):
     for shape in [(), (7,), (1, 1), (4, 3), (2, 3, 4)]:
         check(ANY_SHAPE[name], shape)
+
+
+def test_a_starting_value_for_state_is_not_dropped_in_silence():
+    with pytest.warns(UserWarning, match="'v' of Rule .* starts at zero"):
+        Rule(lambda param, v: {"param": param - v, "v": v}, {"v": 1.0})
 
 
 @pytest.mark.parametrize("name", MATRICES)
@@ -175,7 +183,7 @@ def test_a_rule_builds_on_another():
         (lambda param: {"param": np.sort(param)}, {}, TraceError, "numpy.sort"),
         (lambda param: {"param": param @ param}, {}, TraceError, "no matrix product"),
         (lambda param: {"param": param.sum(0)}, {}, TraceError, "keepdims"),
-        (lambda param: {"param": param.sum(-1, keepdims=True)}, {}, TraceError, "axis=0 or 1"),
+        (lambda param: {"param": param.sum(2, keepdims=True)}, {}, TraceError, "axis=0 or 1"),
         (lambda param: {"param": None}, {}, TraceError, "single numbers"),
         ("adam", {}, SettingError, "a function"),
     ],

@@ -2,7 +2,8 @@
 
 from torch import nn
 
-TRANSPOSED = (nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
+from ranvier.composition.bridge.layouts import TRANSPOSED, is_gpt_linear
+
 DENSE = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, *TRANSPOSED)
 RECURRENT = (nn.RNNBase, nn.RNNCellBase)
 
@@ -12,7 +13,7 @@ _CELL_WEIGHTS = ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
 
 def is_product(kind: type) -> bool:
     """Whether a layer's output is one product of its input and its ``weight``."""
-    return issubclass(kind, (*DENSE, nn.Bilinear)) or _is_gpt_linear(kind)
+    return issubclass(kind, (*DENSE, nn.Bilinear)) or is_gpt_linear(kind)
 
 
 def is_convertible(kind: type) -> bool:
@@ -31,12 +32,4 @@ def input_groups(layer: nn.Module) -> int | None:
     """For weights whose first axis runs over inputs, the groups of those. Otherwise None."""
     if isinstance(layer, TRANSPOSED):
         return layer.groups
-    return 1 if _is_gpt_linear(type(layer)) else None
-
-
-def _is_gpt_linear(kind: type) -> bool:
-    """GPT-2's linear layer, known by name since ``transformers`` need not be installed."""
-    return any(
-        base.__name__ == "Conv1D" and base.__module__.startswith("transformers.")
-        for base in kind.__mro__
-    )
+    return 1 if is_gpt_linear(type(layer)) else None

@@ -44,8 +44,8 @@ class ReducePrecision(_Levels, EffectLayer):
             goes to the nearest level, and a tie goes toward zero.
 
     Example:
-        >>> analog.ReducePrecision(4)(torch.tensor([0.1, 0.4, -0.9]))
-        tensor([ 0.0000,  0.5000, -1.0000])
+        >>> analog.ReducePrecision(4)(torch.tensor([0.3, 0.4, -0.9]))
+        tensor([ 0.2500,  0.5000, -1.0000])
     """
 
     divide = Shared[float]()

@@ -38,14 +38,14 @@ class TensorboardModelLog:
         self.close()
 
     def set_log_dir(self, log_dir: PathLike) -> Self:
-        """Close the log, and go on in another folder."""
+        """Close the log, and go on in the folder ``log_dir``."""
         earlier = self.tensorboard
         self._open(log_dir)
         earlier.close()
         return self
 
     def on_compile(self, layer_data: bool = True) -> Self:
-        """Turn the histograms on or off. If they are on, log the first weights, as epoch -1."""
+        """Set ``layer_data``. If that is on, log histograms of the first weights, as epoch -1."""
         self.layer_data = checks.flag("layer_data", layer_data)
         self._add_histograms(-1)
         return self
@@ -56,10 +56,14 @@ class TensorboardModelLog:
         model: nn.Module | None = None,
         input_size: Sequence[int] | None = None,
     ) -> Self:
-        """Trace ``model``, by default the log's own, unless that has been done.
+        """Log the graph of a model, unless that has been done.
 
-        The input has ``input_size``, or else the shape of the first batch of ``train_loader``.
         TensorBoard shows one graph in a run, so each goes into a folder of its own.
+
+        Args:
+            train_loader: Batches of (inputs, targets). Only the shape of the first inputs is used.
+            model: The module to trace. None is the log's own.
+            input_size: The shape of the input, batch included. None takes it from ``train_loader``.
         """
         model = self.model if model is None else model
         if model in self._graphed:
@@ -85,7 +89,14 @@ class TensorboardModelLog:
         model: nn.Module | None = None,
         **options: Any,
     ) -> tuple[str, str]:
-        """Log and return what ``get_model_summaries`` gives, by default for the log's own model."""
+        """Log the two summaries of ``get_model_summaries``, and return them.
+
+        Args:
+            input_size: The shape of the input, batch included. None takes it from ``train_loader``.
+            train_loader: Batches of (inputs, targets). Only the shape of the first inputs is used.
+            model: The module to summarise. None is the log's own.
+            **options: Arguments for ``torchinfo.summary``.
+        """
         model = self.model if model is None else model
         texts = get_model_summaries(model, input_size, train_loader, **options)
         for title, text in zip(("str", "summary"), texts, strict=True):
@@ -97,14 +108,26 @@ class TensorboardModelLog:
     def register_training(
         self, epoch: int | None, train_loss: float, train_accuracy: float | None
     ) -> Self:
-        """Log a pass of training. With no ``epoch``, it follows the one before."""
+        """Log the results of an epoch of training, and any histograms.
+
+        Args:
+            epoch: The step to log them under. None counts on from the last.
+            train_loss: The mean loss.
+            train_accuracy: The mean accuracy, or None.
+        """
         self._add_histograms(self._add_scores("train", epoch, train_loss, train_accuracy))
         return self
 
     def register_testing(
         self, epoch: int | None, test_loss: float, test_accuracy: float | None
     ) -> Self:
-        """Log a pass of testing. With no ``epoch``, it follows the one before."""
+        """Log the results of a test.
+
+        Args:
+            epoch: The step to log them under. None counts on from the last.
+            test_loss: The mean loss.
+            test_accuracy: The mean accuracy, or None.
+        """
         self._add_scores("test", epoch, test_loss, test_accuracy)
         return self
 

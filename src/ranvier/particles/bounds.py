@@ -46,7 +46,8 @@ def read_bounds(given: BoundsLike, template: Template) -> Bounds:
         limits = np.hstack([_limits("each item of bounds", pair, ()) for pair in given])
     else:
         shapes = [*template.shapes.values()]
-        limits = _limits("bounds", given, shapes[0] if len(shapes) == 1 else (width,))
+        is_shaped = len(shapes) == 1 and not isinstance(given, Bounds)
+        limits = _limits("bounds", given, shapes[0] if is_shaped else (width,))
     with np.errstate(over="ignore"):
         low, high = limits.astype(template.start.dtype)
     inner_low = np.where(low < limits[0], np.nextafter(low, np.inf), low)
@@ -56,9 +57,17 @@ def read_bounds(given: BoundsLike, template: Template) -> Bounds:
 
 
 def _is_pair_for_each(given: Any, width: int) -> bool:
-    """Whether bounds are a list of pairs, as SciPy takes them. A tuple is always (low, high)."""
-    is_list = not isinstance(given, tuple) and _length(given) == width
-    return is_list and all(_length(pair) == 2 for pair in given)
+    """Whether bounds have a pair for each weight, as SciPy takes them."""
+    if _length(given) != width or any(_length(pair) != 2 for pair in given):
+        return False
+    if width == 2 and isinstance(given, tuple):
+        if all(isinstance(pair, tuple) for pair in given):
+            raise SettingError(
+                f"for two weights, bounds of {given} could be a pair for each, or (low, high); "
+                f"write {list(given)} for the first, or {tuple(map(list, given))} for the second"
+            )
+        return False
+    return True
 
 
 def _length(value: Any) -> int:

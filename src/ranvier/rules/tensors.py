@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from ranvier import ir
 from ranvier.backends.torch import TorchFunction
+from ranvier.composition.bridge.layouts import TRANSPOSED, is_gpt_linear
 from ranvier.ir import Node, Shape
 from ranvier.ir.fading import quantized
 from ranvier.updates import Rule
@@ -17,19 +18,17 @@ from ranvier.updates.shapes import FULL, spread
 from ranvier.updates.underflow import fading_outputs
 
 # Most layers store the receivers along the first axis of their weights. These do not.
-_SENDERS_FIRST = (
-    nn.Embedding,
-    nn.EmbeddingBag,
-    nn.ConvTranspose1d,
-    nn.ConvTranspose2d,
-    nn.ConvTranspose3d,
-)
+_SENDERS_FIRST = (nn.Embedding, nn.EmbeddingBag, *TRANSPOSED)
 
 
 def with_senders_first(module: nn.Module) -> list[Tensor]:
     """The parameters of a module whose first axis is the senders'."""
-    layers = (layer for layer in module.modules() if isinstance(layer, _SENDERS_FIRST))
-    return [parameter for layer in layers for parameter in layer.parameters()]
+    return [
+        parameter
+        for layer in module.modules()
+        if isinstance(layer, _SENDERS_FIRST) or is_gpt_linear(type(layer))
+        for parameter in layer.parameters()
+    ]
 
 
 class View(NamedTuple):

@@ -4,6 +4,8 @@ import inspect
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
+import numpy as np
+
 from ranvier import checks
 from ranvier.compatibility import is_own
 from ranvier.errors import FileError, SettingError, TraceError
@@ -80,6 +82,12 @@ class Rule:
             raise checks.refuse("the first argument of Rule", "a function", function)
         vars(self)["name"] = getattr(function, "__name__", "rule") if name is None else name
         shapes = state_shapes(f"the state of {self!r}", state)
+        for key, value in state.items() if isinstance(state, Mapping) else ():
+            if not isinstance(value, tuple | list) and np.any(value):
+                checks.warn(
+                    f"the state {key!r} of {self!r} starts at zero, whatever value it is given; "
+                    "for another start, use np.where(step == 1, ...)"
+                )
         offset = offset_among(f"offset of {self!r}", offset, shapes)
         rate = inspect.signature(function).parameters.get("learning_rate")
         if learning_rate is None and rate is not None and rate.default is not rate.empty:

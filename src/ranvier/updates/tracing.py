@@ -82,6 +82,8 @@ class Symbol(NDArrayOperatorsMixin):
         position = self.builder.add(TRANSPOSE, [self.position]) if varies else self.position
         return Symbol(self.builder, position, Extent(transposed(self.extent)), self.is_flag)
 
+    mT = T  # noqa: N815
+
     def count(self, extent: Extent) -> Any:
         """The number of elements in an extent."""
         if not extent:
@@ -105,7 +107,11 @@ class Symbol(NDArrayOperatorsMixin):
         "reshaping or indexing", "use np.where, with the signals row and column"
     )
     __bool__ = _refusal("a Python `if`, `and`, `or`, `max` or `min` on a value", "use np.where")
-    __float__ = __int__ = __index__ = item = _refusal(
+    __index__ = _refusal(
+        "a traced value as a length or an index",
+        "for np.eye use the signals, as in row == row.T, and for np.zeros use np.zeros_like",
+    )
+    __float__ = __int__ = item = _refusal(
         "conversion to a Python number (by float(), int() or the math module)",
         "use NumPy's functions",
     )
@@ -185,9 +191,9 @@ def _number(value: Any) -> float:
 def _call(function: Any, args: Sequence[Any], options: dict[str, Any]) -> Any:
     if function not in _HANDLERS and not isinstance(function, np.ufunc):
         raise TraceError(
-            f"numpy.{function.__name__} cannot be part of a rule, which works element by element, "
-            "with sums, means, norms and extremes, and with @, .T, rules.orthogonalize, "
-            "rules.eigenbasis and rules.inverse_root"
+            f"{function.__module__}.{function.__name__} cannot be part of a rule, which works "
+            "element by element, with sums, means, norms and extremes, and with @, .T, "
+            "rules.orthogonalize, rules.eigenbasis and rules.inverse_root"
         )
     if any(isinstance(arg, Varying) for arg in args):
         args = _built(next(arg.builder for arg in args if isinstance(arg, Symbol)), args)
@@ -240,9 +246,9 @@ def _expanded(function: Callable[..., Any], *operands: Any) -> Symbol:
 
 
 def _reduced_extent(x: Symbol, axis: Any, keepdims: bool) -> Extent:
-    if axis is None or (isinstance(axis, tuple) and sorted(axis) == [0, 1]):
+    if axis is None or (isinstance(axis, tuple) and sorted(axis) in ([0, 1], [-2, -1])):
         return x.extent
-    if axis not in (0, 1) or not keepdims:
+    if axis not in (0, 1, -2, -1) or not keepdims:
         raise TraceError("a rule reduces a whole tensor, or with axis=0 or 1 and keepdims=True")
     return x.extent & AXES[axis]
 
@@ -262,10 +268,10 @@ def _var(x: Symbol, axis: Any = None, *, ddof: int = 0, keepdims: bool = False) 
 
 
 def _norm(x: Symbol, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
-    if ord is None:
+    if ord is None or (ord == "fro" and not isinstance(axis, int)):
         return np.sqrt(np.square(x).sum(axis, keepdims=keepdims))
     if not isinstance(axis, int) or isinstance(ord, str) or not ord > 0:
-        raise TraceError("in a rule, numpy.linalg.norm takes ord= only above 0 and with one axis")
+        raise TraceError("in a rule, numpy.linalg.norm takes 'fro', or an ord above 0 and one axis")
     if ord == math.inf:
         return abs(x).max(axis, keepdims=keepdims)
     return (abs(x) ** ord).sum(axis, keepdims=keepdims) ** (1 / ord)

@@ -18,16 +18,21 @@ if TYPE_CHECKING:
 
 
 class Generation(NamedTuple):
-    """One row of a history. A fitness is infinite if there was no finite one to report."""
+    """One row of a search's history. A fitness is infinite if there was no finite one to report.
+
+    Attributes:
+        number: The number of the generation, from 1.
+        best_so_far: The lowest fitness up to and including it.
+        best: Its own lowest fitness.
+        median: The median fitness of its members that did not fail.
+        failed: How many members had a fitness, or a weight, that was not finite.
+    """
 
     number: int
-    """Counts from 1."""
     best_so_far: float
     best: float
     median: float
-    """Of the members that did not fail."""
     failed: int
-    """How many members had a fitness, or a weight, that was not finite."""
 
 
 class Choice(NamedTuple):
@@ -52,15 +57,22 @@ class Standing(NamedTuple):
 
 @dataclass(frozen=True)
 class Result:
-    """The outcome of ``minimize``, over all generations so far, restored ones included."""
+    """The outcome of ``minimize``, over all generations so far, restored ones included.
+
+    Attributes:
+        best: The best member ever told, or the one that evaluating again chose. None if all failed.
+        fitness: The fitness of that member.
+        generations: How many generations have run.
+        evaluations: How many members were scored, those scored again in this call included.
+        message: Why the search stopped, or that it found nothing.
+        history: A ``Generation`` for each generation.
+    """
 
     best: Any = field(repr=False)
-    """The best member ever told, or the one that evaluating again chose. None if all failed."""
     fitness: float
     generations: int
     evaluations: int
     message: str
-    """Why the search stopped, or that it found nothing."""
     history: tuple[Generation, ...] = field(repr=False)
 
     @property
@@ -69,7 +81,12 @@ class Result:
         return self.best is None
 
     def plot(self, path: PathLike | None = None, *, ax: Axes | None = None) -> Axes:
-        """Draw the best and the median fitness by generation, and save that if given a path."""
+        """Draw the best and the median fitness by generation, and return the axes.
+
+        Args:
+            path: A file to save the figure to, or None.
+            ax: Matplotlib's axes to draw on. None makes a new figure.
+        """
         if self.has_failed:
             raise SettingError(f"there is nothing to plot: {self.message}")
         numbers, best_so_far, _, median, _ = np.array(self.history).T
