@@ -245,6 +245,9 @@ def _refusal(node: Node) -> str:
 
 
 _REFUSALS = {
-    Op.WHILE: "a gradient cannot pass through a loop whose length depends on the data",
+    Op.WHILE: (
+        "a gradient cannot pass through a loop whose length depends on the data; give it a fixed "
+        "length, as with conditions that count calls or passes in place of Threshold"
+    ),
     Op.FOREIGN: "a gradient cannot pass through a foreign function; give it a custom gradient",
 }

@@ -92,10 +92,7 @@ def gradients(
     try:
         slopes = ir.gradients([loss], [ir.constant(1.0)], weights)
     except GradientError as error:
-        raise GradientError(
-            f"{network.root!r} cannot learn through a schedule whose length depends on the data "
-            f"({error}); use conditions that count calls or passes, in place of Threshold"
-        ) from None
+        raise GradientError(f"{network.root!r} cannot learn: {error}") from None
     found = dict(zip(slots, slopes, strict=True))
     return {slot: x for slot, x in found.items() if x is not ir.full(x.type)}
 

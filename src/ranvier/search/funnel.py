@@ -15,9 +15,12 @@ RATE_FACTORS = (1 / 4, 1 / 2, 1, 2)
 
 
 class Stage(NamedTuple):
-    """One task of the funnel, and those who reached it, best first.
+    """One stage of the funnel, which chooses among the best rules of a finished search.
 
-    Each has its loss on this task. They are ranked by the geometric mean over all stages so far.
+    Attributes:
+        task: The name of the stage, or of its task.
+        ranking: Each candidate that reached the stage, with its loss there. The best is first, by
+            the geometric mean over all stages so far.
     """
 
     task: str

@@ -45,12 +45,18 @@ class Score(NamedTuple):
 
 
 class Candidate(NamedTuple):
-    """A rule with its scores. Its ``id`` counts the candidates before it in the search."""
+    """A rule that a search has scored.
+
+    Attributes:
+        id: The number of candidates before it in the search.
+        rule: The rule, with its learning rate.
+        loss: The geometric mean of its losses on the tasks.
+        score: Its loss on each task, as ``score.losses``.
+    """
 
     id: int
     rule: rules.Rule
     loss: float
-    """The geometric mean of its losses on the tasks."""
     score: Score
 
     @property
@@ -59,13 +65,25 @@ class Candidate(NamedTuple):
         return self.rule.cost
 
     def covers(self, loss: float, cost: Cost) -> bool:
-        """Whether this is at least as good in loss, in operations and in state."""
+        """Whether this is at least as good as a ``loss``, and in both parts of a ``cost``."""
         own = self.cost
         return self.loss <= loss and own.operations <= cost.operations and own.state <= cost.state
 
 
 class Generation(NamedTuple):
-    """The state of a search after one generation. The counts are totals so far."""
+    """The state of a search after one generation. The counts of candidates are totals so far.
+
+    Attributes:
+        generation: Its number. The starting rules are generation 0.
+        evaluations: All candidates.
+        best_loss: The lowest loss so far, or on islands the lowest on the present seeds.
+        median_loss: The median loss of the population.
+        population: The number of members.
+        trained: Candidates that were trained to the end on every task.
+        cached: Candidates that were not trained, as they behave like an earlier one.
+        stopped: Candidates that were dropped early, as hopeless.
+        failed: Candidates whose training did not stay finite.
+    """
 
     generation: int
     evaluations: int
@@ -73,7 +91,6 @@ class Generation(NamedTuple):
     median_loss: float
     population: int
     trained: int
-    """Candidates that were trained to the end on every task."""
     cached: int
     stopped: int
     failed: int

@@ -19,11 +19,17 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, repr=False)
 class Result:
-    """The best rule, the Pareto front, the history and the funnel. ``print`` shows the report."""
+    """What ``evolve`` found. ``best`` is the winning rule, and ``print`` shows a report.
+
+    Attributes:
+        tasks: The names of the tasks.
+        front: The candidates that no other matches in loss, operations and state, best first.
+        history: A row for each generation.
+        funnel: The stages that chose the winner.
+    """
 
     tasks: list[str]
     front: list[Candidate]
-    """The candidates that no other matches in loss, operations and state, lowest loss first."""
     history: list[Generation]
     funnel: list[Stage]
 

@@ -1,6 +1,7 @@
 """Score many rules on a task, side by side."""
 
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -22,7 +23,7 @@ def as_rules(what: str, rules: object) -> list[Rule]:
 
 def as_tasks(what: str, given: object) -> list[Task]:
     """A list of tasks, from one or from several."""
-    tasks = list(given) if isinstance(given, Iterable) else [given]
+    tasks: list[Any] = list(given) if isinstance(given, Iterable) else [given]
     if not all(isinstance(task, Task) for task in tasks):
         raise checks.refuse(what, "a Task or a list of them", given)
     return tasks

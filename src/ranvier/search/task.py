@@ -277,7 +277,10 @@ class Task:
         return [rule for rule in rules if rule.is_local]
 
     def offers(self, is_local: bool) -> tuple[str, ...]:
-        """The signals for a local rule or for an optimizer: none, if nothing would learn by it."""
+        """The signals that a rule may read, by whether it ``is_local`` or an optimizer.
+
+        There are none if nothing would learn by such a rule.
+        """
         common, network = (
             ("param", "step", "learning_rate", *POSITIONS),
             runtime_of(self._net).network,
@@ -291,7 +294,7 @@ class Task:
         return (*common, "grad", "loss", "prev_loss") if descends else ()
 
     def check(self, rule: Rule) -> None:
-        """Refuse a rule that cannot be trained here."""
+        """Raise a ``SettingError`` if a ``rule`` cannot be trained here."""
         offered = self.offers(rule.is_local)
         if not offered:
             needs = "a projection with a local learning_rule" if rule.is_local else "targets"
@@ -302,7 +305,13 @@ class Task:
             raise SettingError(f"{rule!r} asks for {second[0]}, which only a torch optimizer gives")
 
     def attempt(self, rule: Rule, bytecode: Bytecode, bar: float = math.inf) -> Attempt:
-        """Train by a rule and score it, unless the early loss is above a bar."""
+        """Train by a rule and score it. This is one step of ``evaluate`` and of ``evolve``.
+
+        Args:
+            rule: The rule, which gives the learning rate.
+            bytecode: Its instructions for the interpreter.
+            bar: Training ends after a quarter of the steps if the loss is then above this.
+        """
         wanted = self._settings.checks
         plan = self._compiled(rule.is_local, bytecode.capacity)
         network, rates = plan.network, as_rates("learning_rate", rule.learning_rate)

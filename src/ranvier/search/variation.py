@@ -117,10 +117,21 @@ def _breeder(seed: object, *parents: object) -> Breeder:
 
 
 def mutate(rule: Rule, seed: int | None = None) -> rules.Rule:
-    """A valid rule that differs from another in its structure, a constant or its learning rate."""
+    """A random variant of a rule, with another structure, constant or learning rate.
+
+    Args:
+        rule: The parent.
+        seed: What fixes the choice. With None, each call gives another child.
+    """
     return _breeder(seed, rule).mutate(rule)
 
 
 def crossover(first: Rule, second: Rule, seed: int | None = None) -> rules.Rule:
-    """A valid rule that is the first with a part of the second, or a blend of their steps."""
+    """A random child of two rules: the first with a part of the second, or a blend of their steps.
+
+    Args:
+        first: The parent whose learning rate and most of whose formula the child has.
+        second: The parent that gives a part.
+        seed: What fixes the choice. With None, each call gives another child.
+    """
     return _breeder(seed, first, second).cross(first, second)

@@ -112,9 +112,10 @@ class Block:
             for view in [self._view(node)]
         ]
         factors = [] if step.product is None else self._factors(step.product)
-        targets = self._in_table(step, [node for node, _ in loop.operands]) or [
-            self.storage.place(node, factors, sources) for node in step.stored
-        ]
+        targets = []
+        if step.product is None and step.reduction is None and len(step.stored) == 1:
+            targets = self._in_table(*step.stored, [node for node, _ in loop.operands])
+        targets = targets or [self.storage.place(node, factors, sources) for node in step.stored]
         formula = Formula(loop.compute, loop.cost, sources, targets)
         if step.reduction is not None:
             (combine, axis), (terms,) = step.reduction.attr, step.reduction.args
@@ -125,13 +126,15 @@ class Block:
         else:
             self.kernels.map(formula)
 
-    def _in_table(self, step: Step, operands: Sequence[Node]) -> list[View]:
-        """The row that the next step would scatter this one's result to, if it can go there now."""
+    def _in_table(
+        self, result: Node, operands: Sequence[Node] = (), factors: Sequence[View] = ()
+    ) -> list[View]:
+        """The row that the next step would scatter a result to, if it can go there now.
+
+        The result is elementwise in its ``operands``, or else the product of its ``factors``.
+        """
         following = self.storage.now + 1
-        if step.product is not None or step.reduction is not None or len(step.stored) != 1:
-            return []
-        (result,), last_use = step.stored, self.plan.last_use
-        if not last_use[result] == following < len(self.plan.steps):
+        if not self.plan.last_use[result] == following < len(self.plan.steps):
             return []
         if self.plan.steps[following].is_fused:
             return []
@@ -145,7 +148,7 @@ class Block:
             for node in operands
             if self._view(node).buffer is table.buffer
         )
-        is_apart = index.buffer is not table.buffer
+        is_apart = all(view.buffer is not table.buffer for view in (index, *factors))
         if not (reads_whole_rows and is_apart and self.storage.is_spent(table, following)):
             return []
         self.storage.bind(scatter, table)
@@ -161,7 +164,8 @@ class Block:
         match node.op:
             case Op.MATMUL:
                 left, right = self._factors(node)
-                self.kernels.multiply(left, right, self.storage.place(node, args))
+                (target,) = self._in_table(node, factors=args) or [self.storage.place(node, args)]
+                self.kernels.multiply(left, right, target)
             case Op.CONVOLVE | Op.CONVOLVE_BACK | Op.CORRELATE:
                 self.kernels.convolve(node, args[0], args[1], self.storage.place(node, args))
             case Op.REDUCE:
