@@ -13,6 +13,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute
+from ranvier.component import pickles
 from ranvier.component.assignment import Guarded
 from ranvier.component.parameter import Handle, Parameter
 from ranvier.component.preferences import Preference, Preferences
@@ -85,6 +86,12 @@ class Component(Guarded):
         self.recent: State | None = None
         self._alone: State | None = None
         self._hosts: list[weakref.ref[Host]] = []
+        self._layout = pickles.LAYOUT
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_layout" not in state:
+            pickles.upgrade(self)
 
     def __getstate__(self) -> dict[str, Any]:
         # A composition restores these for its members.

@@ -148,3 +148,6 @@ class State(Context):
         if self._loans.get(slot) is loan:
             np.copyto(loan.copy, self.read(slot))
             self.write(slot, loan.copy)
+
+
+_Loan = Loan  # Its name in the first release's pickles.

@@ -232,15 +232,24 @@ class Criterion:
         """Whether it adds up over the trials of a minibatch. Otherwise it is their mean."""
         if self.traced is None or hasattr(self.spec, "reduction"):
             return self.spec in _SUMMED or getattr(self.spec, "reduction", None) == "sum"
-        # A user's code shows which it is when its trials are doubled.
+        # A user's code shows which it is when its trials grow in number.
         trials, width = shape
-        output, target = np.full((2 * trials, width), 0.25), np.eye(1, width).repeat(2 * trials, 0)
-        once, twice = (self.evaluate(output[:n], target[:n]) for n in (trials, 2 * trials))
-        return abs(twice - 2 * once) < abs(twice - once)
+        sizes = [trials, 2 * trials] if self.spec is not None else self._traced_sizes(width)
+        if len(sizes) < 2:  # It can only meet minibatches of one size, which weigh alike.
+            return False
+        few, many = sizes[:2]
+        output, target = np.full((many, width), 0.25), np.eye(1, width).repeat(many, 0)
+        first, second = (self.evaluate(output[:n], target[:n]) for n in (few, many))
+        return abs(second - first * many / few) < abs(second - first)
+
+    def _traced_sizes(self, width: int) -> list[int]:
+        """The sizes of minibatch that a loss can take once a file has left its code behind."""
+        shapes = (types[0].shape for types in (self.traced.programs if self.traced else ()))
+        return sorted({shape[0] for shape in shapes if shape[1:] == (width,)})
 
     def couples_trials(self, width: int) -> bool:
         """Whether a user's code is neither the sum nor the mean of what it gives for each trial."""
-        if self.traced is None:
+        if self.traced is None or (self.spec is None and 2 not in self._traced_sizes(width)):
             return False
         target = np.concatenate([np.eye(1, width), np.eye(1, width, max(1, width - 1))])
         output = 0.1 + 0.8 * target[[0, 0]]  # It is nearly right, and then quite wrong.

@@ -88,7 +88,7 @@ class Graph(Member):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(_LATER_SETTINGS)  # The first release pickled none of these.
-        vars(self).update({name: value for name, value in state.items() if name != "_first"})
+        super().__setstate__({name: value for name, value in state.items() if name != "_first"})
         for member in (*self.own_nodes(), *self.links):
             member.join(cast(Host, self))
         for projection in self.links:

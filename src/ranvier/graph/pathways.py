@@ -9,6 +9,7 @@ from typing import Any
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
+from ranvier.component import pickles
 from ranvier.errors import CompositionError
 from ranvier.functions.learning import BackPropagation as BackPropagation
 from ranvier.functions.learning import LearningFunction
@@ -73,6 +74,11 @@ class Pathway:
         self.projections: list[MappingProjection] = []
         self.layers: list[list[Any]] = []
         """The nodes at each place along it."""
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "learns" in state:
+            pickles.upgrade(self)
 
     def _take_options(self, options: tuple[object, ...]) -> None:
         for option in options:

@@ -125,7 +125,7 @@ class InputPort(Port):
         return {**super().__getstate__(), "shadows": []}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state)
+        super().__setstate__(state)
         if self._shadowed is not None:
             self._shadowed.shadows.append(self)
 

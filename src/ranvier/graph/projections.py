@@ -235,9 +235,6 @@ class MappingProjection(Mountable):
         self.crossbar = crossbar
         self.connect(sender, receiver)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update({"exclude_in_autodiff": False} | state)  # The first release had none.
-
     def _fixed_arguments(self) -> dict[str, Any]:
         """The arguments that give another of its class the same starting weights and formula."""
         return {name: start.spec for name, start in self.starts.items()}

@@ -158,15 +158,6 @@ class ControlSignal(OutputPort, Modulating):
         for projection in [each for spec in specs for each in self._projections_for(spec)]:
             self.carry(projection)
 
-    def __setstate__(self, state: dict[str, Any]) -> None:
-        if "targets" in state:  # The first release kept only these.
-            links = [ControlProjection(None, Handle(*slot[:2])) for slot in state.pop("targets")]
-            for link in links:
-                link.sender = self
-            costs = TransferWithCosts().owned_by(self)
-            state |= {"control_projections": links, "costs": costs}
-        vars(self).update(state)
-
     def _either(self, **spellings: object) -> object:
         given = [value for value in spellings.values() if value is not None]
         if len(given) > 1:

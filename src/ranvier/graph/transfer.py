@@ -1,14 +1,14 @@
 """The mechanism that can integrate its input over time before it applies its function."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported, warn
-from ranvier.component import Handle, Scope, Setting, Slot, State, evaluate
+from ranvier.component import Handle, Scope, Setting, Slot, State, evaluate, pickles
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function, choice
 from ranvier.functions.custom import as_function
@@ -403,3 +403,7 @@ class TransferMechanism(Terminating):
         widths = self.drive_widths
         start = np.broadcast_to(state.read(Slot(self, "initial_value")), sum(widths))
         return np.split(start, np.cumsum(widths))[slot.item]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = pickles.former_names(__name__)

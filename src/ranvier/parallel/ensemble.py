@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks, ir
-from ranvier.component import Scope, Slot, State
+from ranvier.component import Scope, Slot, State, pickles
 from ranvier.errors import CompositionError, DataError
 from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, SEED, Learner
 from ranvier.graph.projections import weights_name
@@ -68,6 +68,8 @@ class Ensemble:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update({"_policy": Local(), **state})
+        if "slots" not in state:
+            pickles.upgrade(self)
 
     @property
     def policy(self) -> Policy:

@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from ranvier import checks
+from ranvier.component import pickles
 from ranvier.errors import DataError, SettingError
 from ranvier.ir import Array
 from ranvier.parallel import Workers, pulse, require_memory
@@ -49,6 +50,11 @@ class Fitness:
         self._prepared: tuple[Template, int, Any] | None = None
         self._workers: dict[tuple[int, int], Workers[Any]] = {}
         self._stack, self._depth = ExitStack(), 0
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        if "_crews" in state:
+            pickles.upgrade(self)
 
     def __enter__(self) -> Self:
         self._depth += 1

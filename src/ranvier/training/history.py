@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from ranvier.component import Later, Rows
+from ranvier.component import Later, Rows, pickles
 from ranvier.component.rows import split_ports
 from ranvier.ir import Array
 from ranvier.training.curves import CurveLog
@@ -185,3 +185,7 @@ class History:
                 return split_ports(rows.last(end - start)[: stop - start], widths)
             end = first
         return self.results()[start:stop]
+
+
+if not TYPE_CHECKING:
+    __getattr__ = pickles.former_names(__name__)

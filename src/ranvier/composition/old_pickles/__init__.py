@@ -1,0 +1,1 @@
+"""The migration of pickles from the first release. ``component.pickles`` loads it on demand."""
