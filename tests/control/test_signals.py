@@ -250,3 +250,21 @@ def test_a_new_controller_replaces_the_old_with_its_objective():
 def test_mistakes_are_named(make, message):
     with pytest.raises(rv.RanvierError, match=message):
         make()
+
+
+@pytest.mark.parametrize(
+    ("kind", "name"),
+    [
+        (rv.ContentAddressableMemory, "storage_prob"),
+        (rv.DictionaryMemory, "storage_prob"),
+        (rv.AcceleratingTimer, "duration"),
+        (rv.DeceleratingTimer, "duration"),
+        (rv.AdaptiveIntegrator, "rate"),
+    ],
+)
+def test_the_locus_coeruleus_acts_on_the_multiplicative_parameter(kind, name):
+    """The names are those that PsyNeuLink 0.21 gives for ``multiplicative_param``."""
+    node = rv.ProcessingMechanism(input_shapes=2, function=kind)
+    (signal,) = rv.LCControlMechanism(modulated_mechanisms=node).control_signals
+    assert [slot.name for slot in signal.targets] == [name]
+    assert node.function.parameters.multiplicative_param.name == name

@@ -2,7 +2,8 @@
 
 import copy
 import inspect
-from collections.abc import Iterator, Sequence
+import itertools
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -136,6 +137,12 @@ class Function(Standalone):
 def choice(*options: object) -> Setting[Any]:
     """A setting that takes one of a few values."""
     return Setting(lambda what, value: checks.one_of(what, value, options))
+
+
+def split(whole: Node, widths: Iterable[int]) -> list[Node]:
+    """A vector, cut into items of some widths."""
+    bounds = itertools.accumulate(widths, initial=0)
+    return [whole[start:stop] for start, stop in itertools.pairwise(bounds)]
 
 
 def is_constant(parameter: object, value: float) -> bool:

@@ -24,8 +24,8 @@ Formula: TypeAlias = Callable[[Any, Items, Scope], Items]
 
 _MODULATED_BY_DEFAULT = {
     kw.MULTIPLICATIVE: (
-        *("slope", "gain", "drift_rate", "storage_prob", "rate", "variance"),
-        *("standard_deviation", "p", "beta", "duration", "scale"),
+        *("slope", "gain", "drift_rate", "storage_prob", "duration", "rate", "variance"),
+        *("standard_deviation", "p", "beta", "scale"),
     ),
     kw.ADDITIVE: (
         *("intercept", "bias", "increment", "rest", "mean", "dist_shape", "offset"),
@@ -265,7 +265,7 @@ class Standalone(Component):
             nonlocal is_tensor
             scope.position = ir.constant(calls)
             scope.max_iterations = getattr(self.root, "max_iterations", scope.max_iterations)
-            scope.modulators = {Slot(function, name): [_fixed(v)] for name, v in values.items()}
+            scope.modulators = {Slot(function, name): [override(v)] for name, v in values.items()}
             items = arguments if isinstance(x, list) else arguments[0]
             result = formula(function, items, scope)
             is_tensor = isinstance(result, Node)
@@ -310,7 +310,8 @@ class Standalone(Component):
         return calls
 
 
-def _fixed(value: Array) -> Callable[[Operand, Scope], Operand]:
+def override(value: Array) -> Callable[[Operand, Scope], Operand]:
+    """A modulator that puts a value in the place of a parameter."""
     return lambda *_: ir.constant(value)
 
 

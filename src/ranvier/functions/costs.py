@@ -22,26 +22,14 @@ from ranvier.ir import Node, Operand
 
 __all__ = ["CostFunctions", "TransferWithCosts"]
 
-# A function's parameter in each role is the first of these that it has.
-_CANDIDATES = {
-    kw.MULTIPLICATIVE: (
-        *("slope", "gain", "variance", "drift_rate", "rate", "standard_deviation"),
-        *("storage_prob", "beta", "p", "duration", "scale"),
-    ),
-    kw.ADDITIVE: (
-        *("intercept", "bias", "increment", "rest", "offset", "starting_value"),
-        *("mean", "dist_shape", "noise"),
-    ),
-}
-
 
 def parameter_in_role(function: Function | None, role: str | None) -> str | None:
     """The name of a function's ``MULTIPLICATIVE`` or ``ADDITIVE`` parameter, if it has one."""
-    if function is None or role not in _CANDIDATES:
+    if function is None or role not in (kw.MULTIPLICATIVE, kw.ADDITIVE):
         return None
     if isinstance(function, UserDefinedFunction):
         return vars(function).get(role)
-    return next((name for name in _CANDIDATES[role] if name in function.specs), None)
+    return function._aliases().get(role)
 
 
 class CostFunctions(IntFlag):

@@ -180,9 +180,8 @@ class FitzHughNagumoIntegrator(IntegratorFunction):
         def slope_of_v(v: Node) -> Node:
             square, linear = (1 + p["threshold"]) * p["b_v"], -p["threshold"] * p["c_v"]
             drive = p["d_v"] + p["e_v"] * held_w + p["f_v"] * x
-            slope: Node = (((v * p["a_v"] + square) * v + linear) * v + drive) / p[
-                "time_constant_v"
-            ]
+            change = ((v * p["a_v"] + square) * v + linear) * v + drive
+            slope: Node = change / p["time_constant_v"]
             return slope
 
         def slope_of_w(w: Node) -> Node:

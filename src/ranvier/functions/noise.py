@@ -1,7 +1,6 @@
 """The forms that ``noise`` can take besides numbers, each as a function that draws."""
 
 import functools
-import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self
 
@@ -9,7 +8,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.component import Scope
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, split
 from ranvier.functions.custom import Chain, UserDefinedFunction, unbound
 from ranvier.functions.distributions import Distribution
 from ranvier.functions.errors import FunctionError
@@ -93,9 +92,7 @@ class _OverAllUnits(Distribution):
 
     def apply_to_ports(self, ports: Sequence[Node], scope: Scope) -> list[Node]:
         """The noise of each port."""
-        ends = itertools.accumulate(port.size for port in ports)
-        whole = self.apply(ir.concatenate(ports), scope)
-        return [whole[end - port.size : end] for port, end in zip(ports, ends, strict=True)]
+        return split(self.apply(ir.concatenate(ports), scope), (port.size for port in ports))
 
 
 class FixedNoise(_OverAllUnits):

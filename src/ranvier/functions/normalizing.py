@@ -1,6 +1,5 @@
 """Transfer functions in which each unit depends on its whole port: SoftMax and Normalize."""
 
-import itertools
 import math
 import warnings
 from collections.abc import Sequence
@@ -11,7 +10,7 @@ from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.component import Parameter, Scope
 from ranvier.functions import options
-from ranvier.functions.base import Function, is_constant
+from ranvier.functions.base import Function, is_constant, split
 from ranvier.functions.calling import Items, jacobian
 from ranvier.functions.errors import FunctionError
 from ranvier.ir import Node, Operand
@@ -34,12 +33,6 @@ def drawn_unit(weights: Node, key: Node) -> Node:
     return first_peak(weights / waits) & (weights > 0)
 
 
-def split_like(whole: Node, ports: Sequence[Node]) -> list[Node]:
-    """A vector, cut into items as wide as some ports."""
-    bounds = itertools.accumulate((port.size for port in ports), initial=0)
-    return [whole[start:stop] for start, stop in itertools.pairwise(bounds)]
-
-
 class PerItem(Function):
     """A function that scales each port as a whole, or with ``per_item=False`` all ports as one."""
 
@@ -50,7 +43,7 @@ class PerItem(Function):
         if self.per_item or len({port.size for port in ports}) == 1:
             return super().apply_to_ports(ports, scope)
         (whole,) = super().apply_to_ports([ir.concatenate(ports)], scope)
-        return split_like(whole, ports)
+        return split(whole, (port.size for port in ports))
 
     def _rows(self, x: Node) -> Node:
         """The tensor with the units that belong together along its last axis."""

@@ -104,10 +104,6 @@ def _objective(what: str, spec: object) -> Function | None:
     return None if spec is None else as_function(what, spec)
 
 
-def _space(what: str, space: object) -> list[Array] | None:
-    return None if space is None else search_tables(what, space)
-
-
 class GridSearch(Function):
     """Tries every combination of some samples, and takes the best.
 
@@ -131,7 +127,7 @@ class GridSearch(Function):
     """
 
     objective_function = options.Option(None, _objective)
-    search_space = options.Option(None, _space)
+    search_space = options.Option(None, search_tables)
     direction = options.one_of(MAXIMIZE, MINIMIZE)
     save_samples = options.flag(False)
     save_values = options.flag(False)

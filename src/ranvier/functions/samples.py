@@ -158,8 +158,10 @@ def sample_table(what: str, specification: object) -> Array:
     return checks.finite_array(what, samples).reshape(len(samples), -1)
 
 
-def search_tables(what: str, space: Any) -> list[Array]:
+def search_tables(what: str, space: Any) -> list[Array] | None:
     """The samples for each variable of a search. A flat list of numbers is for one variable."""
+    if space is None:
+        return None
     is_list = isinstance(space, list | tuple | np.ndarray) and np.iterable(space)
     is_flat = not is_list or all(np.isscalar(item) for item in space)
     return [sample_table(what, samples) for samples in ([space] if is_flat else space)]

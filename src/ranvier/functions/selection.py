@@ -9,9 +9,10 @@ from ranvier import ir
 from ranvier import keywords as kw
 from ranvier.component import Scope
 from ranvier.functions import options
+from ranvier.functions.base import split
 from ranvier.functions.calling import Items
 from ranvier.functions.errors import FunctionError
-from ranvier.functions.normalizing import drawn_unit, first_peak, split_like
+from ranvier.functions.normalizing import drawn_unit, first_peak
 from ranvier.functions.reshaping import Reshaping
 from ranvier.ir import Node
 
@@ -90,7 +91,7 @@ class OneHot(Reshaping):
             ranks = np.arange(x.size, 0, -1) if choice.tie == kw.FIRST else np.arange(x.size) + 1
             wins = wins & first_peak(ir.where(wins, ranks, 0))
         kept = ir.where(wins, 1.0 if choice.indicator else x, 0.0)
-        return split_like(kept, ports)
+        return split(kept, (port.size for port in ports))
 
     def _choice(self) -> _Choice:
         own = _Choice(self.direction, self.abs_val, self.indicator, self.tie)

@@ -14,7 +14,7 @@ from ranvier import keywords as kw
 from ranvier.compatibility import GUIDE, ported
 from ranvier.component import Fixed, Scope, Setting, Slot, State
 from ranvier.errors import ComponentError, CompositionError, RanvierError, SettingError
-from ranvier.functions.base import Function, choice
+from ranvier.functions.base import Function, choice, split
 from ranvier.functions.custom import as_function
 from ranvier.functions.optimization import GridSearch, grid_of, over_rows
 from ranvier.functions.samples import search_tables
@@ -42,10 +42,6 @@ _FEATURES = -4
 
 def _count(what: str, value: object) -> int | None:
     return None if value is None else checks.count(what, value)
-
-
-def _space(what: str, space: object) -> list[Array] | None:
-    return None if space is None else search_tables(what, space)
 
 
 class OptimizationControlMechanism(ControlMechanism):
@@ -85,7 +81,7 @@ class OptimizationControlMechanism(ControlMechanism):
     observables = (*ControlMechanism.observables, *_FOUND)
     checkpointed = ("_agent_identity",)
     num_estimates, num_trials_per_estimate = Setting(_count), Setting(_count)
-    search_space, initial_seed = Setting(_space), Setting(checks.seed)
+    search_space, initial_seed = Setting(search_tables), Setting(checks.seed)
     same_seed_for_all_allocations = Setting(checks.flag)
     comp_execution_mode = choice("Python", "LLVM")
     state_feature_default, state_feature_function = Fixed(), Fixed()
@@ -277,8 +273,7 @@ class OptimizationControlMechanism(ControlMechanism):
 
     def items_of(self, sample: Node) -> list[Node]:
         """A ``sample``, which is a row of the grid, as the items of a value."""
-        ends = np.cumsum(self.widths)
-        return [sample[end - width : end] for end, width in zip(ends, self.widths, strict=True)]
+        return split(sample, self.widths)
 
     def type_of(self, slot: Slot) -> ir.Type:
         """What a search found is kept too."""

@@ -29,7 +29,11 @@ BUFFER, FLIPPED, REMAINDER = "buffer", "flipped", "remainder"
 
 
 class _TwoArrays(Device):
-    """Gradients pulse a fast array, whose rows are read in turn and passed on to a slow one."""
+    """Gradients pulse a fast array, whose rows are read in turn and passed on to a slow one.
+
+    Args:
+        unit_cell_devices: The fast device and the slow one, in place of ``fast`` and ``slow``.
+    """
 
     gamma, transfer_lr = Number(0.0, 0), Number(1.0, 0)
     fast_lr = positive(1.0)
@@ -230,7 +234,12 @@ class MixedPrecisionCompound(Device):
         return self.changed(tables, -update.rate * self.gradient(tables, update), update)
 
     def gradient(self, tables: Tables, update: Update) -> Node:
-        """The sum over samples of input times error, as the digital unit sees them."""
+        """The sum over samples of input times error, as the digital unit sees them.
+
+        Args:
+            tables: The crossbar's arrays.
+            update: The minibatch.
+        """
         given = self.numbers(update.scope)
         x, errors = _binned(update.inputs, given.n_x_bins), _binned(update.errors, given.n_d_bins)
         groups = x.shape[1] // len(tables[WEIGHTS])
@@ -238,7 +247,13 @@ class MixedPrecisionCompound(Device):
         return ir.concatenate([x[:, group].T @ errors[:, group] for group in range(groups)], 1)
 
     def changed(self, tables: Tables, change: Node, update: Update) -> dict[str, Node]:
-        """The tables after a wanted change. Each row's train is as long as its most steps need."""
+        """The tables after a wanted change. Each row's train is as long as its most steps need.
+
+        Args:
+            tables: The crossbar's arrays.
+            change: What is to be added to each weight.
+            update: The minibatch, which gives the tiles, the random key and the parameters.
+        """
         scope, weights, total = update.scope, tables[WEIGHTS], tables[REMAINDER] + change
         step = scope.parameter(self.device, "dw_min")
         due = sign(total) * ir.apply(Op.FLOOR, abs(total) / step)

@@ -1,6 +1,6 @@
 """The base of memories that retrieve the entry which best matches a cue, and then store the cue."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,7 +11,8 @@ from ranvier import keywords as kw
 from ranvier.component import Component, Parameter, Scope, Slot, State, evaluate
 from ranvier.component.rows import by_port
 from ranvier.functions import options
-from ranvier.functions.calling import Items
+from ranvier.functions.base import split
+from ranvier.functions.calling import Items, override
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.memory import matching
 from ranvier.functions.memory.entries import Entry, read_entry, widths_of
@@ -137,8 +138,7 @@ class AssociativeMemory(MemoryFunction):
         return ir.stack(self.apply_to_ports(fields, scope))
 
     def _fields(self, entry: Node) -> list[Node]:
-        ends = np.cumsum(self._widths).tolist()
-        return [entry[end - width : end] for end, width in zip(ends, self._widths, strict=True)]
+        return split(entry, self._widths)
 
     def _happens(self, stream: int, scope: Scope) -> Node:
         name = kw.RETRIEVAL_PROB if stream == _RETRIEVAL_STREAM else kw.STORAGE_PROB
@@ -271,7 +271,7 @@ class AssociativeMemory(MemoryFunction):
 
         def formula(scope: Scope, cue: list[Node]) -> list[Node]:
             scope.position = ir.constant(calls)
-            scope.modulators = {Slot(self, name): [_giving(x)] for name, x in values.items()}
+            scope.modulators = {Slot(self, name): [override(x)] for name, x in values.items()}
             return self._fields(self._retrieve(ir.concatenate(cue), ir.constant(True), scope))
 
         fields, written = evaluate(formula, state, cue, owner=self)
@@ -335,7 +335,3 @@ class AssociativeMemory(MemoryFunction):
         for entry in given:
             rows = rows[(rows != np.concatenate(entry).astype(rows.dtype))[:, units].any(1)]
         self._put_rows(rows, state)
-
-
-def _giving(value: Array) -> Callable[[Operand, Scope], Operand]:
-    return lambda *_: ir.constant(value)
