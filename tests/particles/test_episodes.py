@@ -271,6 +271,7 @@ def counting(self, state, action, random):
         (lambda _, s, a, r: (s, np.random.random(), False), "np.random"),
         (lambda _, s, a, r: (s, r.gamma(2), False), "no method 'gamma'; it has random"),
         (lambda _, s, a, r: (s[:3], 1, False), r"shape \(4,\), but has become shape \(3,\)"),
+        (lambda _, s, a, r: ({"inner": {"x": s}}, 1, False), "dict of those, with no nesting"),
         (lambda _, s, a, r: (s, s, False), "the reward must be one value"),
         (lambda _, s, a, r: (s, 1, False, False, {}), "three things"),
         (counting, "keep all that changes in the state"),

@@ -23,6 +23,7 @@ ANY_SHAPE = {
     "remainder": lambda grad, step: grad % 0.3 + step // 2 + np.round(grad, 1) + np.trunc(grad),
     "logic": lambda param, grad: np.where((grad > 0) & ~(param >= 0) | (grad < -1), param, 2),
     "sum of flags": lambda param, grad: ((grad > 0) + (param > 0)) * 1.0,
+    "product of flags": lambda param, grad: ~((grad > 0) * (param > 0) + abs(grad > 0)) * 1.0,
     "count of flags": lambda param, grad: (grad > 0).astype(float) + (param > 0),
     "clip": lambda param, grad: np.clip(grad, -0.5, None) + param.clip(-1, 0.2) + np.sign(grad),
     "mean": lambda grad: grad - np.mean(grad),

@@ -177,8 +177,8 @@ class Model(Layer):
         loss = self.loss_function(output, target)
         if self.training:
             self.graphs.set_loss(loss)
-        judge = self.accuracy_function
-        return loss, None if judge is None else judge(output, target)
+        accuracy = self.accuracy_function
+        return loss, None if accuracy is None else accuracy(output, target)
 
     def backward(self, *gradients: Tensor | None) -> Any:
         """Run the backward pass, and give the gradients of the inputs.

@@ -148,9 +148,14 @@ def _as_tables(value: Any) -> Any:
 
 
 def _parts(value: Any) -> list[Node]:
-    if isinstance(value, dict):
-        return [ir.as_node(value[name]) for name in sorted(value)]
-    return [*map(ir.as_node, value if isinstance(value, tuple) else [value])]
+    value = tuple(value[name] for name in sorted(value)) if isinstance(value, dict) else value
+    try:
+        return [*map(ir.as_node, value if isinstance(value, tuple) else [value])]
+    except (TraceError, ValueError) as error:
+        raise TraceError(
+            "a state or an observation must be a number or an array, or one tuple, named tuple or "
+            f"dict of those, with no nesting ({error})"
+        ) from None
 
 
 class Dynamics:

@@ -42,6 +42,9 @@ _NAMES = {op: ufunc.__name__ for op, ufunc in UFUNCS.items()} | _LOGIC | {Op.WHE
 # These are terms as they stand, which spares the commonest functions the way through the IR.
 _PLAIN = {np.add, np.subtract, np.multiply, np.divide, np.negative, np.square, np.sqrt}
 
+# Of flags, NumPy makes these a flag again, where the IR has a whole number.
+_OF_FLAGS = (np.multiply, np.absolute, np.maximum, np.minimum, np.fmax, np.fmin)
+
 
 def _refusal(operation: str, advice: str) -> Callable[..., NoReturn]:
     def refuse(*args: object, **options: object) -> NoReturn:
@@ -242,7 +245,9 @@ def _expanded(function: Callable[..., Any], *operands: Any) -> Symbol:
             positions[node] = builder.add("square", args[:1])
         elif node.op is not Op.INPUT:
             positions[node] = builder.add(_NAMES[node.op], args)
-    return Symbol(builder, positions[result], _extent(symbols), result.kind is Kind.BOOL)
+    stays_flag = function in _OF_FLAGS and all(getattr(x, "is_flag", False) for x in operands)
+    is_flag = stays_flag or result.kind is Kind.BOOL
+    return Symbol(builder, positions[result], _extent(symbols), is_flag)
 
 
 def _reduced_extent(x: Symbol, axis: Any, keepdims: bool) -> Extent:
