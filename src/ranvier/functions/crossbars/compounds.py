@@ -231,7 +231,7 @@ class MixedPrecisionCompound(Device):
 
     def updated(self, tables: Tables, update: Update) -> dict[str, Node]:
         """The tables after a step of gradient descent."""
-        return self.changed(tables, -update.rate * self.gradient(tables, update), update)
+        return self.changed(tables, self.gradient(tables, update) * -update.rate, update)
 
     def gradient(self, tables: Tables, update: Update) -> Node:
         """The sum over samples of input times error, as the digital unit sees them.
