@@ -16,7 +16,7 @@ EMULATED_TESTS ?= tests/storage/test_open_files.py tests/test_cgroups.py \
 	and (not (random or overlap) or [0] or [1])'
 LOWEST_TESTS ?= -n auto
 
-.PHONY: demo test check docs bench test-lowest test-arm64 test-windows test-install
+.PHONY: demo test check docs tutorials bench test-lowest test-arm64 test-windows test-install
 
 demo: .venv/plain.installed
 	$(BIN)/python -m ranvier demo
@@ -32,6 +32,18 @@ check: .venv/dev.installed
 
 docs: .venv/docs.installed
 	$(BIN)/mkdocs build --strict
+
+NBCONVERT := $(BIN)/python -m nbconvert
+NO_BARS := import ranvier.training.progress as progress; progress.QUIET_SECONDS = 1e9
+
+# Each tutorial's script is its source. This runs it as a notebook, and writes that out as a page.
+tutorials: .venv/dev.installed
+	rm -rf docs/tutorials/*_files
+	$(BIN)/jupytext --quiet --to ipynb --update --set-kernel python3 docs/tutorials/*.py
+	$(NBCONVERT) --to notebook --inplace --execute --coalesce-streams \
+		--ExecutePreprocessor.record_timing=False \
+		--ExecutePreprocessor.extra_arguments='--IPKernelApp.exec_lines=$(NO_BARS)' docs/tutorials/*.ipynb
+	$(NBCONVERT) --to markdown docs/tutorials/*.ipynb
 
 bench: .venv/bench.installed
 	set -e; for name in $(BENCHMARKS); do $(BIN)/python benchmarks/$$name.py; done

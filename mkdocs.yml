@@ -27,7 +27,10 @@ plugins:
 nav:
   - index.md
   - installing.md
-  - tutorial.md
+  - Tutorials:
+      - tutorials/cognitive_model.md
+      - tutorials/crossbar.md
+      - tutorials/evolution.md
   - Guides:
       - compositions.md
       - training.md
@@ -47,8 +50,10 @@ nav:
       - particles.md
       - rules.md
       - search.md
+  - errors.md
   - porting.md
   - files.md
+  - upgrading.md
   - performance.md
   - architecture.md
   - extending.md

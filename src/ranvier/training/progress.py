@@ -49,6 +49,7 @@ class Progress:
     def close(self) -> None:
         """Leave the bar as it is."""
         if self._bar is not None:
+            self._bar.refresh()  # In a notebook, stopping does not draw the last update.
             self._bar.stop()
 
     def update(self, done: int, loss: Callable[[], float] | None = None, status: str = "") -> None:
