@@ -33,7 +33,7 @@ def _draw_digits(count: int, generator: np.random.Generator) -> tuple[Array, Arr
     pixels = np.indices((8, 8))[::-1].reshape(2, -1).T - 3.5
     images, labels = [], np.arange(count) % 10
     for label in labels:
-        corners = np.array([[int(x) - 2, int(y) - 3] for x, y in _STROKES[label].split()])
+        corners = np.array([[*map(int, point)] for point in _STROKES[label].split()]) - (2, 3)
         corners = corners + generator.normal(0, 0.2, corners.shape)
         corners = corners @ generator.normal(np.eye(2), 0.1) + generator.normal(0, 0.35, 2)
         points = np.linspace(corners[:-1], corners[1:], 12).reshape(-1, 1, 2)

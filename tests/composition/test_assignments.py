@@ -60,3 +60,24 @@ def test_an_attribute_of_a_users_subclass_takes_effect():
     assert net.run([2.0]) == 4
     node.function.degree = 3
     assert net.run([2.0]) == 8
+
+
+def test_an_initializer_that_is_assigned_after_use_follows_the_seed():
+    def draws(seed):
+        layers = [rv.TransferMechanism(input_shapes=2) for _ in range(3)]
+        net = rv.Composition(layers, seed=seed)
+        net.run([[1, 1]], execution_mode=rv.ExecutionMode.Python)
+        for link in [*net.projections] * 2:
+            link.matrix = rv.XavierMatrix()
+            yield link.matrix.base[0, 0]
+
+    assert [*draws(0)] == [*draws(0)]
+    assert len({*draws(0), *draws(1), *draws(None), *draws(None)}) == 16
+
+
+def test_a_pathway_warns_if_it_leaves_out_a_projection_to_another_port():
+    sender = rv.ProcessingMechanism()
+    receiver = rv.ProcessingMechanism(input_shapes=(1, 1))
+    rv.MappingProjection(sender, receiver.input_ports[1], name="second")
+    with pytest.warns(UserWarning, match="leaves out .*second"):
+        rv.Composition([sender, receiver])

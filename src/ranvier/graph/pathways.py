@@ -202,6 +202,8 @@ class _Gap:
         is_several = isinstance(spec, list | set)
         items = [_with_feedback(item, feedback) for item in (spec if is_several else [spec])]
         if not any(isinstance(item, MappingProjection) for item, _ in items):
+            for pair in self._pairs() if spec is None else ():
+                self._warn_of_overlooked(*pair)
             return [self._add(spec, *pair, feedback) for pair in self._pairs()]
         is_one_to_one = len(items) == len(self.senders) == len(self.receivers) == 1
         links, defaults = [], []
@@ -217,6 +219,17 @@ class _Gap:
                 f"{checks.shown(spec)}; give all but one of them a sender and a receiver"
             )
         return [*links, *(self._others(links, *defaults[0]) if defaults else ())]
+
+    def _warn_of_overlooked(self, start: OutputPort, end: InputPort) -> None:
+        """Warn if two nodes get a new projection, though an unused one joins other ports."""
+        if connections.between(start, end):
+            return
+        for link in (link for port in start.owner.output_ports for link in port.links):
+            if link.ends[1] in end.owner.input_ports and not any(link.all_hosts()):
+                checks.warn(
+                    f"a pathway of {self.graph!r} joins {start!r} to {end!r} by a new projection, "
+                    f"and leaves out {link!r}; to use that one, put it between the two nodes"
+                )
 
     def _others(
         self, links: list[MappingProjection], default: Any, feedback: Any

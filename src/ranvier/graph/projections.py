@@ -117,11 +117,11 @@ class Weights(Parameter):
                 return start.lend(state.read(slot))
         return state.show(slot)
 
-    def fitted(self, component: Owner, value: object) -> Array:
-        """The weights that a specification gives."""
+    def fitted(self, component: Owner, value: object, entropy: tuple[int, ...] = ()) -> Array:
+        """The weights that a specification gives. Without ``entropy``, random ones never repeat."""
         assert isinstance(component, MappingProjection)
         shape = component.type_of(Slot(component, self.name)).shape
-        return Start(component._checked(self.name, value)).built(shape, (fresh_seed(),))
+        return Start(component._checked(self.name, value)).built(shape, entropy or (fresh_seed(),))
 
     def assign(self, component: Owner, value: object, context: object) -> None:
         """Set the weights of a context or, before their first use, those that all start from."""
@@ -129,7 +129,7 @@ class Weights(Parameter):
         if context is None and component.recent is None:
             component._declare(self.name, value)
         else:
-            array = self.fitted(component, value)
+            array = self.fitted(component, value, component._next_entropy())
             component.state_in(context, create=True).write(Slot(component, self.name), array)
 
 
@@ -190,6 +190,7 @@ class MappingProjection(Mountable):
     _kind = "MappingProjection"
     """What its default name starts with."""
     _logged_in_rows = (MATRIX,)
+    _assignments = 0
 
     matrix = Weights(MATRIX)
     feedback = Setting(as_feedback)
@@ -389,6 +390,13 @@ class MappingProjection(Mountable):
         A random one is drawn with the integers in ``entropy`` as its seed. None means its own seed.
         """
         return self.initial_by(self.slot, entropy)
+
+    def _next_entropy(self) -> tuple[int, ...]:
+        """What makes each assigned initializer draw anew, and yet follow a composition's seed."""
+        self._assignments += 1
+        hosts: Iterable[Any] = self.all_hosts()
+        seeds = [host.seed for host in hosts if host.seed is not None]
+        return (*seeds, self._assignments, *self.name.encode()) if seeds else ()
 
     def _random_slots(self) -> list[Slot]:
         return [self.slot] * isinstance(self.spec, matrices.Initializer) + super()._random_slots()

@@ -114,7 +114,7 @@ class Block:
         factors = [] if step.product is None else self._factors(step.product)
         targets = []
         if step.product is None and step.reduction is None and len(step.stored) == 1:
-            targets = self._in_table(*step.stored, [node for node, _ in loop.operands])
+            targets = self._in_table(step.stored[0], [node for node, _ in loop.operands])
         targets = targets or [self.storage.place(node, factors, sources) for node in step.stored]
         formula = Formula(loop.compute, loop.cost, sources, targets)
         if step.reduction is not None:
