@@ -50,6 +50,7 @@ MISTAKES = [
     lambda: net().learn(X, Y[:3]),
     lambda: net().learn([["a", "b"]], [1]),
     lambda: net().run({"y": [1]}),
+    lambda: net().run({"X": X}),
     lambda: net().learn(X),
     lambda: net(width=3, matrix=np.ones((3, 2))),
     lambda: net().run(X, termination_processing={rv.TimeScale.TRIAL: rv.Never()}),
