@@ -74,7 +74,7 @@ def convert(
             global generator.
         inplace: Whether to convert the model itself, and not a copy.
 
-    Example:
+    Examples:
         >>> noisy = analog.convert(nn.Linear(4, 2), precision=16, leakage=0.2, seed=0)
         >>> noisy(torch.ones(3, 4)).shape
         torch.Size([3, 2])

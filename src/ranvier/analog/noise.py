@@ -24,7 +24,7 @@ class GaussianNoise(CalibratedNoise):
         seed: Gives the layer a random stream of its own. None draws from torch's global generator.
         enabled: True, False, or "training" or "evaluation" to act in that mode alone.
 
-    Example:
+    Examples:
         >>> round(analog.GaussianNoise(leakage=0.2, precision=4).std, 4)
         0.0975
     """

@@ -43,7 +43,7 @@ class ReducePrecision(_Levels, EffectLayer):
         divide: The share of a step beyond which a value is rounded away from zero. By default it
             goes to the nearest level, and a tie goes toward zero.
 
-    Example:
+    Examples:
         >>> analog.ReducePrecision(4)(torch.tensor([0.3, 0.4, -0.9]))
         tensor([ 0.2500,  0.5000, -1.0000])
     """

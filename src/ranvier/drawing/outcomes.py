@@ -123,7 +123,7 @@ def plot_comparisons(panels: Sequence[Comparison], grid: Panels) -> None:
         axes.set_ylabel("share of trials" if values is None else "density")
         for number, (in_data, in_model) in enumerate(choices.values()):
             bars: dict[str, Any] = {"color": f"C{number}", "alpha": 0.3}
-            line: dict[str, Any] = {"color": f"C{number}", "linewidth": 1.6}
+            line: dict[str, Any] = {"color": f"C{number}", "linewidth": 1.6, "zorder": 2}
             if values is None:
                 axes.bar(number, in_data.mean(), 0.8, **bars)
                 axes.hlines(in_model.mean(), number - 0.4, number + 0.4, **line)

@@ -23,10 +23,11 @@ class Function(Standalone):
     a keyword argument, and writes ``formula``. Unless a function says otherwise, a parameter is one
     number or one for each unit.
 
-    >>> class Softsign(Function):
-    ...     gain = Parameter(1.0)
-    ...     def formula(self, x, gain):
-    ...         return gain * x / (1 + abs(gain * x))
+    Examples:
+        >>> class Softsign(Function):
+        ...     gain = Parameter(1.0)
+        ...     def formula(self, x, gain):
+        ...         return gain * x / (1 + abs(gain * x))
 
     Args:
         default_variable: What a call with no variable uses. In a mechanism, a function takes its

@@ -74,8 +74,9 @@ class LinearCombination(_Weighted):
 
     It gives ``scale * (sum or product over ports of weight * x ** exponent) + offset``.
 
-    >>> LinearCombination(weights=[[-1], [1]])([[1, 2], [4, 4]])
-    array([3., 2.])
+    Examples:
+        >>> LinearCombination(weights=[[-1], [1]])([[1, 2], [4, 4]])
+        array([3., 2.])
 
     Args:
         weights: One number, or a row for each port. A flat list has a number for each unit if it is

@@ -27,9 +27,10 @@ __all__ = [
 class SimpleIntegrator(Recurrence):
     """Adds up its variable: ``previous_value + rate * x + noise + offset``.
 
-    >>> total = SimpleIntegrator(rate=0.5)
-    >>> total([2.0]), total([2.0])
-    (array([1.]), array([2.]))
+    Examples:
+        >>> total = SimpleIntegrator(rate=0.5)
+        >>> total([2.0]), total([2.0])
+        (array([1.]), array([2.]))
 
     Args:
         rate: Multiplies the variable.

@@ -109,9 +109,10 @@ class GridSearch(Function):
 
     An ``OptimizationControlMechanism`` supplies the objective and the samples itself.
 
-    >>> search = GridSearch(objective_function=lambda x: -abs(x - 2), search_space=[[1, 2, 3]])
-    >>> search()[0]
-    array([2.])
+    Examples:
+        >>> search = GridSearch(objective_function=lambda x: -abs(x - 2), search_space=[[1, 2, 3]])
+        >>> search()[0]
+        array([2.])
 
     Args:
         objective_function: Gives one number for a combination, which it gets as a vector.

@@ -27,8 +27,9 @@ class SampleIteratorError(SettingError):
 class SampleSpec:
     """The values that a search tries: evenly spaced numbers, or draws from a function.
 
-    >>> SampleIterator(SampleSpec(start=0, stop=1, num=3))()
-    [0.0, 0.5, 1.0]
+    Examples:
+        >>> SampleIterator(SampleSpec(start=0, stop=1, num=3))()
+        [0.0, 0.5, 1.0]
 
     Args:
         start: The first sample.

@@ -50,8 +50,9 @@ _DRAWING = (kw.PROB, kw.PROB_INDICATOR)
 class OneHot(Reshaping):
     """Keeps the largest or the smallest unit over all ports, and sets the others to zero.
 
-    >>> OneHot(indicator=True)([1.0, 3.0, 2.0])
-    array([0., 1., 0.])
+    Examples:
+        >>> OneHot(indicator=True)([1.0, 3.0, 2.0])
+        array([0., 1., 0.])
 
     Args:
         mode: ``DETERMINISTIC`` follows the next four arguments. A keyword such as ``MAX_VAL`` or

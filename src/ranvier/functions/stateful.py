@@ -74,10 +74,11 @@ class _StateHandle(Handle):
 class StatefulFunction(Function):
     """A function with state. A subclass declares each ``StateVariable``, and writes ``step``.
 
-    >>> class Total(StatefulFunction):
-    ...     total = StateVariable(0.0)
-    ...     def step(self, x, scope):
-    ...         return scope.set_state(self, "total", scope.state(self, "total") + x)
+    Examples:
+        >>> class Total(StatefulFunction):
+        ...     total = StateVariable(0.0)
+        ...     def step(self, x, scope):
+        ...         return scope.set_state(self, "total", scope.state(self, "total") + x)
     """
 
     state_variables: ClassVar[dict[str, StateVariable]] = {}

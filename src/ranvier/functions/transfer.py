@@ -72,8 +72,9 @@ class Identity(Elementwise):
 class Linear(Scaled):
     """A straight line: ``scale * (slope * x + intercept) + offset``.
 
-    >>> Linear(slope=2, intercept=1)([0.0, 1.0])
-    array([1., 3.])
+    Examples:
+        >>> Linear(slope=2, intercept=1)([0.0, 1.0])
+        array([1., 3.])
 
     Args:
         slope: Multiplies the variable.
@@ -96,8 +97,9 @@ class Linear(Scaled):
 class Logistic(Scaled):
     """The logistic sigmoid: ``scale / (1 + exp(-gain * (x + bias - x_0))) + offset``.
 
-    >>> Logistic(gain=2)([0.0])
-    array([0.5])
+    Examples:
+        >>> Logistic(gain=2)([0.0])
+        array([0.5])
 
     Args:
         gain: The steepness of the curve.

@@ -26,8 +26,9 @@ class UserDefinedFunction(Function):
     NumPy code is traced, so it runs natively and has a gradient. Code that cannot be traced, has
     side effects or draws random numbers runs as Python instead.
 
-    >>> UserDefinedFunction(lambda x, power=2: x**power, power=3)([2.0])
-    array([8.])
+    Examples:
+        >>> UserDefinedFunction(lambda x, power=2: x**power, power=3)([2.0])
+        array([8.])
 
     Args:
         custom_function: The code. In a mechanism it gets the variable as a (ports, width) array, or

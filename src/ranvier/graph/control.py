@@ -94,7 +94,7 @@ class ControlMechanism(Mechanism, Modulating):
         allow_probes: Has no effect, since any nested node may be monitored. PsyNeuLink's programs
             pass it.
 
-    Example:
+    Examples:
         >>> import ranvier as rv
         >>> cue, layer = rv.ProcessingMechanism(), rv.ProcessingMechanism()
         >>> gain = rv.ControlMechanism(monitor_for_control=cue, control_signals=(rv.SLOPE, layer))

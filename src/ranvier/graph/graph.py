@@ -381,7 +381,7 @@ class Graph(Member):
             default_matrix: The matrix of a new projection, if ``projection`` is None. None means
                 the identity between equal widths, and all ones otherwise.
 
-        Example:
+        Examples:
             >>> import ranvier as rv
             >>> a, b = rv.ProcessingMechanism(input_shapes=2), rv.ProcessingMechanism()
             >>> network = rv.Composition()

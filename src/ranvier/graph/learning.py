@@ -251,7 +251,7 @@ class Learner(Graph):
                 before. None means the identity between equal widths, and all ones otherwise.
             name: The name that finds it in ``pathways``.
 
-        Example:
+        Examples:
             >>> import ranvier as rv
             >>> a, b = rv.ProcessingMechanism(input_shapes=2), rv.ProcessingMechanism()
             >>> network = rv.Composition()

@@ -203,7 +203,7 @@ class Log:
 
     Get it as ``mechanism.log``. Nothing is recorded until ``set_log_conditions`` asks for it.
 
-    Example:
+    Examples:
         >>> import ranvier as rv
         >>> unit = rv.ProcessingMechanism()
         >>> unit.set_log_conditions(rv.VALUE)

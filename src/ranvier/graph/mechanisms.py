@@ -506,7 +506,7 @@ class ProcessingMechanism(Mechanism):
             finished. With None, it is an error not to have finished after ``max_iterations``, which
             by default is the ``scheduler.max_passes`` of its composition.
 
-    Example:
+    Examples:
         >>> import ranvier as rv
         >>> layer = rv.ProcessingMechanism(input_shapes=2, function=rv.ReLU)
         >>> layer.execute([-1, 2]).tolist()

@@ -178,7 +178,7 @@ class MappingProjection(Mountable):
             converters and trained by pulses. It cannot go with ``transformation`` or
             ``backward_matrix``.
 
-    Example:
+    Examples:
         >>> import ranvier as rv
         >>> a, b = rv.ProcessingMechanism(input_shapes=2), rv.ProcessingMechanism()
         >>> link = rv.MappingProjection(a, b, matrix=[[1], [2]], bias=0.5)

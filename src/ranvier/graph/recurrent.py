@@ -108,7 +108,7 @@ class RecurrentTransferMechanism(TransferMechanism):
         learning_condition: ``UPDATE``, ``CONVERGENCE`` or None. All mean the same, since the
             weights learn once in each trial. It needs ``enable_learning``.
 
-    Example:
+    Examples:
         >>> import ranvier as rv
         >>> layer = rv.RecurrentTransferMechanism(input_shapes=2, auto=0.5, hetero=-1)
         >>> rv.Composition(layer).run({layer: [[1, 0], [0, 0]]}).tolist()

@@ -92,7 +92,7 @@ class TransferMechanism(Terminating):
             finished. With None, it is an error not to have finished after ``max_iterations``, which
             by default is the ``scheduler.max_passes`` of its composition.
 
-    Example:
+    Examples:
         >>> import ranvier as rv
         >>> unit = rv.TransferMechanism(integrator_mode=True, integration_rate=0.5)
         >>> [unit.execute(1).item() for _ in range(3)]

@@ -46,7 +46,7 @@ class Population(Arithmetic):
         seed: Fixes that noise, and by default any search that starts here. None takes a fresh one.
         executor: None for this machine's threads, or a Dask client.
 
-    Example:
+    Examples:
         >>> population = particles.Population(nn.Linear(3, 2), 10, seed=0)
         >>> population.weights.shape, population(torch.ones(5, 3)).shape
         (torch.Size([10, 8]), torch.Size([10, 5, 2]))

@@ -63,10 +63,11 @@ class Device(Part):
 class PulsedDevice(Device):
     """A device that each pulse moves by a step. A subclass gives that step as its ``formula``.
 
-    >>> class Stiffening(PulsedDevice):
-    ...     stiffness = Parameter(2.0, low=0)
-    ...     def formula(self, w, pulse, stiffness):
-    ...         return pulse / (1 + stiffness * w * w)
+    Examples:
+        >>> class Stiffening(PulsedDevice):
+        ...     stiffness = Parameter(2.0, low=0)
+        ...     def formula(self, w, pulse, stiffness):
+        ...         return pulse / (1 + stiffness * w * w)
 
     The formula takes one weight and one pulse, which is this device's own step, upwards or
     downwards. By name it may also take any parameter, the device's own bounds ``low`` and ``high``,

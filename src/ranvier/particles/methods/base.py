@@ -236,7 +236,7 @@ class Method(ABC):
             report_progress: Whether to show a progress bar. None shows one in a terminal or a
                 notebook.
 
-        Example:
+        Examples:
             >>> search = particles.PGPE(particles.Population(torch.ones(3), 20, seed=0))
             >>> search.minimize(lambda members: (members.weights**2).sum(1), 100).fitness < 0.01
             True
