@@ -76,9 +76,10 @@ class Tally(TorchFunctionMode):
 
 @pytest.mark.parametrize(
     ("optimizer", "batch", "writes", "allocations"),
-    [("sgd", 1, 1, 0), ("sgd", 4, 1, 0), ("sgd", 5, 1, 0), ("adam", 4, 8, 2), ("adam", 5, 8, 2)],
+    [("sgd", 1, 1, 0), ("sgd", 4, 1, 0), ("sgd", 5, 1, 0), ("adam", 4, 12, 3), ("adam", 5, 12, 3)],
 )
 def test_a_step_goes_over_a_matrix_few_times(optimizer, batch, writes, allocations):
+    """With Adam, four writes and one allocation keep the moments from becoming subnormal."""
     net = chain(layer(30), layer(20), layer(3), optimizer_type=optimizer)
     data = table(net.input_ports, 12), table(net.output_ports, 12)
     options = {"minibatch_size": batch, "execution_mode": rv.ExecutionMode.PyTorch}
