@@ -1,6 +1,7 @@
 """A composition as a module: it must compute and learn what the composition does."""
 
 import copy
+import functools
 import io
 import pickle
 
@@ -15,6 +16,9 @@ from torch.nn.functional import mse_loss
 import ranvier as rv
 
 PYTHON = {"execution_mode": rv.ExecutionMode.Python}
+
+# Older releases of torch are strict unless told otherwise.
+export = functools.partial(torch.export.export, strict=False)
 
 # torch.compile instantiates an autograd.Function itself, and warns about that.
 pytestmark = pytest.mark.filterwarnings("ignore:.*should not be instantiated")
@@ -112,13 +116,13 @@ def test_compiling_gives_one_graph_with_the_same_values_and_gradients(make):
     net.copy_weights_from_torch(compiled)
 
 
+# torch 2.6 warns about its own way of keeping constants.
+@pytest.mark.filterwarnings("ignore:.*get_attr Node", "ignore:Node .* does not reference")
 @pytest.mark.parametrize("make", [bridged.ragged, bridged.noisy])
 def test_an_exported_program_takes_any_batch_size_and_can_be_saved(make):
     net = make()
     shapes = {"inputs": tuple({0: torch.export.Dim("batch")} for _ in net.input_ports)}
-    program = torch.export.export(
-        net.to_torch(), tensors(net.input_ports, 3), dynamic_shapes=shapes
-    )
+    program = export(net.to_torch(), tensors(net.input_ports, 3), dynamic_shapes=shapes)
     torch.export.save(program, file := io.BytesIO())
     exported, module = torch.export.load(file).module(), net.to_torch()
     for size in (7, 2):
@@ -129,7 +133,7 @@ def test_an_exported_program_takes_any_batch_size_and_can_be_saved(make):
 def test_an_exported_program_keeps_its_state():
     net = bridged.recurrent()
     inputs = tensors(net.input_ports, 3)
-    exported, module = torch.export.export(net.to_torch(), inputs).module(), net.to_torch()
+    exported, module = export(net.to_torch(), inputs).module(), net.to_torch()
     for _ in range(2):
         torch.testing.assert_close(exported(*inputs), module(*inputs))
 
@@ -228,7 +232,7 @@ def test_any_name_is_safe_as_a_parameter():
         projection.name = name
     module, inputs = net.to_torch(), table(net.input_ports, 2)
     assert len(module.state_dict()) == len(names)
-    exported = torch.export.export(module, x := tensors(net.input_ports, 2)).module()
+    exported = export(module, x := tensors(net.input_ports, 2)).module()
     torch.testing.assert_close(exported(*x), results(net, inputs))
 
 

@@ -38,6 +38,7 @@ def normal(*shape):
     return torch.randn(shape, dtype=torch.float64, generator=torch.Generator().manual_seed(0))
 
 
+@pytest.mark.skipif(not hasattr(torch.optim, "Muon"), reason="older torch has no Muon")
 @pytest.mark.parametrize("shape", [(8, 3), (3, 8), (1, 5)])
 @pytest.mark.parametrize(
     "settings",

@@ -165,7 +165,8 @@ class Layer(nn.Module):
         """The gradient of each float input of a ``call``, from the ``gradients`` of its outputs."""
         assert self.backward_function is not None
         latest = self._call
-        if call is latest:
+        # With torch 2.6, torch.compile takes `is` between two tuples for `==`.
+        if latest is not None and call.inputs is latest.inputs and call.outputs is latest.outputs:
             results = self.backward_function.backward(*gradients)
         else:
             self._call = call
@@ -266,7 +267,7 @@ def _fitted(what: str, results: Any, inputs: ArgsKwargs) -> list[Tensor | None]:
     """One gradient for each signal, from one for each signal, each input or each positional one."""
     given, wanted = leaves(inputs), signals(inputs)
     named = ArgsKwargs.of(results)
-    if named.kwargs.keys() - inputs.kwargs.keys():
+    if any(key not in inputs.kwargs for key in named.kwargs):
         raise GradientError(f"{what} names {list(named.kwargs)}, but got {list(inputs.kwargs)}")
     found = leaves(
         [named.args, [named.kwargs[key] for key in inputs.kwargs if key in named.kwargs]]

@@ -85,7 +85,8 @@ def _refilled(value: Any, items: Iterator[Any]) -> Any:
 
 def is_signal(value: object) -> TypeGuard[Tensor]:
     """Whether a value can have a gradient."""
-    return isinstance(value, Tensor) and (value.is_floating_point() or value.is_complex())
+    # With torch 2.6, torch.compile refuses the tensor's own methods in a backward pass.
+    return isinstance(value, Tensor) and (value.dtype.is_floating_point or value.dtype.is_complex)
 
 
 def signals(value: Any) -> list[Tensor]:
