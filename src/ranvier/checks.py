@@ -186,3 +186,14 @@ def optional_module(name: str, purpose: str, package: str | None = None) -> Modu
         raise MissingDependencyError(
             f"{purpose} needs {package}, which is not installed; run: pip install {package}"
         ) from error
+
+
+def require_torch(purpose: str) -> None:
+    """Import torch, or say how to get it. On some platforms ranvier installs without it."""
+    try:
+        importlib.import_module("torch")
+    except ModuleNotFoundError as error:
+        raise MissingDependencyError(
+            f'{purpose} needs torch, which is not installed; run: pip install "torch>=2.6". PyPI '
+            "has none for Intel Macs or Windows on ARM; there, try conda-forge or pytorch.org"
+        ) from error

@@ -221,6 +221,7 @@ def cuda_device(device: object, disable_cuda: bool | None, cuda_index: int | Non
         return str(device)
     if disable_cuda or (disable_cuda is None and cuda_index is None):
         return "cpu"
+    checks.require_torch("choosing a GPU by disable_cuda or cuda_index")
     import torch
 
     if cuda_index is None:

@@ -1,7 +1,12 @@
 """Analog hardware as torch layers, each of which may have a backward pass of its own."""
 
+# ruff: noqa: E402
 from importlib import metadata
 from typing import TYPE_CHECKING
+
+from ranvier import checks as _checks
+
+_checks.require_torch("ranvier.analog")
 
 from ranvier.analog.absent import absent
 from ranvier.analog.activations import (

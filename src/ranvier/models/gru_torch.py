@@ -2,10 +2,13 @@
 
 from typing import Any
 
+# This comes first, because it says what to do if torch is missing.
+from ranvier.composition.bridge.module import PytorchCompositionWrapper
+
+# isort: split
 import torch
 from torch import nn
 
-from ranvier.composition.bridge.module import PytorchCompositionWrapper
 from ranvier.models.gru_weights import B_HH_NAME, B_IH_NAME, W_HH_NAME, W_IH_NAME, weights_of
 
 

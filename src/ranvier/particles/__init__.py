@@ -1,6 +1,11 @@
 """Arithmetic on whole networks, and search over populations of them."""
 
+# ruff: noqa: E402
 from typing import TYPE_CHECKING
+
+from ranvier import checks as _checks
+
+_checks.require_torch("ranvier.particles")
 
 from ranvier.parallel.environment import Environment
 from ranvier.parallel.episodes import Episode

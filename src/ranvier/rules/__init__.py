@@ -104,6 +104,7 @@ _LAZY = {
 def __getattr__(name: str) -> Any:
     for module, names in _LAZY.items():
         if name in names:
+            checks.require_torch(f"{__name__}.{name}")
             return getattr(importlib.import_module(f"{__name__}.{module}"), name)
     raise AttributeError(f"{__name__} has no {name!r}.{checks.suggestion(name, __all__)}")
 

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, Any, Self
 
-from ranvier import updates
+from ranvier import checks, updates
 from ranvier.errors import ArgumentError
 from ranvier.storage.atomic import PathLike, as_path, write_atomically
 from ranvier.storage.reading import RULE, read_json, reading
@@ -53,6 +53,7 @@ class Rule(updates.Rule):
             lr: The same, as torch spells it.
             schedule_steps: The length of the schedule, for a rule that follows one.
         """
+        checks.require_torch("optimizer()")
         from ranvier.rules.optimizer import RuleOptimizer
 
         if lr is not None and learning_rate is not None:

@@ -65,9 +65,12 @@ _OF_TENSORS = (
     *(f"torch {kind}Storage" for kind in ("Double", "Float", "Half", "Long", "Int")),
 )
 
+_NEEDS_TORCH = "a .pnl file, unlike a checkpoint(),"
+
 
 def write_matrices(path: Path, matrices: Mapping[str, Array]) -> None:
     """Write matrices by name, in float64."""
+    checks.require_torch(_NEEDS_TORCH)
     import torch
 
     if len(matrices) > MOST_MATRICES:
@@ -84,6 +87,7 @@ def write_matrices(path: Path, matrices: Mapping[str, Array]) -> None:
 
 def read_matrices(path: Path, most_bytes: int) -> dict[str, Array]:
     """The matrices in a file by name, which may have been NumPy's or torch's. Do not edit them."""
+    checks.require_torch(_NEEDS_TORCH)
     from torch import Tensor
 
     with reading(path, "a .pnl weight file for this composition"):
