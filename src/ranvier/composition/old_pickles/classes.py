@@ -13,7 +13,11 @@ from ranvier.training.reports import ReportParams as ReportParams
 
 Course = namedtuple("Course", "source patterns trials epochs is_streamed")
 Cursor = namedtuple("Cursor", "pace data step")
-Hooks = namedtuple("Hooks", [f"callback{number}" for number in range(8)])
+Hooks = namedtuple(
+    "Hooks",
+    "before_minibatch after_minibatch before_trial after_trial before_pass after_pass "
+    "before_time_step after_time_step",
+)
 Options = namedtuple("Options", "mode request given starts hooks progress values starts_logs")
 Regime = namedtuple(
     "Regime",
