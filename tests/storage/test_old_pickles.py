@@ -20,22 +20,19 @@ def samples(version):
     return pickle.loads(gzip.decompress(pickled.path_of(version).read_bytes()))
 
 
-NAMES = [name for name in pickled.SAMPLES if name != "task"]
-
-
 def check(name, thing, wanted):
     tolerance = 1e-5 if name == "custom" else 1e-9  # That one has single precision.
     np.testing.assert_allclose(pickled.numbers(name, thing), wanted, 0, tolerance)
 
 
 @pytest.mark.parametrize("version", range(1, LAYOUT + 1))
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", pickled.SAMPLES)
 def test_a_pickle_goes_on_as_it_did_in_its_release(name, version):
     data, wanted = samples(version)[name]
     check(name, pickle.loads(data), wanted)
 
 
-@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("name", pickled.SAMPLES)
 def test_an_old_pickle_can_be_pickled_again(name):
     data, wanted = samples(1)[name]
     again = pickle.dumps(pickle.loads(data))

@@ -11,7 +11,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
-from ranvier.component import Slot, State
+from ranvier.component import Slot, State, pickles
 from ranvier.composition import Composition
 from ranvier.errors import DataError, SettingError
 from ranvier.graph.learning import SEED, as_rates
@@ -229,6 +229,8 @@ class Task:
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
+        if "_sampler" not in state:
+            pickles.upgrade(self)
         self._renew()
 
     def __repr__(self) -> str:

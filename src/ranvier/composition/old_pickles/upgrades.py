@@ -173,6 +173,7 @@ def _task(task: Any, own: dict[str, Any]) -> None:
         if np.array_equal(sampler.order(steps.start, task.steps), order):
             factors = factors_for(settings._replace(schedule=schedules.constant()), task.steps)
             own.update(_settings=settings, _sampler=sampler, _steps=steps, _factors=factors)
+            own["_short_batch"] = sampler.short_batch
             return
     raise FileError(
         f"{task!r} was pickled by the first release, in a context that the pickle does not hold; "
