@@ -192,8 +192,8 @@ The lines are means over three chips, and the bands reach from the worst chip to
 
 - With constant steps, the network learns well up to steps of about 0.03, which is 40 steps from
   bound to bound. Coarser steps cost more and more.
-- Soft bounds are worse at every step size. Finer steps do not close the gap, because the pull
-  towards zero stays.
+- Soft bounds are worse at every step size. Even the finest steps leave a wide gap, because the
+  pull towards zero stays.
 - Mixed precision repairs most of the loss, even with very coarse steps. Updates that cancel do so
   in the digital matrix, and never reach the device. The price is that matrix: a digital number for
   each weight, and the arithmetic to update it.
