@@ -9,7 +9,9 @@ import pytest
 from conformance import run
 
 FOLDER = Path(run.__file__).parent
-EXPECTED = {s: json.loads((FOLDER / f"{s}_expected.json").read_text()) for s in run.LIBRARIES}
+EXPECTED = {
+    s: json.loads((FOLDER / f"{s}_expected.json").read_text("utf-8")) for s in run.LIBRARIES
+}
 # Nytorch 1.1.0 leaks a parameter of the old species (9) into a detached one, over its own (8).
 # So it records 9 + 9 for a particle plus its clone, against what the case says that it shows.
 EXPECTED["particles"]["detach"]["within_new"][-1] = 8 + 8

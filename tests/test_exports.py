@@ -15,7 +15,7 @@ from ranvier.api import core, families
 
 def sources(listing):
     """The modules whose names one of ``ranvier.api`` gathers."""
-    for statement in ast.parse(Path(listing.__file__).read_text()).body:
+    for statement in ast.parse(Path(listing.__file__).read_text("utf-8")).body:
         if isinstance(statement, ast.ImportFrom):
             module = importlib.import_module(statement.module)
             yield from sources(module) if module.__package__ == "ranvier.api" else [module]

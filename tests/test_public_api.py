@@ -94,7 +94,7 @@ SUBMODULES = {
 
 
 def test_names_and_signatures_are_as_recorded():
-    assert sorted(lines()) == RECORD.read_text().splitlines()
+    assert sorted(lines()) == RECORD.read_text("utf-8").splitlines()
 
 
 @pytest.mark.parametrize("package", PACKAGES)
@@ -104,4 +104,4 @@ def test_public_objects_have_docstrings(package):
 
 
 if __name__ == "__main__":
-    RECORD.write_text("".join(f"{line}\n" for line in sorted(lines())))
+    RECORD.write_text("".join(f"{line}\n" for line in sorted(lines())), "utf-8")

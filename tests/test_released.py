@@ -11,7 +11,7 @@ from support.drivers import FIXTURES, X, Y
 import ranvier as rv
 from ranvier import rules
 
-RECORDED = json.loads(drivers.RECORD.read_text())
+RECORDED = json.loads(drivers.RECORD.read_text("utf-8"))
 
 
 @pytest.mark.parametrize("name", drivers.PROGRAMS)

@@ -86,7 +86,9 @@ def faults(line, today):
 @pytest.mark.parametrize("record", RECORDS, ids=lambda path: path.stem)
 def test_all_that_a_release_offered_is_still_there(record):
     today = set(lines())
-    found = [fault for line in record.read_text().splitlines() for fault in faults(line, today)]
+    found = [
+        fault for line in record.read_text("utf-8").splitlines() for fault in faults(line, today)
+    ]
     assert [fault for fault in found if fault not in SAME_MEANING] == []
 
 
@@ -97,7 +99,7 @@ def test_a_star_import_gives_what_it_gave(record):
             found[0] for line in record if (found := re.match(r"ranvier(\.[a-z]+)?\.\w+", line))
         }
 
-    assert exported(record.read_text().splitlines()) - exported(lines()) == set()
+    assert exported(record.read_text("utf-8").splitlines()) - exported(lines()) == set()
 
 
 @pytest.mark.parametrize(

@@ -112,8 +112,8 @@ def test_an_argument_of_the_wrong_kind_is_named(act):
 
 
 def test_a_file_of_tasks_imports_its_neighbours(tmp_path):
-    (tmp_path / "neighbour.py").write_text("raise SystemExit(7)")
-    (tmp_path / "tasks.py").write_text("import neighbour")
+    (tmp_path / "neighbour.py").write_text("raise SystemExit(7)", "utf-8")
+    (tmp_path / "tasks.py").write_text("import neighbour", "utf-8")
     command = [sys.executable, "-P", "-m", "ranvier", "search", tmp_path / "tasks.py"]
     assert subprocess.run([*command, "--output", tmp_path / "out"], check=False).returncode == 7
 

@@ -56,7 +56,7 @@ def test_pictures_are_written(tmp_path):
     assert Path(drawn).read_bytes().startswith(b"%PDF")
     model.forward_graph.save(tmp_path / "new" / "bare", format="svg", cleanup=True)
     traced = analog.save_autograd_graph_from_module(tmp_path / "new" / "slopes", model, X)
-    assert "0.weight" in Path(traced).read_text()
+    assert "0.weight" in Path(traced).read_text("utf-8")
     names = {file.name for file in (tmp_path / "new").iterdir()}
     assert names == {"net", "net.pdf", "bare.svg", "slopes.svg"}
 

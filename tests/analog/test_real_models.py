@@ -96,7 +96,7 @@ def test_a_scale_for_each_unit_saves_a_transformer_with_outliers(tmp_path):
         return Classifier(), [{"tokens": torch.tensor([["good" in s] for s in sentences]).long()}]
 
     sentences, path = tmp_path / "sentences.tsv", tmp_path / "plot.png"
-    sentences.write_text("A bad film.\t0\nA good film.\t1\n")
+    sentences.write_text("A bad film.\t0\nA good film.\t1\n", "utf-8")
     ideal, scores = transformer_drift.main(path, sentences=sentences, load=load)
     by_unit, by_layer = scores.values()
     assert ideal == by_unit.min() == 1

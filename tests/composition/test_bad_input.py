@@ -197,7 +197,7 @@ def test_an_absent_argument_is_accepted_at_its_default():
 
 @pytest.mark.parametrize("name", [*ABSENT_ARGUMENTS, *OLD_ARGUMENTS])
 def test_the_porting_guide_lists_the_argument(name):
-    assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "porting.md").read_text()
+    assert f"`{name}`" in (Path(__file__).parents[2] / "docs" / "porting.md").read_text("utf-8")
 
 
 def test_older_spellings():

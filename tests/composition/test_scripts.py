@@ -8,7 +8,7 @@ from support.scripts import RECORDED, SCRIPTS, plain
 
 import ranvier as rv
 
-WANTED = json.loads(RECORDED.read_text())
+WANTED = json.loads(RECORDED.read_text("utf-8"))
 
 
 def roughly(value):

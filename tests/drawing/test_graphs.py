@@ -177,7 +177,7 @@ def test_without_dot_the_error_says_how_to_install_it(tmp_path, monkeypatch):
     with pytest.raises(rv.MissingDependencyError, match="apt install graphviz"):
         plain().show_graph(path=tmp_path / "graph.svg")
     plain().show_graph(path=tmp_path / "graph.gv")
-    assert (tmp_path / "graph.gv").read_text().startswith("digraph")
+    assert (tmp_path / "graph.gv").read_text("utf-8").startswith("digraph")
 
 
 def test_a_transformation_has_a_line_for_each_function():

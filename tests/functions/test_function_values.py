@@ -10,7 +10,7 @@ from support.function_cases import CASES, ONE, RECORD, SQUARE, TALL, TWO
 
 import ranvier as rv
 
-RECORDED = json.loads(RECORD.read_text())
+RECORDED = json.loads(RECORD.read_text("utf-8"))
 SMOOTH = [case for case, (kind, *_) in CASES.items() if kind != "OneHot"]
 
 

@@ -10,7 +10,7 @@ import torch
 
 import ranvier as rv
 
-RECORDED = json.loads(Path(__file__).with_name("episodic_expected.json").read_text())
+RECORDED = json.loads(Path(__file__).with_name("episodic_expected.json").read_text("utf-8"))
 QUERIES = [np.array(field) for field in RECORDED["queries"]]
 ENTRIES = RECORDED["cases"]["weighted"]["options"]["memory_template"]
 X, T = (np.random.default_rng(seed).normal(size=(12, n)) for seed, n in enumerate((3, 5)))

@@ -43,7 +43,7 @@ def test_a_search_equals_the_local_one(client, make):
 def test_a_worker_may_die_midway_and_each_gets_the_function_once(client, tmp_path):
     class Fitness:
         def __setstate__(self, state):
-            with (tmp_path / "arrivals").open("a") as file:
+            with (tmp_path / "arrivals").open("a", encoding="utf-8") as file:
                 print(os.getpid(), file=file)
 
         def __getstate__(self):
@@ -67,6 +67,6 @@ def test_a_worker_may_die_midway_and_each_gets_the_function_once(client, tmp_pat
     wanted = PGPE(Population(torch.ones(3), 16, seed=0)).minimize(EachMember(Fitness()), 4)
     assert found.history == wanted.history
     assert not (tmp_path / "doom").exists()
-    arrivals = (tmp_path / "arrivals").read_text().split()
+    arrivals = (tmp_path / "arrivals").read_text("utf-8").split()
     assert len(arrivals) == len(set(arrivals)) >= 2
     assert str(os.getpid()) not in arrivals

@@ -20,7 +20,7 @@ def test_a_saved_rule_loads_as_itself(name, tmp_path):
     rule.save(tmp_path / "rule.json")
     loaded = rules.Rule.load(str(tmp_path / "rule.json"))
     assert (loaded, loaded.name, type(loaded)) == (rule, rule.name, rules.Rule)
-    assert json.loads((tmp_path / "rule.json").read_text()) == rule.to_dict()
+    assert json.loads((tmp_path / "rule.json").read_text("utf-8")) == rule.to_dict()
     assert type(pickle.loads(pickle.dumps(rule))) is rules.Rule
 
 
@@ -28,7 +28,7 @@ def test_a_saved_rule_loads_as_itself(name, tmp_path):
 def test_a_file_that_an_editor_saved_again_loads(encoding, tmp_path):
     path = tmp_path / "rule.json"
     rules.lion().save(path)
-    path.write_bytes(path.read_text().replace("\n", "\r\n").encode(encoding))
+    path.write_bytes(path.read_text("utf-8").replace("\n", "\r\n").encode(encoding))
     assert rules.Rule.load(path) == rules.lion()
 
 
@@ -48,7 +48,7 @@ def test_a_file_that_an_editor_saved_again_loads(encoding, tmp_path):
 def test_a_damaged_file_is_named(damage, message, tmp_path):
     path = tmp_path / "rule.json"
     rules.sgd().save(path)
-    path.write_text(damage(path.read_text()))
+    path.write_text(damage(path.read_text("utf-8")), "utf-8")
     with pytest.raises(FileError, match=f"rule.json' cannot be read as a rule: .*{message}"):
         rules.Rule.load(path)
 

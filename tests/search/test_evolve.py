@@ -74,7 +74,7 @@ def test_ten_generations_are_five_and_five(unbroken, tmp_path):
     assert [row.generation for row in history] == list(range(11))
     assert {row.population for row in history} == {20}
     assert all(a.best_loss >= b.best_loss for a, b in itertools.pairwise(history))
-    data = json.loads(path.read_text())
+    data = json.loads(path.read_text("utf-8"))
     by_id = {number: rule for number, rule, _ in data["members"] + data["front"]}
     assert all(by_id[number] == rule for number, rule, _ in data["members"] + data["front"])
 
@@ -133,13 +133,13 @@ def test_equivalent_rules_are_trained_once():
 def test_the_cache_is_bounded(tmp_path, monkeypatch):
     monkeypatch.setattr(populations, "MOST_REMEMBERED", 25)
     evolve(checkpoint=tmp_path / "search.json")
-    assert len(json.loads((tmp_path / "search.json").read_text())["cache"]) == 25
+    assert len(json.loads((tmp_path / "search.json").read_text("utf-8"))["cache"]) == 25
 
 
 def test_a_checkpoint_is_not_overwritten_or_mixed_with_another_search(tmp_path):
     path = tmp_path / "search.json"
     evolve(2, checkpoint=path)
-    saved = path.read_text()
+    saved = path.read_text("utf-8")
     for options, words in [
         ({"resume": False}, "resume=True"),
         ({"seed": 5}, "differs in its seed"),
@@ -150,11 +150,11 @@ def test_a_checkpoint_is_not_overwritten_or_mixed_with_another_search(tmp_path):
     ]:
         with pytest.raises(RanvierError, match=words):
             evolve(**{"checkpoint": path, "resume": True} | options)
-    assert path.read_text() == saved
+    assert path.read_text("utf-8") == saved
     whole = json.loads(saved)
     damages = [{key: junk} for key in whole for junk in (None, [[0]], {"a": 1})]
     for text in (saved[:-9], "[" * 10**5, *(json.dumps(whole | damage) for damage in damages)):
-        path.write_text(text)
+        path.write_text(text, "utf-8")
         with pytest.raises(FileError, match=r"search\.json"):
             evolve(checkpoint=path, resume=True)
 
@@ -182,14 +182,15 @@ def test_the_command_goes_on_after_a_kill(tmp_path, capsys):
     script.write_text(
         f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n"
         "from support.tasks import task\n"
-        "tasks, start = [task()], ['adam']\n"
+        "tasks, start = [task()], ['adam']\n",
+        "utf-8",
     )
     arguments = ["search", str(script), "--output", str(folder), "--population-size", "20"]
     command = [sys.executable, "-m", "ranvier", *arguments, "--evaluations", "100000000"]
     checkpoint = folder / "checkpoint.json"
 
     def history():
-        return json.loads(checkpoint.read_text())["history"] if checkpoint.exists() else []
+        return json.loads(checkpoint.read_text("utf-8"))["history"] if checkpoint.exists() else []
 
     with subprocess.Popen(command) as child:
         while not history() and child.poll() is None:

@@ -187,12 +187,14 @@ def test_six_generations_are_three_and_three(unbroken, tmp_path):
     ]:
         with pytest.raises(FileError, match=words):
             evolve(checkpoint=path, resume=True, **options)
-    whole = json.loads(path.read_text())
+    whole = json.loads(path.read_text("utf-8"))
     # Another release may compile the same tasks in another way.
-    path.write_text(json.dumps(whole | {"settings": whole["settings"] | {"tasks": [1, 2]}}))
+    path.write_text(
+        json.dumps(whole | {"settings": whole["settings"] | {"tasks": [1, 2]}}), "utf-8"
+    )
     assert evolve(checkpoint=path, resume=True) == unbroken
     for damage in ({key: junk} for key in whole for junk in (None, [[0]], [[[0, {}, [], []]]])):
-        path.write_text(json.dumps(whole | damage))
+        path.write_text(json.dumps(whole | damage), "utf-8")
         with pytest.raises(FileError, match=r"search\.json"):
             evolve(checkpoint=path, resume=True)
 
@@ -232,7 +234,8 @@ def test_the_command_keeps_its_files_when_its_reader_has_gone(tmp_path):
     script.write_text(
         f"import sys; sys.path.insert(0, {str(Path(__file__).parents[1])!r})\n"
         "from support.tasks import task\n"
-        "tasks, start = [task()], ['adam']\n"
+        "tasks, start = [task()], ['adam']\n",
+        "utf-8",
     )
     command = [sys.executable, "-u", "-m", "ranvier", "search", script, "--evaluations", "9"]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -29,7 +29,7 @@ def carried_on(net):
 @pytest.mark.parametrize("name", NETWORKS)
 def test_old_checkpoints_open_and_go_on_as_their_networks_did(name, version):
     path = FIXTURES / f"{name}-v{version}.checkpoint"
-    net, expected = rv.restore(path), json.loads(path.with_suffix(".json").read_text())
+    net, expected = rv.restore(path), json.loads(path.with_suffix(".json").read_text("utf-8"))
     found = carried_on(net)
     assert found["now"] == expected["now"]
     tolerance = 1e-5 if net.dtype == "float32" else 1e-9
@@ -40,7 +40,7 @@ def test_old_checkpoints_open_and_go_on_as_their_networks_did(name, version):
 def test_old_weights_load():
     net = nested()
     net.load(FIXTURES / "nested-v1.pnl")
-    expected = json.loads((FIXTURES / "nested-v1.json").read_text())["now"]
+    expected = json.loads((FIXTURES / "nested-v1.json").read_text("utf-8"))["now"]
     assert {name: matrix.tolist() for name, matrix in weights(net).items()} == expected
 
 
@@ -75,7 +75,7 @@ def add_samples():
             net.checkpoint(path)
             if build is nested:
                 net.save(path.with_suffix(".pnl"))
-            path.with_suffix(".json").write_text(json.dumps(carried_on(net)) + "\n")
+            path.with_suffix(".json").write_text(json.dumps(carried_on(net)) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -47,7 +47,7 @@ def test_a_rule_with_matrix_products_loads_and_steps():
     net.learn([pattern], [target], execution_mode=rv.ExecutionMode.Python)
     gradient = np.outer(pattern, 2 * (pattern @ start - target))
     np.testing.assert_allclose(link.matrix.base, whitened(start, gradient, 0.01)["param"])
-    assert json.loads(RULE.read_text())["version"] == 2
+    assert json.loads(RULE.read_text("utf-8"))["version"] == 2
 
 
 def test_a_finished_fit_resumes_without_scoring_again(tmp_path):

@@ -88,7 +88,7 @@ def test_a_place_that_can_hold_no_file_is_refused(tmp_path):
 def cap_memory_and_time():
     import resource
 
-    used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+    used = int(Path("/proc/self/statm").read_text("utf-8").split()[0]) * resource.getpagesize()
     resource.setrlimit(resource.RLIMIT_AS, (used + (512 << 20),) * 2)
     resource.setrlimit(resource.RLIMIT_CPU, (300, 300))
 

@@ -163,10 +163,10 @@ def add_files():
 
 
 def add_results():
-    record = json.loads(RECORD.read_text()) if RECORD.exists() else {}
+    record = json.loads(RECORD.read_text("utf-8")) if RECORD.exists() else {}
     for name in PROGRAMS.keys() - record.keys():
         record[name] = {mode.name: results(name, mode).tolist() for mode in rv.ExecutionMode}
-    RECORD.write_text(json.dumps(record, sort_keys=True) + "\n")
+    RECORD.write_text(json.dumps(record, sort_keys=True) + "\n", "utf-8")
 
 
 if __name__ == "__main__":

@@ -77,4 +77,4 @@ if __name__ == "__main__":
     for case, (kind, arguments, x) in CASES.items():
         result = names[kind](default_variable=x, **arguments)(np.array(x))
         lines.append(f" {json.dumps(case)}: {json.dumps(np.array(result, float).tolist())}")
-    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n", "utf-8")

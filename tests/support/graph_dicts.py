@@ -13,7 +13,7 @@ GENOME_KEYS = ("node_types", "edge_index", "node_attributes", "node_key_order")
 
 
 def recorded(name):
-    return json.loads((FOLDER / f"{name}.graph.json").read_text())
+    return json.loads((FOLDER / f"{name}.graph.json").read_text("utf-8"))
 
 
 def only_genome(graph_dict):

@@ -22,4 +22,6 @@ gc.freeze()
 
 # PsyNeuLink's names and speed depend on all that a process has built, so each script gets its own.
 with multiprocessing.get_context("fork").Pool(1, maxtasksperchild=1) as pool:
-    RECORDED.write_text("{\n" + ",\n".join(pool.map(record, SCRIPTS, chunksize=1)) + "\n}\n")
+    RECORDED.write_text(
+        "{\n" + ",\n".join(pool.map(record, SCRIPTS, chunksize=1)) + "\n}\n", "utf-8"
+    )
