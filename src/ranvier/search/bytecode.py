@@ -6,7 +6,7 @@ its own.
 """
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,6 +19,7 @@ from ranvier.search.opcodes import (
     FIRST_STATE,
     GIVEN_SCALARS,
     OPCODES,
+    OVER_ROOT,
     ROUNDING,
     SCALAR_SIGNALS,
     SCALARS,
@@ -37,6 +38,7 @@ __all__ = ["Bytecode", "Capacity", "assemble"]
 
 _NUMBERS = {opcode: number for number, opcode in enumerate(OPCODES)}
 _JOINABLE = {opcode._replace(adds=False): opcode for opcode in _NUMBERS if opcode.adds}
+_DIVIDE, _ROOT = Opcode("divide"), Opcode("sqrt")
 
 # Multiplying by 1 and adding -0.0 changes no number, not even the sign of a zero.
 _ONE, _NOTHING = GIVEN_SCALARS, GIVEN_SCALARS + 1
@@ -225,19 +227,28 @@ def _as_tensor(value: _Value, table: int) -> _Tensor:
 
 
 def _joined(instructions: list[_Instruction], results: Iterable[_Register]) -> list[_Instruction]:
-    """The instructions, where a sum also does the work for an operand that nothing else reads."""
+    """The instructions, where some also do the work for an operand that nothing else reads."""
     reads = [x.register for _, _, xs in instructions for x in xs if isinstance(x, _Tensor)]
     uses = Counter([*reads, *results])
     kept: dict[_Register, _Instruction] = {}
+
+    def taken(part: _Value, among: Container[Opcode]) -> _Instruction | None:
+        """Remove the instruction behind a value. It gets the value's scale and shift as well."""
+        assert isinstance(part, _Tensor)
+        inner = kept.get(part.register)
+        if not inner or uses[part.register] > 1 or inner.opcode not in among:
+            return None
+        del kept[part.register]
+        scaling = part._replace(register=(inner.opcode.table, ZEROS))
+        return _Instruction(inner.opcode, inner.target, [*inner.operands, scaling])
+
     for opcode, target, operands in instructions:
+        if opcode == _DIVIDE and (root := taken(operands[1], [_ROOT])):
+            opcode, operands = Opcode(OVER_ROOT), [operands[0], *root.operands]
         is_sum = opcode.op == "add" and opcode.table != SCALARS
         for part, other in (operands[::-1], operands) if is_sum else ():
-            assert isinstance(part, _Tensor)
-            inner = kept.get(part.register)
-            if inner and uses[part.register] == 1 and inner.opcode in _JOINABLE:
-                del kept[part.register]
-                opcode = _JOINABLE[inner.opcode]
-                operands = [*inner.operands, part._replace(register=(opcode.table, ZEROS)), other]
+            if inner := taken(part, _JOINABLE):
+                opcode, operands = _JOINABLE[inner.opcode], [*inner.operands, other]
                 break
         kept[target] = _Instruction(opcode, target, operands)
     return list(kept.values())

@@ -11,6 +11,7 @@ from ranvier.search.opcodes import (
     COPY,
     COUNTED,
     OPCODES,
+    OVER_ROOT,
     PARAM,
     SCALAR_SIGNALS,
     SCALARS,
@@ -112,8 +113,11 @@ def _of_scaled(opcode: Opcode, instruction: Node, tables: Mapping[int, Node], ke
     if opcode.op in REDUCTIONS:
         return trace_reduction(opcode.op, tensor(0), opcode.value, shape)
     read: Callable[[int], Node] = scalar if opcode.table == SCALARS else tensor
-    arity = ELEMENTWISE[opcode.op].arity
-    result = trace_elementwise(opcode.op, [read(operand) for operand in range(arity)])
+    if opcode.op == OVER_ROOT:
+        arity, result = 3, read(0) / (ir.sqrt(read(1)) * scalar(2, 1) + scalar(2, 2))
+    else:
+        arity = ELEMENTWISE[opcode.op].arity
+        result = trace_elementwise(opcode.op, [read(operand) for operand in range(arity)])
     if opcode.adds:
         return result * scalar(arity, 1) + scalar(arity, 2) + tensor(arity + 1)
     return result

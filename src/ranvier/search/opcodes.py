@@ -38,6 +38,8 @@ class Opcode(NamedTuple):
 
 COPY, SPREAD = "copy", "spread"
 """``SPREAD`` repeats a value for each row or column of the weights, to fill a square."""
+OVER_ROOT = "divide by a root"
+"""``x / (scale * sqrt(y) + shift)``, which most adaptive rules have, in one pass."""
 OFTEN_ADDED = ("multiply", "divide", "square", "sign", "tanh")
 FOLDS = ("sum", "max")
 
@@ -64,6 +66,7 @@ def _without_squares() -> list[Opcode]:
         *_within(FULL),
         *(Opcode(op) for op in (*POSITIONS, NOISE)),
         *(Opcode(op, adds=True) for op in OFTEN_ADDED),
+        *(Opcode(OVER_ROOT, adds=adds) for adds in (False, True)),
         *(Opcode(op, FULL, axis) for op in FOLDS for axis in OWN_AXIS.values()),
     ]
 
@@ -100,8 +103,8 @@ SIZES = tuple(itertools.accumulate(map(len, _GROUPS)))
 """A machine knows only the first so many opcodes, since each one takes time to compile."""
 
 
-WIDTH = 14
-"""An instruction is an opcode, a target, and four operands of (register, scale, shift)."""
+WIDTH = 17
+"""An instruction is an opcode, a target, and five operands of (register, scale, shift)."""
 
 ROUNDING = "rounding offset"
 """The scalar by which ``ir.fading`` rounds decaying state, which depends on the precision."""

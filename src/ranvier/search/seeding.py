@@ -3,6 +3,7 @@
 import numpy as np
 
 from ranvier.component import Slot, State
+from ranvier.component.state import Origin
 from ranvier.graph.learning import SEED
 from ranvier.graph.weights import forget_updates
 from ranvier.ir import Array
@@ -10,6 +11,21 @@ from ranvier.lowering.network import Network
 from ranvier.training.runtime import runtime_of
 
 Start = dict[Slot, Array]
+
+
+class StartingState(State):
+    """The state of all attempts at a task. None writes to it, so it keeps what it works out."""
+
+    def __init__(self, origin: Origin, start: Start) -> None:
+        super().__init__(None, origin)
+        self.values |= start
+        self._known: Start = {}
+
+    def read(self, slot: Slot) -> Array:
+        """The array that every attempt starts from."""
+        if slot not in self._known:
+            self._known[slot] = super().read(slot)
+        return self._known[slot]
 
 
 def start_of(network: Network, state: State) -> Start:
@@ -25,8 +41,7 @@ def start_of(network: Network, state: State) -> Start:
 
 def reseeded(network: Network, start: Start, seed: int) -> Start:
     """A start with another seed, in which all that was still as drawn is drawn anew."""
-    state = State(None, network.root)
-    state.values |= start
+    state = StartingState(network.root, start)
     fresh = start | {Slot(network.root, SEED): np.asarray(seed)}
     for slot in _random_slots(network):
         if np.array_equal(state.read(slot), runtime_of(network.root).drawn(slot, state)):

@@ -11,6 +11,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
+from ranvier.caching import cached_property
 from ranvier.component import Slot, State, pickles
 from ranvier.composition import Composition
 from ranvier.errors import DataError, SettingError
@@ -25,7 +26,7 @@ from ranvier.parallel import pulse, require_memory
 from ranvier.schedules import Schedule, constant
 from ranvier.search.bytecode import Bytecode, Capacity
 from ranvier.search.network import OpenNetwork
-from ranvier.search.seeding import reseeded, start_of
+from ranvier.search.seeding import StartingState, reseeded, start_of
 from ranvier.training import data, loaders
 from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.checking import read_validation
@@ -224,7 +225,7 @@ class Task:
         return tracker
 
     def __getstate__(self) -> dict[str, Any]:
-        renewed = ("_lock", "_plans", "_variants")
+        renewed = ("_lock", "_plans", "_variants", "_state", "_scoring")
         return {name: value for name, value in vars(self).items() if name not in renewed}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
@@ -236,11 +237,18 @@ class Task:
     def __repr__(self) -> str:
         return f"Task {self.name!r}"
 
-    def _fresh_state(self) -> State:
+    @cached_property
+    def _state(self) -> State:
         """The composition's state as it was, with no trace of any candidate."""
-        state = State(None, self._net)
-        state.values |= self._start
-        return state
+        return StartingState(self._net, self._start)
+
+    @cached_property
+    def _scoring(self) -> Plan:
+        """The pass over the scored data."""
+        network, outputs = runtime_of(self._net).network, bool(self._score)
+        return self._score_plan(
+            score_request(network, self._scored, self._settings, outputs=outputs)
+        )
 
     def _given(self) -> dict[Slot, Array]:
         """The numbers that every attempt gets, apart from its rule and its rates."""
@@ -249,7 +257,7 @@ class Task:
 
     def digest(self) -> int:
         """A checksum of the training program, and of all the numbers that it starts from."""
-        network, state = runtime_of(self._net).network, self._fresh_state()
+        network, state = runtime_of(self._net).network, self._state
         given = self._given() | {Slot(self._net, ORDER): self._order()}
         given |= {Slot(self._net, name): np.asarray(0) for name in PER_STEP}
         given |= {rate_slot(p): np.asarray(rate_of(network, p, {})) for p in network.trainers}
@@ -324,7 +332,7 @@ class Task:
             values[rate_slot(projection)] = np.asarray(rate)
         executor = Executor(
             plan,
-            self._fresh_state(),
+            self._state,
             values,
             [self._sampler],
             self._tracker(),
@@ -357,8 +365,7 @@ class Task:
         """The score after training."""
         state, best, network = executor.state, executor.tracker.best, runtime_of(self._net).network
         values = executor.values | (best.weights(0) if best else {})
-        request = score_request(network, self._scored, self._settings, outputs=bool(self._score))
-        plan = self._score_plan(request)
+        plan = self._scoring
         records = records_of(plan, self._scored, state, values)
         if self._score is None:
             return float(records[plan.loss])
