@@ -22,7 +22,7 @@ demo: .venv/plain.installed
 	$(BIN)/python -m ranvier demo
 
 test: .venv/dev.installed
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto --dist worksteal
 
 check: .venv/dev.installed
 	$(BIN)/ruff check .

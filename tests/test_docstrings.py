@@ -1,10 +1,20 @@
-"""Each public docstring covers each argument. Run this file to list those that do not."""
+"""Each public docstring covers each argument, and its examples are true.
 
+Run this file to list the arguments that are not covered.
+"""
+
+import doctest
 import enum
 import inspect
 import re
 
+import pytest
+import torch
 from test_public_api import PUBLIC, members
+
+import ranvier as rv
+from ranvier import analog, particles
+from ranvier.analog import PulsedDevice
 
 MOST_IN_PROSE = 2
 """With more arguments than this, a docstring must list them under "Args:"."""
@@ -71,6 +81,25 @@ def test_a_gap_is_noticed():
         """
 
     assert missing(function, [function.__doc__]) == ["second", "third"]
+
+
+EXAMPLES = {f.__qualname__: docs[0] for f, docs in documented() if ">>>" in (docs[0] or "")}
+
+# What the reader of an example is taken to have imported.
+IMPORTED = {name: getattr(rv, name) for name in rv.__all__} | {
+    "analog": analog,
+    "particles": particles,
+    "PulsedDevice": PulsedDevice,
+    "torch": torch,
+    "nn": torch.nn,
+}
+
+
+@pytest.mark.parametrize("name", sorted(EXAMPLES))
+def test_an_example_is_true(name, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    example = doctest.DocTestParser().get_doctest(EXAMPLES[name], IMPORTED, name, None, 0)
+    assert not doctest.DocTestRunner().run(example).failed
 
 
 if __name__ == "__main__":

@@ -30,9 +30,14 @@ def shown(value: object) -> str:
     return short.repr(value)
 
 
+_TORCH_NAMES = {"lr": "learning_rate", "batch_size": "minibatch_size"}
+
+
 def suggestion(name: object, known: Iterable[object]) -> str:
     """A question that offers the known name which is closest, if one is close."""
-    close = difflib.get_close_matches(str(name), [str(other) for other in known], 1)
+    names = [str(other) for other in known]
+    usual = _TORCH_NAMES.get(str(name))
+    close = [usual] if usual in names else difflib.get_close_matches(str(name), names, 1)
     return f" Did you mean {close[0]!r}?" if close else ""
 
 

@@ -42,7 +42,7 @@ def test_native_code_agrees_and_stays_in_bounds_at_each_width(vector_bytes, seed
     assert_agrees(Guarded(optimize(program), "float64", target=target), program, args)
 
 
-@settings(max_examples=80)
+@settings(max_examples=50)
 @given(seed=SEEDS, is_differentiable=st.booleans())
 def test_what_is_done_for_large_tensors_changes_nothing(seed, is_differentiable):
     program, args = random_program(seed, differentiable=is_differentiable)

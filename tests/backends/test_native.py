@@ -148,7 +148,7 @@ def compiled(n):
     return NativeExecutable(ir.trace(lambda x: x + float(n), ir.Type(())), "float64")
 
 early = compiled(0.5)
-for n in range(2100):
+for n in range(1100):
     if n == 100:
         before = psutil.Process().memory_info().rss
     assert compiled(n)(np.ones(()))[0] == n + 1
@@ -160,7 +160,7 @@ print(psutil.Process().memory_info().rss - before)
 
 def test_discarded_programs_are_freed():
     growth = subprocess.run([sys.executable, "-c", LEAK_CHECK], capture_output=True, check=True)
-    assert int(growth.stdout) < 20e6
+    assert int(growth.stdout) < 10e6
 
 
 def test_native_training_loads_nothing_heavy():

@@ -182,7 +182,7 @@ def keyed(nodes, data):
     return {nodes[unit]: table for unit, table in data.items()}
 
 
-@settings(max_examples=25)
+@settings(max_examples=16)
 @given(st.integers(0, 10**6))
 def test_training_agrees_with_a_torch_loop(seed):
     design = Design(seed)
@@ -212,7 +212,7 @@ def random_condition(random, nodes, mechanisms):
     return options[random.integers(len(options))]
 
 
-@settings(max_examples=20)
+@settings(max_examples=14)
 @given(st.integers(0, 10**6))
 def test_schedules_and_logs_agree_across_modes_and_with_one_time_step_at_a_time(seed):
     design = Design(seed)

@@ -115,7 +115,7 @@ def test_every_opcode_agrees_with_numpy(mode):
     cases += [[["read", name]] for name in ("noise", "progress", "schedule_steps", "param_ndim")]
     cases.append([["orthogonalize", 0, "full", 3, 1.5, -0.5, 0.1, 1e-7]])
     over_root = [["square", 0], ["sqrt", 6], ["multiply", 4, 7], ["add", 8, 5], ["divide", 1, 9]]
-    cases += [over_root, [*over_root, ["multiply", 4, 10], ["subtract", 1, 11]]]
+    cases += [[*over_root, ["tanh", 10]], [*over_root, ["multiply", 4, 10], ["subtract", 1, 11]]]
     for op, (_, arity, _) in ELEMENTWISE.items():
         for operands in ((0, 1, 2), (4, 5, 4), (4, 3, 5), (2, 4, 0)):
             cases += [[[op, *operands[:arity]]], [[op, *operands[:arity]], ["subtract", 1, 6]]]
