@@ -146,6 +146,19 @@ def test_a_parameter_or_a_projection_can_name_a_control_mechanism():
     assert net.run({unit: 1, control: 3}) == 2 * 3 + 1 * 3
 
 
+@pytest.mark.parametrize(("feedback", "slopes"), [(False, [3, 5]), (True, [1, 3])])
+def test_a_receiver_does_not_wait_for_a_signal_that_is_feedback(feedback, slopes, tmp_path):
+    cue, unit = P(name="cue"), P(name="unit")
+    control = rv.ControlMechanism(monitor_for_control=cue)
+    net = C(nodes=[cue, control, unit])
+    link = rv.ControlProjection(control, unit.parameter_ports[rv.SLOPE])
+    net.add_projection(link, feedback=feedback)
+    net.checkpoint(tmp_path / "net")
+    for each in (net, rv.restore(tmp_path / "net")):
+        each.run({each.nodes["cue"]: [3, 5], each.nodes["unit"]: [1, 1]})
+        assert np.array(each.results)[:, -1, 0].tolist() == slopes
+
+
 def test_a_node_that_leaves_takes_its_request_along():
     cue, unit = P(), P(function=rv.Linear(slope=rv.CONTROL))
     net = C([cue, unit], controller=rv.ControlMechanism(monitor_for_control=cue))

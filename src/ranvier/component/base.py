@@ -17,7 +17,7 @@ from ranvier.component import pickles
 from ranvier.component.assignment import Guarded
 from ranvier.component.parameter import Handle, Parameter
 from ranvier.component.preferences import Preference, Preferences
-from ranvier.component.state import Slot, State, Version
+from ranvier.component.state import ContextKey, Slot, State, Version
 from ranvier.component.views import (
     AlsoOfClass,
     Defaults,
@@ -40,7 +40,7 @@ class Host(Protocol):
     name: str
     _version: Version
 
-    def state_for(self, context: object, *, create: bool) -> State | None:
+    def state_for(self, context: ContextKey, *, create: bool) -> State | None:
         """The state that a ``context=`` argument selects."""
 
     def all_states(self) -> Iterator[State]:
@@ -176,7 +176,7 @@ class Component(Guarded):
             raise SettingError(f"the default {name} of {self!r} is computed, and cannot be set")
         self.assign(name, value)
 
-    def _overwrite(self, name: str, value: object, context: object) -> None:
+    def _overwrite(self, name: str, value: object, context: ContextKey) -> None:
         """Replace something that running computes, until it is computed again."""
         raise SettingError(f"{name} of {self!r} is computed, and cannot be set")
 
@@ -234,7 +234,7 @@ class Component(Guarded):
         root._alone = root._alone or State(None, root)
         return root._alone
 
-    def state_in(self, context: object = None, *, create: bool = False) -> State:
+    def state_in(self, context: ContextKey = None, *, create: bool = False) -> State:
         """The state that a ``context=`` selects: by default, the one most recently used."""
         recent = self.root.recent
         if isinstance(context, State):
@@ -303,7 +303,7 @@ class Component(Guarded):
         """The parameter in a ``slot`` of ``state``, unchanged: nothing controls what runs alone."""
         return np.array(state.read(slot), ndmin=1)
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter.
 
         Args:

@@ -41,6 +41,9 @@ class ControlProjection(Modulating):
         name: Its name. None means one after its receiver.
     """
 
+    feedback = False
+    """Whether it was added as feedback, so that its receiver does not wait for the signal."""
+
     @ported
     def __init__(
         self,

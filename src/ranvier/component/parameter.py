@@ -11,7 +11,7 @@ import numpy as np
 from ranvier import checks
 from ranvier.component import modulation
 from ranvier.component.assignment import ReadOnlyError
-from ranvier.component.state import Slot, State
+from ranvier.component.state import ContextKey, Slot, State
 from ranvier.errors import NotFoundError, SettingError
 from ranvier.ir import Array, Shape
 
@@ -42,7 +42,7 @@ class Owner(Protocol):
     def initial(self, slot: Slot) -> Array:
         """What one of its slots starts as."""
 
-    def state_in(self, context: object = None, *, create: bool = False) -> State:
+    def state_in(self, context: ContextKey = None, *, create: bool = False) -> State:
         """The state that a ``context=`` selects."""
 
     def observe(self, name: str, state: State) -> Any:
@@ -51,7 +51,7 @@ class Owner(Protocol):
     def modulated(self, name: str, state: State) -> Any:
         """A parameter under its control signals."""
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter."""
 
     @property
@@ -64,7 +64,7 @@ class Owner(Protocol):
 
     def _set_default(self, name: str, value: object) -> None: ...
 
-    def _overwrite(self, name: str, value: object, context: object) -> None: ...
+    def _overwrite(self, name: str, value: object, context: ContextKey) -> None: ...
 
     def _records_of(self, handle: Handle) -> Any: ...
 
@@ -126,7 +126,7 @@ class Parameter:
             component.declared[self.name] = np.asarray(self.default, float)
             component._edited()
 
-    def get(self, component: Owner, context: object) -> Any:
+    def get(self, component: Owner, context: ContextKey) -> Any:
         """Its value for a ``component`` in a ``context``. Editing the elements sets it."""
         state, declared = component.state_in(context), component.declared.get(self.name)
         is_shared = context is None and not state.holds(Slot(component, self.name))
@@ -145,7 +145,7 @@ class Parameter:
         self.vary(component)
         return array
 
-    def assign(self, component: Owner, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: ContextKey) -> None:
         """Set the parameter.
 
         Args:
@@ -271,13 +271,13 @@ class Handle:
     def __init__(self, component: Owner, name: str) -> None:
         self.component, self.name = component, name
 
-    def get(self, context: object = None) -> Any:
+    def get(self, context: ContextKey = None) -> Any:
         """The value in a ``context`` or a composition. None means the one most recently used."""
         if (parameter := self.component.specs.get(self.name)) is not None:
             return parameter.get(self.component, context)
         return self.component.observe(self.name, self.component.state_in(context))
 
-    def set(self, value: object, context: object = None, override: bool = False) -> None:
+    def set(self, value: object, context: ContextKey = None, override: bool = False) -> None:
         """Change the value, from the next step on.
 
         Args:
@@ -290,7 +290,7 @@ class Handle:
         """
         self._assign(value, context, checks.flag("override", override))
 
-    def _assign(self, value: object, context: object, override: bool) -> None:
+    def _assign(self, value: object, context: ContextKey, override: bool) -> None:
         if self.name not in self.component.observables:
             self.component.assign(self.name, value, context)
         elif override:
@@ -322,7 +322,7 @@ class Handle:
     def parameters(self) -> SimpleNamespace:
         """As those of a parameter's port: ``value.get(context)`` is its value under control."""
 
-        def get(context: object = None) -> Any:
+        def get(context: ContextKey = None) -> Any:
             return self.component.modulated(self.name, self.component.state_in(context))
 
         return SimpleNamespace(value=SimpleNamespace(get=get))
@@ -385,7 +385,7 @@ class Handle:
 
     def get_previous(
         self,
-        context: object = None,
+        context: ContextKey = None,
         start: int | None = 0,
         stop: int | None = None,
         step: int | None = None,
@@ -410,7 +410,7 @@ class Handle:
             )
         return earlier[start] if stop is None and step is None else earlier[start:stop:step]
 
-    def get_delta(self, context: object = None) -> Any:
+    def get_delta(self, context: ContextKey = None) -> Any:
         """The present value less the one before, in a ``context``: by default the latest used."""
         return self.get(context) - self.get_previous(context)
 

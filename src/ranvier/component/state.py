@@ -11,6 +11,9 @@ import numpy as np
 from ranvier.component.edits import Loan, Watched
 from ranvier.ir import Array
 
+ContextKey = Hashable
+"""The name of a context, a ``Context``, a composition for its default one, or None."""
+
 
 class Slot(NamedTuple):
     """The address of one array: whose it is, what it is called, and for which port."""

@@ -12,6 +12,7 @@ from ranvier import keywords as kw
 from ranvier.compatibility import OLD_ATTRIBUTES
 from ranvier.component.assignment import Guarded, ReadOnlyError
 from ranvier.component.parameter import Handle, Once, Owner, Setting
+from ranvier.component.state import ContextKey
 
 T = TypeVar("T")
 
@@ -37,10 +38,10 @@ class AlsoOfClass(Generic[T]):
 class _SettingHandle(Handle):
     """A setting is the same in every context."""
 
-    def get(self, context: object = None) -> Any:
+    def get(self, context: ContextKey = None) -> Any:
         return getattr(self.component, self.name)
 
-    def _assign(self, value: object, context: object, override: bool) -> None:
+    def _assign(self, value: object, context: ContextKey, override: bool) -> None:
         setattr(self.component, self.name, value)
 
     @property
@@ -55,7 +56,7 @@ class _SettingHandle(Handle):
 class _ComputedHandle(_SettingHandle):
     """A property, which describes the context most recently used unless it is asked for another."""
 
-    def get(self, context: object = None) -> Any:
+    def get(self, context: ContextKey = None) -> Any:
         root = self.component.root
         recent = root.recent
         root.recent = recent if context is None else self.component.state_in(context)

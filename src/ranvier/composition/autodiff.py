@@ -1,19 +1,23 @@
 """The composition in which every learnable projection learns by its gradient."""
 
 import operator
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Collection, Mapping
+from typing import TYPE_CHECKING, Any
+
+from numpy.typing import DTypeLike
 
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import Alias, cuda_device, ported
-from ranvier.component import Fixed, Setting
+from ranvier.component import ContextKey, Fixed, Setting
 from ranvier.composition import weights
 from ranvier.composition.arguments import (
-    ContextKey,
     Ending,
     LearningRate,
+    LossLike,
+    Nodes,
+    Projections,
 )
 from ranvier.composition.composition import Composition
 from ranvier.errors import AutodiffCompositionError
@@ -21,13 +25,18 @@ from ranvier.functions.losses import Loss
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.learning import Objective
+from ranvier.graph.pathways import PathwayLike
 from ranvier.graph.ports import age
 from ranvier.graph.projections import sending_port
 from ranvier.graph.scales import Scale, Scales, as_scale
 from ranvier.graph.targets import TargetNode
+from ranvier.mechanisms.learning import LossMechanism
 from ranvier.training.adjustments import Node, When, as_additional
 from ranvier.training.arguments import as_mode
 from ranvier.updates import Rule
+
+if TYPE_CHECKING:
+    import torch
 
 _SCALES = operator.attrgetter(*Scales._fields)
 
@@ -143,16 +152,16 @@ class AutodiffComposition(Composition):
     @ported
     def __init__(
         self,
-        pathways: object = None,
+        pathways: PathwayLike | None = None,
         optimizer_type: str | Rule = "sgd",
-        loss_spec: object = Loss.MSE,
-        targets: object = None,
+        loss_spec: LossLike = Loss.MSE,
+        targets: Collection[Any] | LossMechanism | None = None,
         weight_decay: float = 0.0,
         learning_rate: LearningRate = None,
         enable_learning: bool = True,
         *,
-        nodes: object = None,
-        projections: object = None,
+        nodes: Nodes = None,
+        projections: Projections = None,
         minibatch_size: int | str = 1,
         optimizations_per_minibatch: int = 1,
         execute_in_additional_optimizations: Mapping[Node, When] | None = None,
@@ -173,11 +182,11 @@ class AutodiffComposition(Composition):
         controller_time_scale: TimeScale | None = None,
         retain_old_simulation_data: bool = False,
         termination_processing: Ending = None,
-        device: object = None,
+        device: "str | torch.device | None" = None,
         disable_cuda: bool | None = None,
         cuda_index: int | None = None,
         disable_learning: bool | None = None,
-        dtype: object = "float64",
+        dtype: DTypeLike = "float64",
         seed: int | None = None,
         name: str | None = None,
     ) -> None:

@@ -6,13 +6,13 @@ from collections.abc import Hashable, Iterator, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Generic, TypeVar, cast
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import OLD_ATTRIBUTES, ported
-from ranvier.component import Setting, Slot, State
+from ranvier.component import ContextKey, Setting, Slot, State
 from ranvier.composition import (
     editing,
     files,
@@ -29,13 +29,13 @@ from ranvier.composition import (
 )
 from ranvier.composition.arguments import (
     Clamp,
-    ContextKey,
     Ending,
     Inputs,
     LearningRate,
+    Nodes,
+    Projections,
     ResetWhen,
     RuntimeParams,
-    ShowProgress,
 )
 from ranvier.composition.inspection import Observable
 from ranvier.composition.teaching import Teaching
@@ -43,6 +43,7 @@ from ranvier.errors import ArgumentError
 from ranvier.graph.conditions import Condition, TimeScale
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.pathways import PathwayLike
 from ranvier.graph.scales import Scale
 from ranvier.graph.scheduler import Scheduler
 from ranvier.ir import Array
@@ -53,6 +54,7 @@ from ranvier.training.callbacks import Callback
 from ranvier.training.history import History
 from ranvier.training.overrides import reset_values
 from ranvier.training.plan import Plan
+from ranvier.training.progress import ShowProgress
 from ranvier.training.reports import ReportOutput, ReportParams
 from ranvier.training.runtime import Runtime
 from ranvier.updates import Rule
@@ -229,9 +231,9 @@ class Composition(Teaching):
     @ported
     def __init__(
         self,
-        pathways: object = None,
-        nodes: object = None,
-        projections: object = None,
+        pathways: PathwayLike | None = None,
+        nodes: Nodes = None,
+        projections: Projections = None,
         *,
         learning_rate: LearningRate = None,
         enable_learning: bool = True,
@@ -247,7 +249,7 @@ class Composition(Teaching):
         reset_stateful_functions_when: Condition | None = None,
         disable_learning: bool | None = None,
         optimizer_type: str | Rule = "sgd",
-        dtype: object = "float64",
+        dtype: DTypeLike = "float64",
         seed: int | None = None,
         name: str | None = None,
     ) -> None:
@@ -506,11 +508,11 @@ class Composition(Teaching):
 
     # What members and states ask of the composition that holds them.
 
-    def state_for(self, context: object, *, create: bool) -> State | None:
+    def state_for(self, context: ContextKey, *, create: bool) -> State | None:
         """The state that a ``context=`` argument selects."""
         return self._runtime.state_for(context, create=create)
 
-    def state_in(self, context: object = None, *, create: bool = False) -> State:
+    def state_in(self, context: ContextKey = None, *, create: bool = False) -> State:
         """The state that a ``context=`` selects: by default, the one most recently used."""
         if context is None:
             return self.recent or self._runtime.select(None)
@@ -549,7 +551,7 @@ class Composition(Teaching):
     states = _OfRuntime[dict[Hashable, State]]("states")
     default_state = _OfRuntime[State]("default_state")
 
-    def select(self, context: object) -> State:
+    def select(self, context: ContextKey) -> State:
         """The state for a call, which is new if the context is."""
         return self._runtime.select(context)
 

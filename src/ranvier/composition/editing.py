@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from typing import Any
 
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Component
-from ranvier.composition.arguments import (
-    ContextKey,
-)
+from ranvier.component import ContextKey
+from ranvier.composition.arguments import Nodes
 from ranvier.errors import CompositionError
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
@@ -24,9 +23,9 @@ _CARRYING = {NodeRole.CYCLE, NodeRole.FEEDBACK_SENDER}
 def import_composition(
     self: Graph,
     composition: Graph,
-    nodes: object = kw.ALL,
-    get_input_from: Mapping[Component, Component] | None = None,
-    send_output_to: Mapping[Component, Component] | None = None,
+    nodes: Nodes | str = kw.ALL,
+    get_input_from: Mapping[Any, Any] | None = None,
+    send_output_to: Mapping[Any, Any] | None = None,
     transfer_required_roles: bool = True,
     transfer_excluded_roles: bool = True,
 ) -> None:
@@ -64,7 +63,7 @@ def import_composition(
             self.exclude_node_roles(node, composition.excluded_roles[node])
 
 
-def _joins(what: str, pairs: object, start: Graph, end: Graph) -> dict[Component, Component]:
+def _joins(what: str, pairs: object, start: Graph, end: Graph) -> dict[Any, Any]:
     if pairs is None:
         return {}
     if not isinstance(pairs, Mapping):

@@ -4,9 +4,7 @@ from pathlib import Path
 
 from ranvier import checks
 from ranvier.compatibility import ported
-from ranvier.composition.arguments import (
-    ContextKey,
-)
+from ranvier.component import ContextKey
 from ranvier.errors import ArgumentError
 from ranvier.graph.learning import Learner
 from ranvier.storage.atomic import PathLike, as_file_name, as_path

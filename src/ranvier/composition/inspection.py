@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Rows, State
+from ranvier.component import ContextKey, Rows, State
 from ranvier.component.assignment import ReadOnlyError
 from ranvier.component.rows import by_port
 from ranvier.composition.curves import Curves
@@ -85,7 +85,7 @@ def _in_batches(results: Any, batches: Spans) -> Any:
     return np.stack(entries) if is_uniform else entries
 
 
-def get_input_values(self: Learner, context: object = None) -> list[Array]:
+def get_input_values(self: Learner, context: ContextKey = None) -> list[Array]:
     """Return the last trial's input to each INPUT port, as a list of vectors.
 
     Args:
@@ -95,7 +95,7 @@ def get_input_values(self: Learner, context: object = None) -> list[Array]:
     return [port.observe(VALUE, state) for port in self.input_ports]
 
 
-def get_output_values(self: Learner, context: object = None) -> list[Array]:
+def get_output_values(self: Learner, context: ContextKey = None) -> list[Array]:
     """Return the output of the last trial, as a list with a vector for each output port.
 
     Args:
@@ -109,7 +109,7 @@ def get_results_by_nodes(
     self: Learner,
     nodes: object = None,
     use_names: bool = False,
-    context: object = None,
+    context: ContextKey = None,
     *,
     use_labels: bool = False,
 ) -> dict[Any, Any]:
@@ -139,11 +139,11 @@ def get_results_by_nodes(
     return {node.name if use_names else node: result(node) for node in chosen}
 
 
-def _clear_results(self: Learner, context: object = None) -> None:
+def _clear_results(self: Learner, context: ContextKey = None) -> None:
     runtime_of(self).history(self.state_in(context)).clear_results()
 
 
-def clear_losses(self: Learner, context: object = None) -> None:
+def clear_losses(self: Learner, context: ContextKey = None) -> None:
     """Empty ``torch_losses``.
 
     Args:
@@ -157,7 +157,7 @@ def plot_losses(
     path: str | os.PathLike[str] | None = None,
     *,
     ax: Axes | None = None,
-    context: object = None,
+    context: ContextKey = None,
 ) -> Axes:
     """Plot the retained losses against the steps, and return the axes.
 

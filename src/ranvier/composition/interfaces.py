@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from ranvier.component import ContextKey
 from ranvier.component.rows import by_port
 from ranvier.graph.graph import Graph
 from ranvier.graph.named import Named
@@ -47,7 +48,7 @@ class Interface:
 
     output_port = input_port
 
-    def get_output_values(self, context: object = None) -> list[Array]:
+    def get_output_values(self, context: ContextKey = None) -> list[Array]:
         """The vector at each port in a context."""
         state = self.composition.state_in(context)
         return [port.observe("value", state) for port in self.input_ports]

@@ -7,6 +7,7 @@ import numpy as np
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.errors import CompositionError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.learning import Reinforcement, TDLearning
 from ranvier.functions.losses import Criterion
 from ranvier.graph.learning import Learner, Objective
@@ -27,7 +28,9 @@ from ranvier.mechanisms.learning import (
 )
 
 
-def add_by_signal(graph: Learner, template: Pathway, rate: Rate, error_function: object) -> Pathway:
+def add_by_signal(
+    graph: Learner, template: Pathway, rate: Rate, error_function: FunctionLike
+) -> Pathway:
     """Add a pathway with nodes for its target, its error and the change in its weights."""
     function = template.learning_function
     with graph.editing() as on_failure:
@@ -88,7 +91,7 @@ def _add_helper(graph: Learner, node: Mechanism, *roles: NodeRole) -> None:
 
 
 def _compared(
-    graph: Learner, sample: OutputPort, learning_function: object, error_function: object
+    graph: Learner, sample: OutputPort, learning_function: object, error_function: FunctionLike
 ) -> tuple[TargetMechanism, ComparatorMechanism]:
     """A node for the targets of a port, and one for its error. A choice has just one reward."""
     kind = learning_function if isinstance(learning_function, type) else type(learning_function)

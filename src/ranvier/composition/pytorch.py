@@ -5,10 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from ranvier import checks
-from ranvier.component import State
-from ranvier.composition.arguments import (
-    ContextKey,
-)
+from ranvier.component import ContextKey, State
 from ranvier.composition.weights import find_projection
 from ranvier.graph.learning import Learner
 from ranvier.graph.projections import MappingProjection

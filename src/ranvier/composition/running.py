@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from ranvier.component import ContextKey
 from ranvier.component.rows import by_port
 from ranvier.errors import DataError
 from ranvier.graph.learning import Learner
@@ -65,7 +66,7 @@ def call(arguments: dict[str, Any], *, learns: bool) -> Array:
 
 
 def _no_trials(
-    runtime: Runtime, inputs: object, context: object, arguments: dict[str, Any]
+    runtime: Runtime, inputs: object, context: ContextKey, arguments: dict[str, Any]
 ) -> Array:
     """Check a call that is to run nothing, and give the outputs as they are."""
     arguments = {**arguments, "num_trials": 1}

@@ -6,10 +6,9 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ranvier.backends import ExecutionMode
-from ranvier.component import Slot, State
+from ranvier.component import ContextKey, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.composition.arguments import (
-    ContextKey,
     Inputs,
     RuntimeParams,
     Trials,

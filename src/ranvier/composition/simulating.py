@@ -11,20 +11,19 @@ from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
+from ranvier.component import ContextKey
 from ranvier.composition.arguments import (
-    ContextKey,
     Ending,
     Inputs,
     ResetWhen,
     RuntimeParams,
-    ShowProgress,
 )
 from ranvier.errors import DataError, SettingError
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import OutputPort
 from ranvier.memory import require_memory
-from ranvier.parallel import Workers, check_executor
+from ranvier.parallel import DaskClient, Workers, check_executor
 from ranvier.parallel.grid import Grid, read_grid
 from ranvier.parallel.simulation import (
     MOST_REPEATS,
@@ -39,7 +38,7 @@ from ranvier.training.arguments import read_settings
 from ranvier.training.checking import ports_of
 from ranvier.training.data import Dataset
 from ranvier.training.overrides import restoring_parameters
-from ranvier.training.progress import Progress
+from ranvier.training.progress import Progress, ShowProgress
 from ranvier.training.runtime import runtime_of
 from ranvier.training.settings import Arguments, Settings
 from ranvier.training.sources import Source, read_sources
@@ -69,7 +68,7 @@ def simulate(
     reset_stateful_functions_when: ResetWhen = None,
     report_progress: ShowProgress = None,
     execution_mode: ExecutionMode | None = None,
-    executor: object = None,
+    executor: DaskClient = None,
     context: ContextKey = None,
 ) -> Simulations:
     """Run the same trials many times with different noise, for each setting of some parameters.
@@ -181,7 +180,7 @@ def read_trials(net: Learner, inputs: object, arguments: Arguments) -> tuple[Set
 
 def copied_simulator(
     net: Learner,
-    context: object,
+    context: ContextKey,
     settings: Settings,
     dataset: Dataset,
     grid: Grid,
@@ -225,7 +224,7 @@ class _Job:
         """So many repeats in a row may share blocks."""
         self._width = simulator.width_for(self._group)
 
-    def run(self, executor: object) -> Outcomes:
+    def run(self, executor: DaskClient) -> Outcomes:
         """Share the blocks out to workers, and collect their outcomes."""
         simulator, total, group, width = self._simulator, self._total, self._group, self._width
         spans = [

@@ -6,14 +6,15 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 from ranvier.compatibility import current_arguments
+from ranvier.component import ContextKey
 from ranvier.composition.arguments import (
-    ContextKey,
     Inputs,
     Trials,
 )
 from ranvier.errors import ArgumentError
 from ranvier.graph.learning import Learner
 from ranvier.graph.scales import Scales
+from ranvier.parallel import DaskClient
 from ranvier.training import columns, data, loaders
 from ranvier.training.arguments import check_trainable, read_settings
 from ranvier.training.callbacks import CALLBACK_NAMES
@@ -45,7 +46,7 @@ def sweep(
     learning_rate: object = None,
     weight_decay: object = None,
     parameters: Mapping[Any, object] | None = None,
-    executor: object = None,
+    executor: DaskClient = None,
     context: ContextKey = None,
     **options: Any,
 ) -> Sweep:

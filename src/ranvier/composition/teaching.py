@@ -8,16 +8,16 @@ from typing import Any, TypeVar
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Component
-from ranvier.composition.arguments import (
-    ContextKey,
-)
+from ranvier.component import Component, ContextKey
+from ranvier.composition.arguments import LossLike
 from ranvier.errors import ArgumentError, CompositionError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.learning import BackPropagation, Reinforcement, TDLearning
 from ranvier.graph import targets
 from ranvier.graph.learning import Learner
+from ranvier.graph.matrices import MatrixLike
 from ranvier.graph.named import Named
-from ranvier.graph.pathways import Pathway
+from ranvier.graph.pathways import Pathway, PathwayLike
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection, Rate, as_rate, sending_port
 from ranvier.graph.roles import NodeRole
@@ -61,13 +61,13 @@ class Teaching(Learner):
     @ported
     def add_linear_learning_pathway(
         self,
-        pathway: object,
+        pathway: PathwayLike,
         learning_function: Any = None,
-        loss_spec: object = None,
+        loss_spec: LossLike | None = None,
         learning_rate: Rate = None,
-        error_function: object = None,
+        error_function: FunctionLike = None,
         learning_update: bool | str = kw.AFTER,
-        default_projection_matrix: object = None,
+        default_projection_matrix: MatrixLike = None,
         name: str | None = None,
     ) -> Pathway:
         """Add a pathway that learns from targets for its last node, and return the ``Pathway``.
@@ -114,10 +114,10 @@ class Teaching(Learner):
     @ported
     def add_backpropagation_learning_pathway(
         self,
-        pathway: object,
+        pathway: PathwayLike,
         learning_rate: Rate = None,
-        loss_spec: object = None,
-        default_projection_matrix: object = None,
+        loss_spec: LossLike | None = None,
+        default_projection_matrix: MatrixLike = None,
         name: str | None = None,
         *,
         learning_update: bool | str = kw.AFTER,
@@ -143,11 +143,11 @@ class Teaching(Learner):
     @ported
     def add_reinforcement_learning_pathway(
         self,
-        pathway: object,
+        pathway: PathwayLike,
         learning_rate: Rate = None,
-        error_function: object = None,
+        error_function: FunctionLike = None,
         learning_update: bool | str = kw.ONLINE,
-        default_projection_matrix: object = None,
+        default_projection_matrix: MatrixLike = None,
         name: str | None = None,
     ) -> Pathway:
         """Add a pathway that learns by reinforcement, and return the ``Pathway``.
@@ -172,11 +172,11 @@ class Teaching(Learner):
     @ported
     def add_td_learning_pathway(
         self,
-        pathway: object,
+        pathway: PathwayLike,
         learning_rate: Rate = None,
-        error_function: object = None,
+        error_function: FunctionLike = None,
         learning_update: bool | str = kw.ONLINE,
-        default_projection_matrix: object = None,
+        default_projection_matrix: MatrixLike = None,
         name: str | None = None,
     ) -> Pathway:
         """Add a pathway that learns by temporal differences, and return the ``Pathway``.

@@ -9,16 +9,15 @@ from numpy.typing import ArrayLike
 from ranvier import keywords as kw
 from ranvier.backends import ExecutionMode
 from ranvier.compatibility import ported
+from ranvier.component import ContextKey
 from ranvier.composition import running, scoring
 from ranvier.composition.arguments import (
     Clamp,
-    ContextKey,
     Ending,
     Inputs,
     LearningRate,
     ResetWhen,
     RuntimeParams,
-    ShowProgress,
     Trials,
 )
 from ranvier.graph.learning import Learner
@@ -31,6 +30,7 @@ from ranvier.schedules import Schedule
 from ranvier.training.adjustments import Node, When
 from ranvier.training.arguments import AS_CONSTRUCTED
 from ranvier.training.callbacks import Callback
+from ranvier.training.progress import ShowProgress
 from ranvier.training.reports import ReportOutput, ReportParams
 
 
@@ -53,8 +53,8 @@ def learn(
     sequence_starts: ArrayLike | None = None,
     sequences_per_minibatch: int | None = None,
     target_mask: Trials = None,
-    rewards: object = None,
-    validation: object = None,
+    rewards: ArrayLike | None = None,
+    validation: Inputs = None,
     metrics: scoring.Metrics = None,
     probes: Mapping[str, tuple[Mechanism | OutputPort | str, object]] | None = None,
     check_every: int | None = None,

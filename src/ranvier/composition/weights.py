@@ -5,9 +5,7 @@ from typing import Any
 from numpy.typing import ArrayLike
 
 from ranvier import checks
-from ranvier.composition.arguments import (
-    ContextKey,
-)
+from ranvier.component import ContextKey
 from ranvier.errors import AutodiffCompositionError
 from ranvier.graph.learning import Learner
 from ranvier.graph.mechanisms import Mechanism

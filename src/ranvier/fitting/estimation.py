@@ -11,6 +11,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
+from ranvier.component import ContextKey
 from ranvier.composition import Composition
 from ranvier.composition.simulating import recorded_ports
 from ranvier.errors import CompositionError, DataError, NotFoundError, SettingError
@@ -194,7 +195,7 @@ class ParameterEstimationComposition:
             raise checks.refuse("likelihood_include_mask", f"{len(table)} of True or False", mask)
         return table
 
-    def _scorer(self, inputs: Any, context: object) -> _Scorer:
+    def _scorer(self, inputs: Any, context: ContextKey) -> _Scorer:
         if isinstance(inputs, Mapping) and [*inputs] in ([self.model], [self]):
             inputs = _by_port(self.model, *inputs.values())
         mode = _MODES[self.controller.parameters.comp_execution_mode.get()]
@@ -225,7 +226,7 @@ class ParameterEstimationComposition:
 
         return _Scorer(model, design, score)
 
-    def run(self, inputs: Any = None, *, context: object = None) -> Array:
+    def run(self, inputs: Any = None, *, context: ContextKey = None) -> Array:
         """Search for the best parameters, and give ``results``. The model does not change.
 
         Args:
@@ -256,7 +257,7 @@ class ParameterEstimationComposition:
         *values: float,
         inputs: Any = None,
         return_sim_data: bool = False,
-        context: object = None,
+        context: ContextKey = None,
     ) -> float | tuple[float, Array]:
         """The log likelihood of the data under some values of the parameters.
 

@@ -9,6 +9,7 @@ import numpy as np
 from scipy import optimize
 
 from ranvier import checks
+from ranvier.component import ContextKey
 from ranvier.errors import SettingError
 from ranvier.fitting.optimizers import Score
 from ranvier.ir import Array
@@ -24,11 +25,11 @@ class Option:
     def __init__(self, value: Any, check: Callable[[Any], Any]) -> None:
         self._value, self._check = check(value), check
 
-    def get(self, context: object = None) -> Any:
+    def get(self, context: ContextKey = None) -> Any:
         """Its value."""
         return self._value
 
-    def set(self, value: Any, context: object = None) -> None:
+    def set(self, value: Any, context: ContextKey = None) -> None:
         """Give it another."""
         self._value = self._check(value)
 

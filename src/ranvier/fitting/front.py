@@ -9,12 +9,11 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
+from ranvier.component import ContextKey
 from ranvier.composition.arguments import (
-    ContextKey,
     Ending,
     ResetWhen,
     RuntimeParams,
-    ShowProgress,
 )
 from ranvier.fitting.checkpoint import ScoreLog
 from ranvier.fitting.optimizers import OPTIMIZERS
@@ -24,9 +23,9 @@ from ranvier.fitting.search import Estimates, Search
 from ranvier.fitting.table import Table, inputs_from
 from ranvier.graph.learning import Learner
 from ranvier.ir import Array
-from ranvier.parallel import Workers, check_executor
+from ranvier.parallel import DaskClient, Workers, check_executor
 from ranvier.storage.atomic import PathLike, as_path
-from ranvier.training.progress import Progress
+from ranvier.training.progress import Progress, ShowProgress
 
 if TYPE_CHECKING:
     from pandas import DataFrame
@@ -59,7 +58,7 @@ def fit(
     interval: float = 0.95,
     seed: int | None = None,
     checkpoint: PathLike | None = None,
-    executor: object = None,
+    executor: DaskClient = None,
     report_progress: ShowProgress = None,
     termination_processing: Ending = None,
     runtime_params: RuntimeParams = None,

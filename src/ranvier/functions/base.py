@@ -3,10 +3,11 @@
 import copy
 import inspect
 import itertools
-from collections.abc import Iterable, Iterator, Sequence
-from typing import Any, ClassVar, Self
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier.component import Component, Scope, Setting, fresh_seed
@@ -14,6 +15,9 @@ from ranvier.errors import ProgramError, SettingError
 from ranvier.functions.calling import Standalone
 from ranvier.functions.traced import formula_of
 from ranvier.ir import Node
+
+FunctionLike: TypeAlias = Callable[..., Any] | Sequence[Callable[..., Any]] | str | None
+"""A ``Function`` or its class, NumPy code, a list of those, or an expression of ``variable``."""
 
 
 class Function(Standalone):
@@ -52,7 +56,7 @@ class Function(Standalone):
         signature = inspect.Signature(arguments) if cls.__init__ is Function.__init__ else None
         cls.__signature__ = signature
 
-    def __init__(self, default_variable: object = None, **given: Any) -> None:
+    def __init__(self, default_variable: ArrayLike | None = None, **given: Any) -> None:
         # In a mechanism a function takes its shape from its owner, whatever its default_variable.
         super().__init__()
         self.name = type(self).__name__

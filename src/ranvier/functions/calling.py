@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import current_arguments
-from ranvier.component import Component, Scope, Slot, State, evaluate
+from ranvier.component import Component, ContextKey, Scope, Slot, State, evaluate
 from ranvier.errors import ProgramError, SettingError
 from ranvier.functions.errors import FunctionError
 from ranvier.ir import Array, Node, Operand
@@ -101,7 +101,7 @@ class Standalone(Component):
     def _check_arguments(self) -> None:
         """Refuse arguments of the constructor that are wrong together."""
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter.
 
         Args:
@@ -157,7 +157,7 @@ class Standalone(Component):
     def __call__(
         self,
         variable: ArrayLike | None = None,
-        context: object = None,
+        context: ContextKey = None,
         params: Mapping[str, object] | None = None,
         *,
         runtime_params: Mapping[str, object] | None = None,
@@ -185,7 +185,7 @@ class Standalone(Component):
         self,
         input: ArrayLike | None = None,
         output: ArrayLike | None = None,
-        context: object = None,
+        context: ContextKey = None,
     ) -> Array:
         """The derivative of the function's result with respect to its variable.
 
@@ -253,7 +253,7 @@ class Standalone(Component):
         return np.zeros(1)
 
     def _evaluate(
-        self, formula: Formula, variable: object, context: object, changes: Mapping[str, object]
+        self, formula: Formula, variable: object, context: ContextKey, changes: Mapping[str, object]
     ) -> tuple[Array, dict[Slot, Array]]:
         """The result of a method on numbers, and the slots that it wrote."""
         x, state = self._read_variable(variable), self._state_of_call(context)
@@ -281,7 +281,7 @@ class Standalone(Component):
         result = np.array(results[0]) if is_tensor else _joined(results)
         return result, written if function is self else {}
 
-    def _state_of_call(self, context: object) -> State:
+    def _state_of_call(self, context: ContextKey) -> State:
         # Outside a composition there is only one state, whatever it is called.
         return self.state_in(context if any(True for _ in self.all_hosts()) else None)
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from ranvier import ir
 from ranvier import keywords as kw
-from ranvier.component import Handle, Parameter, Scope, Slot, State, evaluate
+from ranvier.component import ContextKey, Handle, Parameter, Scope, Slot, State, evaluate
 from ranvier.errors import ProgramError
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.noise import HasSource, as_source, source_option
@@ -149,7 +149,7 @@ class IntegratorFunction(StatefulFunction):
 
         return [np.array(item) for item in evaluate(formula, state, seed=0)[0]]
 
-    def reset(self, *starts: object, context: object = None, **named: object) -> Any:
+    def reset(self, *starts: object, context: ContextKey = None, **named: object) -> Any:
         """Send its state back to the start, or to given values. Returns its result's items there.
 
         Args:
@@ -232,7 +232,7 @@ class Recurrence(IntegratorFunction, HasSource):
         """One item for each port."""
         return StatefulFunction.apply_to_ports(self, ports, scope)
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter. The noise may be something that draws."""
         if self._is_hosts(name):
             self.handle(name).set(value, context)
@@ -299,7 +299,7 @@ class Recurrence(IntegratorFunction, HasSource):
             return super()._outcome_in(state)
         return list(self.observe(kw.PREVIOUS_VALUE, state))
 
-    def reset(self, *starts: object, context: object = None, **named: object) -> Any:
+    def reset(self, *starts: object, context: ContextKey = None, **named: object) -> Any:
         """Send its state back to the start, or to a value. It gives the new state in a list."""
         if self.handed_over is None:
             return super().reset(*starts, context=context, **named)

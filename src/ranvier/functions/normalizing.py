@@ -8,7 +8,7 @@ import numpy as np
 
 from ranvier import ir
 from ranvier import keywords as kw
-from ranvier.component import Parameter, Scope
+from ranvier.component import ContextKey, Parameter, Scope
 from ranvier.functions import options
 from ranvier.functions.base import Function, is_constant, split
 from ranvier.functions.calling import Items, jacobian
@@ -117,7 +117,7 @@ class SoftMax(PerItem):
     adaptive = options.flag(False)
     seed = options.own_seed()
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter. The gain may be ``ADAPTIVE``."""
         if name == "gain" and isinstance(value, str) and value == kw.ADAPTIVE and context is None:
             self.adaptive, value = True, 1.0

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks, ir
-from ranvier.component import Scope, Slot, evaluate
+from ranvier.component import ContextKey, Scope, Slot, evaluate
 from ranvier.component.python import CALL_COUNT
 from ranvier.component.scope import UNFINISHED
 from ranvier.functions import options
@@ -173,7 +173,7 @@ class GridSearch(Function):
         best = self.best(values, scope)
         return [ir.gather(ir.constant(grid), best), ir.gather(values, best), values]
 
-    def __call__(self, variable: object = None, context: object = None) -> Any:  # type: ignore[override]
+    def __call__(self, variable: object = None, context: ContextKey = None) -> Any:  # type: ignore[override]
         """The best sample, its value, and ``saved_samples`` and ``saved_values`` or empty lists.
 
         The result does not depend on ``variable``.

@@ -7,7 +7,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
-from ranvier.component import Parameter, Scope, Setting
+from ranvier.component import ContextKey, Parameter, Scope, Setting
 from ranvier.errors import SettingError
 from ranvier.functions.base import Function
 from ranvier.functions.errors import FunctionError
@@ -79,7 +79,7 @@ class WithMatrix(Function):
     matrix = Parameter(1.0)
     pattern = pattern_of(kw.IDENTITY_MATRIX)
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter. The matrix may be a keyword."""
         if name == "matrix" and isinstance(value, str) and context is None:
             self.pattern, value = value, 1.0

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Self, overload
 import numpy as np
 
 from ranvier import checks, ir
-from ranvier.component import Handle, Scope, Slot, State, evaluate
+from ranvier.component import ContextKey, Handle, Scope, Slot, State, evaluate
 from ranvier.component.scope import UNFINISHED
 from ranvier.errors import ProgramError, SettingError
 from ranvier.functions.base import Function
@@ -65,7 +65,7 @@ class StateVariable:
 class _StateHandle(Handle):
     component: StatefulFunction
 
-    def _assign(self, value: object, context: object, override: bool) -> None:
+    def _assign(self, value: object, context: ContextKey, override: bool) -> None:
         """Replace the state in one context: by default, the one most recently used."""
         state = self.component.state_in(context, create=True)
         state.values.update(self.component.arrays_for(self.name, value))
@@ -149,7 +149,7 @@ class StatefulFunction(Function):
             for slot in self.slots(name):
                 scope.write(slot, self._starting(slot, scope))
 
-    def reset(self, start: object = None, context: object = None) -> None:
+    def reset(self, start: object = None, context: ContextKey = None) -> None:
         """Send all state back to its start.
 
         Args:

@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier.compatibility import absent_attribute, current_arguments
-from ranvier.component import Fixed, Handle, Once, Parameter, Scope, Slot
+from ranvier.component import ContextKey, Fixed, Handle, Once, Parameter, Scope, Slot
 from ranvier.errors import ArgumentError, SettingError, TraceError
 from ranvier.functions.arguments import Expression, arguments_of, uses
 from ranvier.functions.base import Function
@@ -51,7 +52,7 @@ class UserDefinedFunction(Function):
     def __init__(
         self,
         custom_function: Callable[..., Any] | str,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         *,
         backward: Callable[..., Any] | None = None,
         **parameters: Any,
@@ -139,7 +140,7 @@ class UserDefinedFunction(Function):
         else:
             self._options = {**self._options, name: value}
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter, which makes it an input of the program even at its default."""
         spec = self.specs[name]
         if _is_numeric(value):

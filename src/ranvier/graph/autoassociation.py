@@ -8,7 +8,7 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
-from ranvier.component import Handle, Parameter, Scope, Slot
+from ranvier.component import ContextKey, Handle, Parameter, Scope, Slot
 from ranvier.errors import SettingError
 from ranvier.graph.projections import IN_USE, MappingProjection
 from ranvier.ir import Array, Node
@@ -54,7 +54,7 @@ class Part(Parameter):
     def _shape(self, component: Owner) -> ir.Shape:
         return (component.input_port.width,) * (1 if self.is_diagonal else 2)
 
-    def get(self, component: Owner, context: object) -> Array:
+    def get(self, component: Owner, context: ContextKey) -> Array:
         """The weights in a context."""
         weights: Array = self.of(np.array(component.matrix.get(context)))
         return weights
@@ -68,7 +68,7 @@ class Part(Parameter):
             self._widen(component, np.full(array.shape, np.inf))
         return super().fitted(component, array) if np.ndim(array) == 0 else array
 
-    def assign(self, component: Owner, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: ContextKey) -> None:
         """Change these weights in the matrix."""
         if np.isinf(array := self.check(component, value)).all():
             super().assign(component, array, context)  # A checkpoint gives the slot its shape.

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
@@ -14,7 +15,7 @@ from ranvier.component import Fixed, Host, Once, Scope, Slot, State, evaluate
 from ranvier.component.modulation import ControlProjection, Modulating, announce, requests_of
 from ranvier.component.rows import by_port
 from ranvier.errors import SettingError
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, FunctionLike
 from ranvier.functions.combination import LinearCombination
 from ranvier.functions.custom import as_function
 from ranvier.functions.stateful import require_plain, stateful
@@ -23,7 +24,7 @@ from ranvier.graph import outcomes
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
 from ranvier.graph.objective import ObjectiveMechanism, name_after_senders
-from ranvier.graph.port_base import Ports
+from ranvier.graph.port_base import Ports, PortsLike
 from ranvier.graph.ports import InputPort, OutputPort, Port
 from ranvier.graph.signals import MODULATIONS, ControlSignal, as_signal, in_order, several
 from ranvier.graph.transfer import TransferMechanism
@@ -124,20 +125,20 @@ class ControlMechanism(Mechanism, Modulating):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
-        monitor_for_control: object = None,
-        function: object = None,
-        control_signals: object = None,
+        monitor_for_control: PortsLike = None,
+        function: FunctionLike = None,
+        control_signals: PortsLike = None,
         name: str | None = None,
         *,
         modulation: str | None = None,
-        default_allocation: object = None,
+        default_allocation: ArrayLike | None = None,
         objective_mechanism: object = None,
         outcome_input_ports_option: str | None = None,
-        combine_costs: object = None,
-        compute_reconfiguration_cost: object = None,
-        compute_net_outcome: object = None,
+        combine_costs: FunctionLike = None,
+        compute_reconfiguration_cost: FunctionLike = None,
+        compute_net_outcome: FunctionLike = None,
         allow_probes: bool = True,
     ) -> None:
         label = name if isinstance(name, str) else type(self).__name__

@@ -9,6 +9,7 @@ from ranvier.component import Slot
 from ranvier.component.modulation import ControlProjection, requests_of, slot_of
 from ranvier.errors import CompositionError
 from ranvier.graph.control import ControlMechanism, asked_for
+from ranvier.graph.edges import EdgeType
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import checked_name
 from ranvier.graph.ports import Port
@@ -57,7 +58,12 @@ def _is_in_line(one: Graph, other: Graph) -> bool:
 
 
 def add_projection(
-    graph: Graph, link: ControlProjection, sender: Any, receiver: Any, name: str | None
+    graph: Graph,
+    link: ControlProjection,
+    sender: Any,
+    receiver: Any,
+    kind: EdgeType,
+    name: str | None,
 ) -> Any:
     """Give a control projection the ends that it lacks and any name, and add their nodes."""
     if name is not None:
@@ -65,6 +71,7 @@ def add_projection(
     link.receiver, sender = link.receiver or receiver, link.sender or sender
     if link.receiver is None or not isinstance(sender, ControlMechanism | ControlSignal):
         raise CompositionError(f"{link!r} needs a receiver, and a control signal as its sender")
+    link.feedback |= kind is EdgeType.FEEDBACK
     sender.carry(link)
     graph.add_nodes([link.sender.root, slot_of(link.receiver).owner.root])
     return link

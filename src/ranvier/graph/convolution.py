@@ -5,20 +5,24 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier.backends import ExecutionMode, compile_program
-from ranvier.component import Component, Once, Scope, Slot
+from ranvier.component import Component, ContextKey, Once, Scope, Slot
 from ranvier.component.parameter import Owner
 from ranvier.errors import DataError, SettingError
+from ranvier.functions.base import FunctionLike
+from ranvier.functions.crossbars import Crossbar
 from ranvier.functions.crossbars.parts import Tile
 from ranvier.functions.images import Sizes, as_image, as_plane, as_sizes, per_axis
 from ranvier.functions.pooling import Pool
 from ranvier.graph import matrices
 from ranvier.graph.edges import EdgeType
+from ranvier.graph.matrices import MatrixLike
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.ports import InputPort, OutputPort, Port
-from ranvier.graph.projections import MappingProjection, Rate, Weights
+from ranvier.graph.projections import MappingProjection, Rate, Receiver, Sender, Weights
 from ranvier.ir import Array, Node, Op, Shape
 from ranvier.ir.ops import Span, Window
 from ranvier.keywords import BIAS, MATRIX
@@ -33,7 +37,7 @@ GEOMETRY = ("image", "filters", "kernel_size", "stride", "padding", "dilation", 
 class _Kernels(Weights):
     """Kernels, which are stored as a matrix, and shown to users in torch's shape."""
 
-    def get(self, component: Owner, context: object) -> Any:
+    def get(self, component: Owner, context: ContextKey) -> Any:
         assert isinstance(component, ConvolutionProjection)
         found = super().get(component, context)
         is_known = isinstance(found, np.ndarray) and None not in component.ends
@@ -74,9 +78,9 @@ class ConvolutionProjection(MappingProjection):
 
     def __init__(
         self,
-        sender: object = None,
-        receiver: object = None,
-        matrix: object = None,
+        sender: Sender = None,
+        receiver: Receiver = None,
+        matrix: MatrixLike = None,
         learnable: bool = True,
         learning_rate: Rate = None,
         name: str | None = None,
@@ -88,13 +92,13 @@ class ConvolutionProjection(MappingProjection):
         padding: Sizes | str = 0,
         dilation: Sizes = 1,
         groups: int = 1,
-        bias: object = True,
-        transformation: object = None,
-        backward_matrix: object = None,
+        bias: ArrayLike | None = True,
+        transformation: FunctionLike = None,
+        backward_matrix: ArrayLike | None = None,
         learning_rule: Rule | str | None = None,
         feedback: bool | str | EdgeType | None = None,
         exclude_in_autodiff: bool = False,
-        crossbar: object = None,
+        crossbar: Crossbar | None = None,
     ) -> None:
         arguments = locals()
         self._take_geometry({key: arguments[key] for key in GEOMETRY}, name)
@@ -210,7 +214,7 @@ class ConvolutionProjection(MappingProjection):
                 f"*kernel_size), but has {shape}"
             )
 
-    def _as_matrix(self, what: str, value: object) -> object:
+    def _as_matrix(self, what: str, value: Any) -> MatrixLike:
         """Kernels in torch's shape as they are stored. Anything else stays as it is."""
         if value is None or isinstance(value, str | type | matrices.Initializer):
             return value
@@ -222,7 +226,7 @@ class ConvolutionProjection(MappingProjection):
             self._require_kernels(what, array.shape, self._image)
         return np.ascontiguousarray(array.reshape(len(array), -1).T)
 
-    def checked(self, matrix: object) -> matrices.MatrixSpec:
+    def checked(self, matrix: MatrixLike) -> matrices.MatrixSpec:
         """A specification, if it fits the image."""
         if matrix is None:
             return matrices.KaimingMatrix("uniform", gain=1 / 3)

@@ -6,7 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ranvier import checks, ir
-from ranvier.component import Scope, Setting, Slot, evaluate
+from ranvier.component import ContextKey, Scope, Setting, Slot, evaluate
 from ranvier.component.scope import MAX_ITERATIONS
 from ranvier.graph.clock import Flag, negation
 from ranvier.graph.member import Member
@@ -73,7 +73,7 @@ class Finishing(Member):
         """The formula of whether it has finished, for the state in ``scope``. It writes nothing."""
         return True
 
-    def is_finished(self, context: object = None) -> bool:
+    def is_finished(self, context: ContextKey = None) -> bool:
         """Whether it has finished, in a ``context``: by default, the one most recently used."""
         state = self.state_in(context)
         return bool(evaluate(lambda scope, _: [ir.as_node(self.has_finished(scope))], state)[0][0])

@@ -22,12 +22,13 @@ from ranvier.graph import roles as node_roles
 from ranvier.graph.conditions import Condition, TimeScale, as_condition
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.edges import EdgeType, as_edge_type
+from ranvier.graph.matrices import MatrixLike
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.member import Member, NameIndex
 from ranvier.graph.named import Named, checked_name
 from ranvier.graph.port_base import Ports
 from ranvier.graph.ports import InputPort, OutputPort, listed
-from ranvier.graph.projections import MappingProjection
+from ranvier.graph.projections import MappingProjection, Receiver, Sender
 from ranvier.graph.roles import NodeRole
 from ranvier.graph.scheduler import Scheduler, SchedulerAttribute
 from ranvier.graph.structure import Structure
@@ -356,13 +357,13 @@ class Graph(Member):
     @ported
     def add_projection(
         self,
-        projection: object = None,
-        sender: object = None,
-        receiver: object = None,
+        projection: MappingProjection | ControlProjection | MatrixLike | type = None,
+        sender: Sender = None,
+        receiver: Receiver = None,
         feedback: bool | str | EdgeType = False,
         name: str | None = None,
         *,
-        default_matrix: object = None,
+        default_matrix: MatrixLike = None,
     ) -> MappingProjection:
         """Connect two nodes, and return the projection. Ends that are not here yet are added.
 
@@ -376,7 +377,7 @@ class Graph(Member):
                 out too.
             feedback: With True, the receiver does not wait for the sender, and gets its previous
                 value. ``EdgeType.FLEXIBLE`` does that only if it closes a loop, which is how a
-                ``ControlProjection`` always acts.
+                ``ControlProjection`` acts by default.
             name: A name for the projection. None keeps the one that it has.
             default_matrix: The matrix of a new projection, if ``projection`` is None. None means
                 the identity between equal widths, and all ones otherwise.
@@ -393,7 +394,7 @@ class Graph(Member):
         if isinstance(projection, ControlProjection):
             if default_matrix is not None:
                 raise CompositionError(f"{projection!r} has no matrix; drop default_matrix")
-            return controllers.add_projection(self, projection, sender, receiver, name)  # type: ignore[no-any-return]
+            return controllers.add_projection(self, projection, sender, receiver, kind, name)  # type: ignore[no-any-return]
         projection = None if projection is MappingProjection else projection
         with self.editing() as on_failure:
             for end in (sender, receiver):

@@ -16,7 +16,7 @@ from ranvier.errors import RanvierError, SettingError
 from ranvier.functions.stateful import require_plain
 from ranvier.graph import connections, ports
 from ranvier.graph.named import Named
-from ranvier.graph.port_base import P, Ports
+from ranvier.graph.port_base import P, Ports, PortsLike
 from ranvier.graph.ports import InputPort, OutputPort, Owner, Port, listed
 from ranvier.ir import Array
 
@@ -93,7 +93,7 @@ def attach_output(owner: Owner, port: OutputPort, index: int, *, has_own_item: b
     require_plain(port.function, scope)
 
 
-def add_ports(self: Owner, ports: object) -> dict[str, list[Any]]:
+def add_ports(self: Owner, ports: PortsLike) -> dict[str, list[Any]]:
     """Add ``ports``: objects, classes, or dicts with a PORT_TYPE. It gives them by their kind.
 
     Input ports can be added until the mechanism first runs. If one does not fit, none is added.

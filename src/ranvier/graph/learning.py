@@ -17,9 +17,10 @@ from ranvier.errors import CompositionError, SettingError
 from ranvier.functions.losses import Criterion, Loss
 from ranvier.graph.edges import EdgeType
 from ranvier.graph.graph import Graph
+from ranvier.graph.matrices import MatrixLike
 from ranvier.graph.mechanisms import Mechanism
 from ranvier.graph.named import Named
-from ranvier.graph.pathways import Pathway, as_pathways
+from ranvier.graph.pathways import Pathway, PathwayLike, as_pathways
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import MappingProjection, Rate, as_rate, sending_port
 from ranvier.graph.scales import Scales
@@ -183,7 +184,7 @@ class Learner(Graph):
             self._targets[port] = TargetNode(port)
         return self._targets[port]
 
-    def _build(self, nodes: Any, projections: Any, pathways: object, controller: Any) -> None:
+    def _build(self, nodes: Any, projections: Any, pathways: Any, controller: Any) -> None:
         with self.editing():
             self.add_nodes([] if nodes is None else nodes)
             self.add_projections(projections)
@@ -200,7 +201,7 @@ class Learner(Graph):
     def pathways(self, pathways: Iterable[Pathway]) -> None:
         self._pathways = list(pathways)
 
-    def add_pathways(self, pathways: object) -> list[Pathway]:
+    def add_pathways(self, pathways: PathwayLike | None) -> list[Pathway]:
         """Add several pathways, and return them as a list. If one fails, none is added.
 
         ``pathways`` is a list of anything that ``add_pathway`` takes, a dict of those by name, or
@@ -209,7 +210,7 @@ class Learner(Graph):
         with self.editing():
             return [self._add(pathway) for pathway in as_pathways(pathways)]
 
-    def add_pathway(self, pathway: object) -> Pathway:
+    def add_pathway(self, pathway: PathwayLike) -> Pathway:
         """Add one pathway, and return it.
 
         ``pathway`` is a list of nodes, as for ``add_linear_processing_pathway``, or a ``Pathway``.
@@ -238,7 +239,10 @@ class Learner(Graph):
 
     @ported
     def add_linear_processing_pathway(
-        self, pathway: object, default_projection_matrix: object = None, name: str | None = None
+        self,
+        pathway: PathwayLike,
+        default_projection_matrix: MatrixLike = None,
+        name: str | None = None,
     ) -> Pathway:
         """Add a chain of nodes, each of which projects to the next, and return the ``Pathway``.
 

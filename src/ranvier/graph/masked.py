@@ -4,6 +4,7 @@ import operator
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier.compatibility import ported
@@ -11,7 +12,15 @@ from ranvier.component import Scope, Setting
 from ranvier.errors import ProjectionError
 from ranvier.functions.base import choice
 from ranvier.graph import matrices
-from ranvier.graph.projections import MappingProjection, Rate, receiving_port, sending_port
+from ranvier.graph.matrices import MatrixLike
+from ranvier.graph.projections import (
+    MappingProjection,
+    Rate,
+    Receiver,
+    Sender,
+    receiving_port,
+    sending_port,
+)
 from ranvier.ir import Array, Node
 
 __all__ = [
@@ -70,10 +79,10 @@ class MaskedMappingProjection(MappingProjection):
     @ported
     def __init__(
         self,
-        sender: object = None,
-        receiver: object = None,
-        matrix: object = None,
-        mask: object = None,
+        sender: Sender = None,
+        receiver: Receiver = None,
+        matrix: MatrixLike = None,
+        mask: ArrayLike | None = None,
         mask_operation: str = MULTIPLY,
         name: str | None = None,
         *,
@@ -89,7 +98,7 @@ class MaskedMappingProjection(MappingProjection):
         mask = {"mask": self.mask, "mask_operation": self.mask_operation}
         return super()._fixed_arguments() | mask
 
-    def connect(self, sender: object, receiver: object) -> None:
+    def connect(self, sender: Sender, receiver: Receiver) -> None:
         """Fix the ends that are given, if the mask fits them."""
         ends = self.ends[0] or sender, self.ends[1] or receiver
         if "mask" in vars(self) and None not in ends:

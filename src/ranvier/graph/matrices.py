@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier import keywords as kw
@@ -135,6 +136,8 @@ class OrthogonalMatrix(Initializer):
 
 
 MatrixSpec: TypeAlias = Array | str | Initializer
+MatrixLike: TypeAlias = ArrayLike | Initializer | type[Initializer] | tuple[Any, str] | None
+"""An array of (sender, receiver), a keyword, an initializer, or one of those and ``LEARNING``."""
 
 _FILLED: dict[str, Callable[[int, int], Array]] = {
     kw.AUTO_ASSIGN_MATRIX: lambda m, n: np.eye(m) if m == n else np.ones((m, n)),

@@ -7,12 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import (
     Component,
+    ContextKey,
     Fixed,
     Scope,
     Setting,
@@ -22,7 +24,7 @@ from ranvier.component import (
 )
 from ranvier.component.rows import by_port
 from ranvier.errors import DataError, NotFoundError, SettingError
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, FunctionLike
 from ranvier.functions.custom import as_function
 from ranvier.functions.stateful import row_widths, stateful, write_rows
 from ranvier.functions.transfer import Linear
@@ -31,6 +33,7 @@ from ranvier.graph.conditions import Condition, Never, as_condition
 from ranvier.graph.finishing import EXECUTIONS, UNDER_WAY, Finishing
 from ranvier.graph.log import MODULATED
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.port_owner import PortOwner
 from ranvier.graph.ports import OutputPort
 from ranvier.graph.projections import TRACE
@@ -99,11 +102,11 @@ class Mechanism(PortOwner, Finishing):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
-        function: object = None,
-        input_ports: object = None,
-        output_ports: object = None,
+        function: FunctionLike = None,
+        input_ports: PortsLike = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
         exclude_from_gradient_calc: str | bool = False,
@@ -330,7 +333,7 @@ class Mechanism(PortOwner, Finishing):
         for port, vector in zip(self.input_ports, vectors, strict=True):
             port._set_default(name, vector)
 
-    def _overwrite(self, name: str, value: object, context: object) -> None:
+    def _overwrite(self, name: str, value: object, context: ContextKey) -> None:
         if name not in (kw.VALUE, kw.VARIABLE):
             super()._overwrite(name, value, context)
         widths = self.widths if name == kw.VALUE else self.input_shapes
@@ -375,7 +378,7 @@ class Mechanism(PortOwner, Finishing):
     def execute(
         self,
         input: object = None,
-        context: object = None,
+        context: ContextKey = None,
         runtime_params: Mapping[str, object] | None = None,
     ) -> Array:
         """Execute the mechanism once by itself, and return its value, as (ports, width).
@@ -421,7 +424,9 @@ class Mechanism(PortOwner, Finishing):
         return self.value
 
     @ported
-    def reset(self, start: object = None, context: object = None, *, force: bool = False) -> None:
+    def reset(
+        self, start: object = None, context: ContextKey = None, *, force: bool = False
+    ) -> None:
         """Set the mechanism's state, and that of its functions, back to the start.
 
         Args:
@@ -451,7 +456,7 @@ class Mechanism(PortOwner, Finishing):
                 state.write(slot, None)
 
     @ported
-    def initialize(self, value: object, context: object = None) -> None:
+    def initialize(self, value: object, context: ContextKey = None) -> None:
         """Set its ``value``, which a loop or a feedback projection then carries to its receivers.
 
         ``context`` is a composition or a context. None means the one most recently used.

@@ -4,13 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from numpy.typing import ArrayLike
+
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import Scope
 from ranvier.errors import ArgumentError, ComponentError, SettingError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.combination import LinearCombination
 from ranvier.graph import connections, layout
 from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import InputPort, OutputPort
 
 __all__ = ["ObjectiveMechanism", "ObjectiveMechanismError"]
@@ -41,14 +45,14 @@ class ObjectiveMechanism(ProcessingMechanism):
     @ported
     def __init__(
         self,
-        monitor: object = None,
-        default_variable: object = None,
+        monitor: PortsLike = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
-        function: object = None,
-        output_ports: object = None,
+        function: FunctionLike = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
-        input_ports: object = None,
+        input_ports: PortsLike = None,
     ) -> None:
         if monitor is not None and input_ports is not None:
             raise ArgumentError(
@@ -65,7 +69,7 @@ class ObjectiveMechanism(ProcessingMechanism):
         )
         self._finish_ports()
 
-    def add_to_monitor(self, monitor_specs: object) -> Sequence[InputPort]:
+    def add_to_monitor(self, monitor_specs: PortsLike) -> Sequence[InputPort]:
         """Also monitor ``monitor_specs``, given as for ``monitor``. Returns the new input ports.
 
         This is only possible before the mechanism is in a composition.

@@ -10,6 +10,7 @@ import numpy as np
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.errors import SettingError
+from ranvier.functions.base import FunctionLike
 from ranvier.graph import connections, layout
 from ranvier.graph.objective import ObjectiveMechanism
 from ranvier.graph.ports import InputPort, listed
@@ -29,7 +30,7 @@ def monitored(what: str, specs: object) -> list[Any]:
 
 
 def objective_for(
-    owner: str, spec: object, monitors: Sequence[Any], function: object
+    owner: str, spec: object, monitors: Sequence[Any], function: FunctionLike
 ) -> ObjectiveMechanism | None:
     """The objective mechanism that was given, or that a list or True asks for."""
     what = f"objective_mechanism of {owner}"

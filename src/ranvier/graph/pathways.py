@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections.abc import Collection
 from enum import Enum, auto
 from typing import Any
 
@@ -17,9 +18,11 @@ from ranvier.graph import connections, roles
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.edges import EdgeType
 from ranvier.graph.graph import Graph
+from ranvier.graph.matrices import MatrixLike
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort, Port, age
-from ranvier.graph.projections import MappingProjection
+from ranvier.graph.projections import MappingProjection, Receiver, Sender
 
 
 class PathwayRole(Enum):
@@ -56,7 +59,10 @@ class Pathway:
 
     @ported
     def __init__(
-        self, pathway: object, name: str | None = None, default_projection_matrix: object = None
+        self,
+        pathway: PathwayLike,
+        name: str | None = None,
+        default_projection_matrix: MatrixLike = None,
     ) -> None:
         self.name, self.default_projection_matrix = name, default_projection_matrix
         self.learning_function: Any = None
@@ -66,7 +72,7 @@ class Pathway:
         if isinstance(pathway, Pathway):
             pathway = self._take_template(pathway)
         is_row = isinstance(pathway, list | tuple) and not _is_layer(pathway)
-        self._given: list[Any] = list(pathway) if is_row else [pathway]  # type: ignore[call-overload]
+        self._given: list[Any] = list(pathway) if is_row else [pathway]  # type: ignore[arg-type]
         self.pathway = list(self._given)
         """The nodes, and once it has been added, the projections between them."""
         self.composition: Graph | None = None
@@ -80,7 +86,7 @@ class Pathway:
         if "learns" in state:
             pickles.upgrade(self)
 
-    def _take_options(self, options: tuple[object, ...]) -> None:
+    def _take_options(self, options: tuple[Any, ...]) -> None:
         for option in options:
             if _is_learning_function(option) and self.learning_function is None:
                 self.learning_function = option
@@ -187,11 +193,15 @@ class Pathway:
         return added
 
 
+PathwayLike = Member | Pathway | Collection[Any]
+"""A node, a set of nodes, or a list of those with any projections or matrices between them."""
+
+
 class _Gap:
     """The place between two layers of a pathway."""
 
     def __init__(
-        self, graph: Graph, senders: list[Any], receivers: list[Any], default_matrix: object
+        self, graph: Graph, senders: list[Any], receivers: list[Any], default_matrix: MatrixLike
     ) -> None:
         self.graph, self.senders, self.receivers = graph, senders, receivers
         self.default_matrix = default_matrix
@@ -250,7 +260,7 @@ class _Gap:
         ends = [port for node in self.receivers for port in _ports(node, InputPort)]
         return list(itertools.product(starts, ends))
 
-    def _add(self, spec: object, start: object, end: object, feedback: Any) -> MappingProjection:
+    def _add(self, spec: Any, start: Sender, end: Receiver, feedback: Any) -> MappingProjection:
         return self.graph.add_projection(
             spec, start, end, feedback, default_matrix=self.default_matrix
         )
@@ -338,7 +348,7 @@ def _end(link: MappingProjection, own: Port | None, nodes: list[Any]) -> Any:
     return next(owners, nodes[0])
 
 
-def as_pathways(spec: object) -> list[Pathway]:
+def as_pathways(spec: PathwayLike | None) -> list[Pathway]:
     """One pathway or several: anything that ``Pathway`` takes, or dicts from names to that."""
     pathways: list[Pathway] = []
     pending, opened = [spec], set()

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.component import (
     Component,
+    ContextKey,
     Slot,
     modulation,
 )
@@ -21,6 +24,9 @@ from ranvier.ir import Array
 # Mechanisms and projections are built from ports, so their classes cannot be named here.
 Owner: TypeAlias = Any
 Link: TypeAlias = Any
+
+PortsLike: TypeAlias = ArrayLike | Component | type | Mapping[str, Any] | Sequence[Any] | None
+"""A name, a width, a vector, a port, a dict of its arguments or what it connects to; or a list."""
 
 
 class Port(Component):
@@ -76,7 +82,7 @@ class Port(Component):
         """The label that its mechanism has for the vector, or else the vector."""
         return self.get_label()
 
-    def get_label(self, context: object = None) -> Array | str:
+    def get_label(self, context: ContextKey = None) -> Array | str:
         """Its label, or else its vector, in a ``context``: by default the latest used."""
         return labels.label_for(self._labels(), self.handle(kw.VALUE).get(context))
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Component, Once, Setting
+from ranvier.component import Component, ContextKey, Once, Setting
 from ranvier.component.modulation import ControlProjection
 from ranvier.component.rows import by_port
 from ranvier.graph import labels
@@ -137,22 +137,22 @@ class PortOwner(Member):
         """The width of each input port."""
         return [port.width for port in self.input_ports]
 
-    def get_input_values(self, context: object = None) -> list[Array]:
+    def get_input_values(self, context: ContextKey = None) -> list[Array]:
         """What reached each input port, in a ``context``: by default the latest used."""
         return [port.handle(kw.VALUE).get(context) for port in self.input_ports]
 
-    def get_output_values(self, context: object = None) -> list[Array]:
+    def get_output_values(self, context: ContextKey = None) -> list[Array]:
         """What each output port sends, in a ``context``: by default the latest used."""
         return [port.handle(kw.VALUE).get(context) for port in self.output_ports]
 
     input_values = property(get_input_values)
     output_values = property(get_output_values)
 
-    def get_input_labels(self, context: object = None) -> list[Array | str]:
+    def get_input_labels(self, context: ContextKey = None) -> list[Array | str]:
         """The ``get_input_values`` of a ``context``, each as its label if it has one."""
         return [port.get_label(context) for port in self.input_ports]
 
-    def get_output_labels(self, context: object = None) -> list[Array | str]:
+    def get_output_labels(self, context: ContextKey = None) -> list[Array | str]:
         """The ``get_output_values`` of a ``context``, each as its label if it has one."""
         return [port.get_label(context) for port in self.output_ports]
 

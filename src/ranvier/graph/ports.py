@@ -6,12 +6,14 @@ from collections.abc import Sequence
 from typing import Any, cast
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import (
     Component,
+    ContextKey,
     Fixed,
     Once,
     Scope,
@@ -21,7 +23,7 @@ from ranvier.component import (
     evaluate,
 )
 from ranvier.errors import SettingError
-from ranvier.functions.base import Function, choice
+from ranvier.functions.base import Function, FunctionLike, choice
 from ranvier.functions.combination import LinearCombination, combine
 from ranvier.functions.custom import UserDefinedFunction, as_function
 from ranvier.functions.normalizing import SoftMax
@@ -93,8 +95,8 @@ class InputPort(Port):
         default_input: str | None = None,
         internal_only: bool | None = None,
         projections: object = None,
-        reference_value: object = None,
-        function: object = None,
+        reference_value: ArrayLike | None = None,
+        function: FunctionLike = None,
         weight: float | None = None,
         exponent: float | None = None,
         shadow_inputs: InputPort | None = None,
@@ -205,7 +207,7 @@ class InputPort(Port):
         self.default, self.width = default, len(default)
         return self._edited()
 
-    def _overwrite(self, name: str, value: object, context: object) -> None:
+    def _overwrite(self, name: str, value: object, context: ContextKey) -> None:
         (vector,) = self.owner.one_trial(f"the value of {self!r}", value, [self.width])
         slot = Slot(self.owner, kw.VARIABLE, self.index)
         self.state_in(context, create=True).write(slot, vector)
@@ -259,7 +261,7 @@ class OutputPort(Port):
         *,
         name: str | None = None,
         variable: object = None,
-        function: object = None,
+        function: FunctionLike = None,
         projections: object = None,
     ) -> None:
         super().__init__(name, projections)
@@ -306,7 +308,7 @@ class OutputPort(Port):
         variable, value = evaluate(formula, State(None, self.root), seed=0)[0]
         return {kw.VARIABLE: variable, kw.VALUE: value}
 
-    def _overwrite(self, name: str, value: object, context: object) -> None:
+    def _overwrite(self, name: str, value: object, context: ContextKey) -> None:
         if not self.is_plain:
             return super()._overwrite(name, value, context)
         (vector,) = self.owner.one_trial(f"the value of {self!r}", value, [self.width])

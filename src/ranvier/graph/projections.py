@@ -6,18 +6,31 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier.compatibility import ported
-from ranvier.component import Component, Handle, Parameter, Scope, Setting, Slot, fresh_seed
+from ranvier.component import (
+    Component,
+    ContextKey,
+    Handle,
+    Parameter,
+    Scope,
+    Setting,
+    Slot,
+    fresh_seed,
+)
 from ranvier.component.parameter import Owner
 from ranvier.errors import SettingError
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, FunctionLike
+from ranvier.functions.crossbars import Crossbar
 from ranvier.functions.custom import as_function
 from ranvier.graph import matrices
 from ranvier.graph.crossbars import DEVICE_STATE, TAP, VARIATION, Mountable
 from ranvier.graph.edges import EdgeType, as_feedback
 from ranvier.graph.log import MODULATED
+from ranvier.graph.matrices import MatrixLike
+from ranvier.graph.member import Member
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.weights import (
     COLUMNS_BY_COLUMNS,
@@ -40,6 +53,10 @@ TRACE = "eligibility trace"
 """Its slot has a row for each unit of the sender, and a last one for any bias."""
 
 Rate = float | bool | None
+Sender = OutputPort | Member | None
+"""An output port, or a mechanism or composition for its first one."""
+Receiver = InputPort | Member | None
+"""An input port, or a mechanism or composition for its first one."""
 
 
 def as_rate(what: str, value: object) -> Rate:
@@ -101,7 +118,7 @@ class Weights(Parameter):
         super().__init__(0.0)
         self.name = name
 
-    def get(self, component: Owner, context: object) -> Any:
+    def get(self, component: Owner, context: ContextKey) -> Any:
         """The weights as users see them. Editing their elements counts."""
         assert isinstance(component, MappingProjection)
         slot, start = Slot(component, self.name), component.starts[self.name]
@@ -123,7 +140,7 @@ class Weights(Parameter):
         shape = component.type_of(Slot(component, self.name)).shape
         return Start(component._checked(self.name, value)).built(shape, entropy or (fresh_seed(),))
 
-    def assign(self, component: Owner, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: ContextKey) -> None:
         """Set the weights of a context or, before their first use, those that all start from."""
         assert isinstance(component, MappingProjection)
         if context is None and component.recent is None:
@@ -203,20 +220,20 @@ class MappingProjection(Mountable):
     @ported
     def __init__(
         self,
-        sender: object = None,
-        receiver: object = None,
-        matrix: object = None,
+        sender: Sender = None,
+        receiver: Receiver = None,
+        matrix: MatrixLike = None,
         learnable: bool = True,
         learning_rate: Rate = None,
         name: str | None = None,
         *,
-        bias: object = False,
-        transformation: object = None,
-        backward_matrix: object = None,
+        bias: ArrayLike | None = False,
+        transformation: FunctionLike = None,
+        backward_matrix: ArrayLike | None = None,
         learning_rule: Rule | str | None = None,
         feedback: bool | str | EdgeType | None = None,
         exclude_in_autodiff: bool = False,
-        crossbar: object = None,
+        crossbar: Crossbar | None = None,
     ) -> None:
         super().__init__(name)
         self.feedback, self.exclude_in_autodiff = feedback, exclude_in_autodiff
@@ -325,7 +342,7 @@ class MappingProjection(Mountable):
             return {self: self.learning_rule}
         return {composition: composition.rule for composition in compositions}
 
-    def connect(self, sender: object, receiver: object) -> None:
+    def connect(self, sender: Sender, receiver: Receiver) -> None:
         """Set its ``sender`` and ``receiver``. None leaves one as it is, and neither can change."""
         given = (
             None if sender is None else sending_port(sender),
@@ -361,19 +378,19 @@ class MappingProjection(Mountable):
                 port.links.remove(self)
         self.ends = ends
 
-    def checked(self, matrix: object) -> matrices.MatrixSpec:
+    def checked(self, matrix: MatrixLike) -> matrices.MatrixSpec:
         """A ``matrix`` as an array, a keyword or an initializer. It must fit the ends."""
         spec = matrices.as_spec(f"matrix of {self!r}", matrix)
         if None not in self.ends:
             matrices.check_fit(f"matrix of {self!r}", spec, self.shape)
         return spec
 
-    def _checked(self, name: str, value: object) -> matrices.MatrixSpec:
+    def _checked(self, name: str, value: Any) -> matrices.MatrixSpec:
         if name == MATRIX:
             return self.checked(value)
         return as_bias(f"bias of {self!r}", value, None if None in self.ends else self.shape[1])
 
-    def declare(self, matrix: object) -> None:
+    def declare(self, matrix: MatrixLike) -> None:
         """Set the ``matrix`` that every context starts from: an array, keyword or initializer."""
         self._declare(MATRIX, matrix)
 
@@ -442,7 +459,7 @@ class MappingProjection(Mountable):
         rows = () if None in self.ends else (self.shape[1],) * self.shape[0]
         return {MATRIX: rows, MODULATED + MATRIX: rows}
 
-    def get_mod_matrix(self, context: object = None) -> Array:
+    def get_mod_matrix(self, context: ContextKey = None) -> Array:
         """The weights before any transformation, in a ``context``: by default the latest used."""
         weights: Array = self.matrix.get(context)
         return weights

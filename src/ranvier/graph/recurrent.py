@@ -4,13 +4,14 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported, warn
 from ranvier.component import Fixed, Handle, Scope, State
 from ranvier.errors import SettingError
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, FunctionLike
 from ranvier.functions.combination import LinearCombination
 from ranvier.functions.custom import as_function
 from ranvier.functions.objective import Entropy
@@ -18,7 +19,9 @@ from ranvier.graph import layout, matrices
 from ranvier.graph.autoassociation import AUTO, AutoAssociativeProjection, Part, PartHandle
 from ranvier.graph.conditions import Condition
 from ranvier.graph.log import MODULATED
+from ranvier.graph.matrices import MatrixLike
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.projections import MappingProjection, Rate
 from ranvier.graph.reports import reporting
@@ -124,35 +127,35 @@ class RecurrentTransferMechanism(TransferMechanism):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
-        function: object = None,
-        input_ports: object = None,
-        output_ports: object = None,
+        function: FunctionLike = None,
+        input_ports: PortsLike = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
-        matrix: object = None,
-        auto: object = None,
-        hetero: object = None,
+        matrix: MatrixLike = None,
+        auto: ArrayLike | None = None,
+        hetero: ArrayLike | None = None,
         enable_learning: bool = False,
         learning_rate: float | None = None,
         learning_function: Rule | str | None = None,
         integrator_mode: bool = False,
-        integration_rate: object = None,
-        initial_value: object = None,
+        integration_rate: ArrayLike | None = None,
+        initial_value: ArrayLike | None = None,
         noise: object = None,
         clip: tuple[float | None, float | None] | None = None,
         reset_stateful_function_when: Condition | None = None,
         exclude_from_gradient_calc: str | bool = False,
         on_resume_integrator_mode: str | None = None,
         termination_threshold: float | None = None,
-        integrator_function: object = None,
-        termination_measure: object = None,
+        integrator_function: FunctionLike = None,
+        termination_measure: FunctionLike = None,
         termination_comparison_op: str | None = None,
         execute_until_finished: bool = True,
         max_executions_before_finished: int | None = None,
         has_recurrent_input_port: bool = False,
-        combination_function: object = None,
+        combination_function: FunctionLike = None,
         learning_condition: str | None = None,
     ) -> None:
         what = f"combination_function of {type(self).__name__}"

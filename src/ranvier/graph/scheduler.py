@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from ranvier import checks
 from ranvier.compatibility import absent_attribute, ported
-from ranvier.component import Setting, State
+from ranvier.component import ContextKey, Setting, State
 from ranvier.component.assignment import Guarded
 from ranvier.errors import CompositionError, NotFoundError, SettingError
 from ranvier.graph.clock import RUN, TRIAL, Clock, TimeScale
@@ -93,7 +93,7 @@ class _ByContext(Mapping[Hashable, T], Generic[T]):
     def __repr__(self) -> str:
         return repr(dict(self))
 
-    def __getitem__(self, context: object) -> T:
+    def __getitem__(self, context: ContextKey) -> T:
         if self._scheduler._state(context, create=False) is None:
             raise NotFoundError(f"{self._scheduler!r} has not run in the context {context!r}")
         return self._read(context)
@@ -339,7 +339,7 @@ class Scheduler(Guarded):
             yield from graph.all_states()
         yield from self._states.values()
 
-    def _state(self, context: object, *, create: bool = True) -> Any:
+    def _state(self, context: ContextKey, *, create: bool = True) -> Any:
         """The state that holds its journal for a context."""
         context = self._default_id if context is None else context
         for is_new in (False, True)[: 1 + create]:
@@ -364,7 +364,7 @@ class Scheduler(Guarded):
         """The nodes of a mere graph keep their values in contexts of their own."""
         return Present(self, state.execution_id if state.origin is self else state)  # type: ignore[comparison-overlap]
 
-    def get_clock(self, context: object = None) -> Clock:
+    def get_clock(self, context: ContextKey = None) -> Clock:
         """Its clock in a ``context``, or for None in its default one. In a trial it is current."""
         state = self._state(context)
         clock = self.journal(state).clock
@@ -383,7 +383,9 @@ class Scheduler(Guarded):
 
     @ported
     def run(
-        self, termination_conds: Mapping[TimeScale, Condition] | None = None, context: object = None
+        self,
+        termination_conds: Mapping[TimeScale, Condition] | None = None,
+        context: ContextKey = None,
     ) -> Iterator[set[Hashable]]:
         """Generate the nodes of each time step of one trial, and execute none of them.
 
@@ -401,7 +403,7 @@ class Scheduler(Guarded):
                 yield set(step)
         clock.tick(TRIAL)
 
-    def end_run(self, context: object = None) -> None:
+    def end_run(self, context: ContextKey = None) -> None:
         """Let the next trial in a ``context`` be the first of another run. None is the default."""
         self.journal(self._state(context)).end_run()
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
@@ -13,10 +14,12 @@ from ranvier.compatibility import ported
 from ranvier.component import Fixed, Handle, Once, Scope, Setting, Slot, State
 from ranvier.component.modulation import ControlProjection, Modulating, announce, slot_of
 from ranvier.errors import ArgumentError, SettingError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.costs import CostFunctions, TransferWithCosts, parameter_in_role
 from ranvier.functions.custom import as_function
 from ranvier.functions.samples import SampleIterator, sample_table
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import OutputPort, Port, listed
 from ranvier.ir import Array, Node, Operand
 
@@ -124,21 +127,21 @@ class ControlSignal(OutputPort, Modulating):
     @ported
     def __init__(
         self,
-        modulates: object = None,
+        modulates: PortsLike = None,
         modulation: str | None = None,
         *,
-        default_allocation: object = None,
+        default_allocation: ArrayLike | None = None,
         allocation_samples: object = None,
-        transfer_function: object = None,
+        transfer_function: FunctionLike = None,
         cost_options: CostFunctions | Sequence[CostFunctions] | None = None,
-        intensity_cost_function: object = None,
-        adjustment_cost_function: object = None,
-        duration_cost_function: object = None,
-        combine_costs_function: object = None,
+        intensity_cost_function: FunctionLike = None,
+        adjustment_cost_function: FunctionLike = None,
+        duration_cost_function: FunctionLike = None,
+        combine_costs_function: FunctionLike = None,
         name: str | None = None,
         variable: object = None,
-        function: object = None,
-        control_signals: object = None,
+        function: FunctionLike = None,
+        control_signals: PortsLike = None,
     ) -> None:
         transfer = self._either(transfer_function=transfer_function, function=function)
         super().__init__(name=name, function=transfer)
@@ -158,7 +161,7 @@ class ControlSignal(OutputPort, Modulating):
         for projection in [each for spec in specs for each in self._projections_for(spec)]:
             self.carry(projection)
 
-    def _either(self, **spellings: object) -> object:
+    def _either(self, **spellings: Any) -> Any:
         given = [value for value in spellings.values() if value is not None]
         if len(given) > 1:
             raise ArgumentError(f"{type(self).__name__} got both of {[*spellings]}; give one")

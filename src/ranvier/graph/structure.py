@@ -157,14 +157,22 @@ class Structure:
         self.roles[receiver].add(NodeRole.FEEDBACK_RECEIVER)
 
     def _control_edges(self) -> list[tuple[Component, Component]]:
-        return [
-            (node, self.holder[target.owner.root])
+        signals = (
+            (node, signal)
             for mechanism, node in self.holder.items()
             if isinstance(mechanism, ControlMechanism)
             for signal in mechanism.control_signals
-            for target in signal.targets
-            if self.holder.get(target.owner.root, node) is not node
-        ]
+        )
+        edges = []
+        for start, signal in signals:
+            for link, target in zip(signal.control_projections, signal.targets, strict=True):
+                if (end := self.holder.get(target.owner.root, start)) is start:
+                    continue
+                if link.feedback:
+                    self._mark_feedback(start, end)
+                else:
+                    edges.append((start, end))
+        return edges
 
     def _order(
         self, nodes: list[Component], edges: list[tuple[Component, Component]]

@@ -13,7 +13,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier import keywords as kw
-from ranvier.component import Component, Handle, Slot, State
+from ranvier.component import Component, ContextKey, Handle, Slot, State
 from ranvier.errors import SettingError
 from ranvier.functions.losses import Loss
 from ranvier.graph.named import Named
@@ -35,7 +35,7 @@ class StandIn(Component):
     def _subject(self) -> Component:
         raise NotImplementedError
 
-    def state_in(self, context: object = None, *, create: bool = False) -> State:
+    def state_in(self, context: ContextKey = None, *, create: bool = False) -> State:
         """The state that a ``context=`` selects for what it stands for."""
         return self._subject().state_in(context, create=create)
 
@@ -212,7 +212,7 @@ class UpdateNode(StandIn):
         """The rate."""
         return declared_rate(self.learned_projections[0])
 
-    def assign(self, name: str, value: Any, context: object = None) -> None:
+    def assign(self, name: str, value: Any, context: ContextKey = None) -> None:
         """Set the projection's own rate, which all contexts share."""
         self.learned_projections[0].learning_rate = value
 

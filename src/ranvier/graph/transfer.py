@@ -4,13 +4,14 @@ from collections.abc import Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported, warn
 from ranvier.component import Handle, Scope, Setting, Slot, State, evaluate, pickles
 from ranvier.errors import SettingError
-from ranvier.functions.base import Function, choice
+from ranvier.functions.base import Function, FunctionLike, choice
 from ranvier.functions.custom import as_function
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.integrating import HOSTED, INTEGRAL, NOISE_STREAM, Recurrence, Values
@@ -18,6 +19,7 @@ from ranvier.functions.integrators import AdaptiveIntegrator
 from ranvier.graph.clock import Flag
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import result_names
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.termination import OF_VALUE, THRESHOLD, Terminating
 from ranvier.graph.transfer_parameters import (
     Integral,
@@ -120,24 +122,24 @@ class TransferMechanism(Terminating):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
-        function: object = None,
-        input_ports: object = None,
-        output_ports: object = None,
+        function: FunctionLike = None,
+        input_ports: PortsLike = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
         integrator_mode: bool = False,
-        integration_rate: object = None,
-        initial_value: object = None,
+        integration_rate: ArrayLike | None = None,
+        initial_value: ArrayLike | None = None,
         noise: object = None,
         clip: tuple[float | None, float | None] | None = None,
         reset_stateful_function_when: Condition | None = None,
         exclude_from_gradient_calc: str | bool = False,
         on_resume_integrator_mode: str | None = None,
         termination_threshold: float | None = None,
-        integrator_function: object = None,
-        termination_measure: object = None,
+        integrator_function: FunctionLike = None,
+        termination_measure: FunctionLike = None,
         termination_comparison_op: str | None = None,
         execute_until_finished: bool = True,
         max_executions_before_finished: int | None = None,

@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Handle, Parameter, Setting, Slot, State
+from ranvier.component import ContextKey, Handle, Parameter, Setting, Slot, State
 from ranvier.component.rows import by_port
 from ranvier.errors import SettingError
 from ranvier.functions.noise import as_source
@@ -62,7 +62,7 @@ class Noise(PerUnit):
             )
         return super().fitted(component, value)
 
-    def assign(self, component: Owner, value: Any, context: object) -> None:
+    def assign(self, component: Owner, value: Any, context: ContextKey) -> None:
         """Set the numbers, or the distribution."""
         source = as_source(f"noise of {component!r}", value)
         if source is not None and context is not None:
@@ -82,7 +82,7 @@ class IntegrationRate(PerUnit):
             checks.number(f"{self.name} of {component!r}", extreme, rate.low, rate.high)
         return array
 
-    def assign(self, component: Owner, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: ContextKey) -> None:
         """Set the rate."""
         super().assign(component, value, context)
         if np.ndim(component.declared.get(self.name)) and not component._had_unit_rates:
@@ -105,7 +105,7 @@ class TerminationThreshold(Parameter):
             checks.number(f"{self.name} of {component!r}", array.item(), low=0)
         return array.reshape(())
 
-    def assign(self, component: Owner, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: ContextKey) -> None:
         """Set the threshold. Once no context has one, the program needs no loop."""
         super().assign(component, value, context)
         is_used = any(state.holds(Slot(component, self.name)) for state in _states(component))
@@ -139,7 +139,7 @@ class IntegratorMode(Parameter, Setting[bool]):  # type: ignore[misc]
             value = bool(value)
         return np.asarray(checks.flag(f"{self.name} of {component!r}", value), float)
 
-    def assign(self, component: Owner, value: object, context: object) -> None:
+    def assign(self, component: Owner, value: object, context: ContextKey) -> None:
         """Switch in one context, or in all that have no value of their own."""
         is_on = bool(self.check(component, value))
         were_off = [state for state in _states(component) if not self._is_on(component, state)]
@@ -165,12 +165,12 @@ class Integral(Handle):
     def _slots(self) -> list[Slot]:
         return [Slot(self.component, self.name, i) for i in range(len(self.component.drive_widths))]
 
-    def get(self, context: object = None) -> Array:
+    def get(self, context: ContextKey = None) -> Array:
         """The state in a context: by default, the one most recently used."""
         state = self.component.state_in(context)
         return by_port([state.unsynched.get(slot, state.read(slot)) for slot in self._slots()])
 
-    def _assign(self, value: object, context: object, override: bool) -> None:
+    def _assign(self, value: object, context: ContextKey, override: bool) -> None:
         """Replace the state in a context. None sends it back to the ``initial_value``."""
         owner, widths = self.component, self.component.drive_widths
         state = owner.state_in(context, create=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol
 
 from ranvier.component import Component
 from ranvier.graph import matrices
@@ -95,7 +95,7 @@ def declared(
     return max(reversed(links), key=graph.holds, default=None)
 
 
-def end(graph: Holder, given: object, own: InputPort | OutputPort | None) -> object:
+def end(graph: Holder, given: Any, own: InputPort | OutputPort | None) -> Any:
     """A node that is given for an end says nothing more, if the end is one of its ports."""
     if isinstance(given, Member) and own is not None:
         return None if own.owner in graph.mechanisms_in(given) else given

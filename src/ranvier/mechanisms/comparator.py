@@ -5,15 +5,19 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.errors import ComponentError, SettingError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.combination import LinearCombination, Reduce
 from ranvier.functions.losses import Loss
 from ranvier.graph import layout
 from ranvier.graph.named import Named
 from ranvier.graph.objective import ObjectiveMechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import InputPort, OutputPort, listed
 
 __all__ = ["ComparatorMechanism", "ComparatorMechanismError"]
@@ -41,15 +45,15 @@ class ComparatorMechanism(ObjectiveMechanism):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
-        sample: object = None,
-        target: object = None,
-        function: object = None,
-        output_ports: object = None,
+        default_variable: ArrayLike | None = None,
+        sample: PortsLike = None,
+        target: PortsLike = None,
+        function: FunctionLike = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
         input_shapes: Sequence[int] | None = None,
-        input_ports: object = None,
+        input_ports: PortsLike = None,
     ) -> None:
         what = f"input_ports of {type(self).__name__}"
         forms = [None, None] if input_ports is None else listed(input_ports)

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
@@ -80,13 +81,13 @@ class LCAMechanism(RecurrentTransferMechanism):
 
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
         *,
-        leak: object = None,
-        competition: object = None,
-        self_excitation: object = None,
-        time_step_size: object = None,
+        leak: ArrayLike | None = None,
+        competition: ArrayLike | None = None,
+        self_excitation: ArrayLike | None = None,
+        time_step_size: ArrayLike | None = None,
         threshold: object = None,
         threshold_criterion: str | None = None,
         **options: Any,
@@ -193,7 +194,7 @@ class KWTAMechanism(RecurrentTransferMechanism):
 
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
         *,
         k_value: object = None,

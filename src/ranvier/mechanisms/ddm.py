@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from numpy.typing import ArrayLike
+
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
 from ranvier.component import Scope, Setting, Slot
 from ranvier.errors import ComponentError, SettingError
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, FunctionLike
 from ranvier.functions.custom import as_function
 from ranvier.functions.diffusion import DriftDiffusionAnalytical
 from ranvier.functions.dynamics import DriftDiffusionIntegrator
@@ -17,6 +19,7 @@ from ranvier.graph import layout
 from ranvier.graph.clock import Flag
 from ranvier.graph.conditions import AtTrialStart, Condition
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import InputPort, OutputPort
 from ranvier.graph.reports import reporting
 from ranvier.ir import Node
@@ -71,12 +74,12 @@ class DDM(Integrating):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
         input_format: str | None = None,
-        function: object = None,
-        input_ports: object = None,
-        output_ports: object = None,
+        function: FunctionLike = None,
+        input_ports: PortsLike = None,
+        output_ports: PortsLike = None,
         seed: int | None = None,
         name: str | None = None,
         *,

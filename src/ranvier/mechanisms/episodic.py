@@ -4,10 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
+from numpy.typing import ArrayLike
+
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
+from ranvier.component import ContextKey
 from ranvier.errors import ArgumentError, ComponentError, SettingError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.custom import as_function
 from ranvier.functions.memory.associative import AssociativeMemory
 from ranvier.functions.memory.content import ContentAddressableMemory
@@ -16,6 +20,7 @@ from ranvier.functions.memory.entries import read_entries, widths_of
 from ranvier.graph import layout
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import ProcessingMechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.ir import Array
 
 __all__ = ["EpisodicMemoryMechanism", "EpisodicMemoryMechanismError"]
@@ -45,14 +50,14 @@ class EpisodicMemoryMechanism(ProcessingMechanism):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
         memory: object = None,
-        function: object = None,
+        function: FunctionLike = None,
         name: str | None = None,
         *,
-        input_ports: object = None,
-        output_ports: object = None,
+        input_ports: PortsLike = None,
+        output_ports: PortsLike = None,
         content_size: int | None = None,
         assoc_size: int | None = None,
         reset_stateful_function_when: Condition | None = None,
@@ -105,7 +110,7 @@ class EpisodicMemoryMechanism(ProcessingMechanism):
     def execute(
         self,
         input: object = None,
-        context: object = None,
+        context: ContextKey = None,
         runtime_params: Mapping[str, object] | None = None,
     ) -> Array:
         """The entry that is retrieved for one input, which is then stored."""
@@ -114,7 +119,9 @@ class EpisodicMemoryMechanism(ProcessingMechanism):
         return retrieved
 
     @ported
-    def reset(self, start: object = None, context: object = None, *, force: bool = False) -> None:
+    def reset(
+        self, start: object = None, context: ContextKey = None, *, force: bool = False
+    ) -> None:
         """Go back to the starting entries in a context, or to those in ``start``."""
         entries = self.function._given_entries(start)
         super().reset(None, context, force=force)

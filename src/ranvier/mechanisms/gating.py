@@ -5,12 +5,16 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from ranvier.compatibility import ported
 from ranvier.component import Fixed
 from ranvier.component.modulation import GatingProjection
 from ranvier.errors import ArgumentError, ComponentError
+from ranvier.functions.base import FunctionLike
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.signals import ControlSignal
 from ranvier.ir import Array
 
@@ -39,7 +43,7 @@ class GatingSignal(ControlSignal):
     projection_type = GatingProjection
     gate = Fixed()
 
-    def __init__(self, gate: object = None, modulation: str | None = None, **more: Any) -> None:
+    def __init__(self, gate: PortsLike = None, modulation: str | None = None, **more: Any) -> None:
         others = {name: more.pop(name, None) for name in ("modulates", "projections")}
         super().__init__(self._either(gate=gate, **others), modulation, **more)
 
@@ -66,15 +70,15 @@ class GatingMechanism(ControlMechanism):
     def __init__(
         self,
         input_shapes: int | Sequence[int] | None = None,
-        monitor_for_gating: object = None,
-        function: object = None,
-        default_allocation: object = None,
-        gate: object = None,
+        monitor_for_gating: PortsLike = None,
+        function: FunctionLike = None,
+        default_allocation: ArrayLike | None = None,
+        gate: PortsLike = None,
         modulation: str | None = None,
         name: str | None = None,
         *,
-        gating_signals: object = None,
-        default_variable: object = None,
+        gating_signals: PortsLike = None,
+        default_variable: ArrayLike | None = None,
         objective_mechanism: object = None,
     ) -> None:
         if gate is not None and gating_signals is not None:

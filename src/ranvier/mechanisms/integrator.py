@@ -6,18 +6,21 @@ from collections.abc import Sequence
 from typing import ClassVar
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Parameter, Scope, evaluate
+from ranvier.component import ContextKey, Parameter, Scope, evaluate
 from ranvier.errors import ComponentError, SettingError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.custom import as_function
 from ranvier.functions.integrating import IntegratorFunction
 from ranvier.functions.integrators import AdaptiveIntegrator
 from ranvier.functions.stateful import stateful
 from ranvier.graph.conditions import Condition
 from ranvier.graph.mechanisms import ProcessingMechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.resetting import Stateful
 from ranvier.ir import Node
 
@@ -30,7 +33,7 @@ class Integrating(Stateful, ProcessingMechanism):
     """A mechanism whose ``reset`` takes values for the state of its integrator function."""
 
     def reset(
-        self, *starts: object, context: object = None, force: bool = False, **named: object
+        self, *starts: object, context: ContextKey = None, force: bool = False, **named: object
     ) -> None:
         """Go back to the starting state, or to given values for the state of its function.
 
@@ -83,12 +86,12 @@ class IntegratorMechanism(Integrating):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: int | Sequence[int] | None = None,
-        input_ports: object = None,
-        function: object = None,
-        reset_default: object = None,
-        output_ports: object = None,
+        input_ports: PortsLike = None,
+        function: FunctionLike = None,
+        reset_default: ArrayLike | None = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
         exclude_from_gradient_calc: str | bool = False,

@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import ported
-from ranvier.component import Handle, Scope, Slot, State
+from ranvier.component import ContextKey, Handle, Scope, Slot, State
 from ranvier.errors import ArgumentError, ComponentError, SettingError
-from ranvier.functions.base import Function
+from ranvier.functions.base import Function, FunctionLike
 from ranvier.functions.learning import (
     ACTIVATION_INPUT,
     ACTIVATION_OUTPUT,
@@ -24,6 +25,7 @@ from ranvier.functions.losses import Loss
 from ranvier.functions.objective import LossFunction
 from ranvier.functions.transform import PredictionErrorDeltaFunction
 from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import InputPort, OutputPort, listed
 from ranvier.graph.projections import MappingProjection, sending_port
 from ranvier.graph.targets import declared_rate, is_updating
@@ -55,12 +57,12 @@ class LossMechanism(ComparatorMechanism):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
-        sample: object = None,
-        target: object = None,
-        function: object = None,
+        default_variable: ArrayLike | None = None,
+        sample: PortsLike = None,
+        target: PortsLike = None,
+        function: FunctionLike = None,
         loss: object = None,
-        output_ports: object = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
     ) -> None:
         if function is not None and loss is not None:
@@ -88,13 +90,13 @@ class PredictionErrorMechanism(ComparatorMechanism):
     @ported
     def __init__(
         self,
-        sample: object = None,
-        target: object = None,
-        function: object = None,
-        output_ports: object = None,
+        sample: PortsLike = None,
+        target: PortsLike = None,
+        function: FunctionLike = None,
+        output_ports: PortsLike = None,
         name: str | None = None,
         *,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
     ) -> None:
         function = PredictionErrorDeltaFunction if function is None else function
         super().__init__(default_variable, sample, target, function, output_ports, name)
@@ -142,11 +144,11 @@ class LearningMechanism(Mechanism):
     @ported
     def __init__(
         self,
-        default_variable: object = None,
+        default_variable: ArrayLike | None = None,
         input_shapes: Sequence[int] | None = None,
-        error_sources: object = None,
-        function: object = None,
-        learning_signals: object = None,
+        error_sources: PortsLike = None,
+        function: FunctionLike = None,
+        learning_signals: PortsLike = None,
         learning_rate: float | None = None,
         learning_enabled: bool | str | None = None,
         name: str | None = None,
@@ -225,7 +227,7 @@ class LearningMechanism(Mechanism):
             return declared_rate(self.learned_projections[0])
         return self.function.observe(name, state)
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """A rate becomes the function's own."""
         if name == kw.LEARNING_RATE:
             function = self.find_parameter(name).owner

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.compatibility import current_arguments
@@ -18,6 +20,7 @@ from ranvier.functions.dynamics import FitzHughNagumoIntegrator
 from ranvier.graph.control import ControlMechanism
 from ranvier.graph.graph import Graph
 from ranvier.graph.mechanisms import Mechanism
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import listed
 from ranvier.graph.signals import ControlSignal
 from ranvier.ir import Node
@@ -57,16 +60,16 @@ class LCControlMechanism(ControlMechanism):
 
     def __init__(
         self,
-        default_variable: object = None,
-        default_allocation: object = None,
+        default_variable: ArrayLike | None = None,
+        default_allocation: ArrayLike | None = None,
         objective_mechanism: object = True,
-        monitor_for_control: object = None,
+        monitor_for_control: PortsLike = None,
         modulated_mechanisms: object = None,
         modulation: str | None = None,
         integration_method: str = "RK4",
         *,
-        base_level_gain: object = None,
-        scaling_factor_gain: object = None,
+        base_level_gain: ArrayLike | None = None,
+        scaling_factor_gain: ArrayLike | None = None,
         name: str | None = None,
         **oscillator: Any,
     ) -> None:

@@ -8,13 +8,14 @@ from contextlib import suppress
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.compatibility import GUIDE, ported
 from ranvier.component import Fixed, Scope, Setting, Slot, State
 from ranvier.errors import ComponentError, CompositionError, RanvierError, SettingError
-from ranvier.functions.base import Function, choice, split
+from ranvier.functions.base import Function, FunctionLike, choice, split
 from ranvier.functions.custom import as_function
 from ranvier.functions.optimization import GridSearch, grid_of, over_rows
 from ranvier.functions.samples import search_tables
@@ -23,6 +24,7 @@ from ranvier.graph.control import ControlMechanism
 from ranvier.graph.graph import Graph
 from ranvier.graph.log import log_slot
 from ranvier.graph.named import Named
+from ranvier.graph.port_base import PortsLike
 from ranvier.graph.ports import InputPort, Port
 from ranvier.ir import Array, Node
 from ranvier.mechanisms.simulation import Simulation
@@ -96,12 +98,12 @@ class OptimizationControlMechanism(ControlMechanism):
         agent_rep: object = None,
         state_features: object = kw.SHADOW_INPUTS,
         state_feature_default: object = kw.SHADOW_INPUTS,
-        state_feature_function: object = None,
-        function: object = None,
+        state_feature_function: FunctionLike = None,
+        function: FunctionLike = None,
         *,
-        control_signals: object = None,
+        control_signals: PortsLike = None,
         search_space: object = None,
-        monitor_for_control: object = None,
+        monitor_for_control: PortsLike = None,
         objective_mechanism: object = None,
         num_estimates: int | None = None,
         num_trials_per_estimate: int | None = None,
@@ -109,10 +111,10 @@ class OptimizationControlMechanism(ControlMechanism):
         same_seed_for_all_allocations: bool = True,
         outcome_input_ports_option: str | None = None,
         modulation: str | None = None,
-        default_allocation: object = None,
-        combine_costs: object = None,
-        compute_reconfiguration_cost: object = None,
-        compute_net_outcome: object = None,
+        default_allocation: ArrayLike | None = None,
+        combine_costs: FunctionLike = None,
+        compute_reconfiguration_cost: FunctionLike = None,
+        compute_net_outcome: FunctionLike = None,
         allow_probes: bool = True,
         search_statefulness: bool = True,
         comp_execution_mode: str = "Python",

@@ -11,6 +11,7 @@ from ranvier import checks, ir
 from ranvier import keywords as kw
 from ranvier.component import Handle, Scope, Slot, evaluate
 from ranvier.errors import ComponentError
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.custom import Chain, as_function
 from ranvier.functions.integrating import Recurrence
 from ranvier.functions.integrators import SimpleIntegrator
@@ -64,8 +65,8 @@ class TimerMechanism(IntegratorMechanism):
         input_shapes: int | None = None,
         start: object = None,
         increment: object = None,
-        function: object = None,
-        trajectory: object = None,
+        function: FunctionLike = None,
+        trajectory: FunctionLike = None,
         end: object = None,
         duration: object = None,
         **options: Any,

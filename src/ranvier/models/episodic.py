@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks
-from ranvier.component import Component, Fixed, Handle, Once, Slot, State
+from ranvier.component import Component, ContextKey, Fixed, Handle, Once, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.composition import AutodiffComposition
 from ranvier.composition.arguments import LearningRate
@@ -14,7 +14,7 @@ from ranvier.errors import ComponentError, SettingError
 from ranvier.graph.learning import Objective
 from ranvier.graph.mechanisms import Mechanism, ProcessingMechanism
 from ranvier.graph.named import Named
-from ranvier.graph.projections import MappingProjection, Rate
+from ranvier.graph.projections import MappingProjection, Rate, Receiver, Sender
 from ranvier.graph.structure import NodeRole
 from ranvier.ir import Array
 from ranvier.keywords import ADAPTIVE, AFTER, ALL, ARG_MAX, DOT_PRODUCT, FIRST, L0, PROB_INDICATOR
@@ -229,7 +229,7 @@ class EMComposition(AutodiffComposition):
         for item, (source, sink) in enumerate(
             zip(self.input_nodes, self.retrieved_nodes, strict=True)
         ):
-            links = [
+            links: list[tuple[Sender, Receiver]] = [
                 (source, retrieval.input_ports[item]),
                 (source, storage.input_ports[item]),
                 (retrieval.output_ports[item], sink),
@@ -337,7 +337,7 @@ class EMComposition(AutodiffComposition):
         entries: Array = self.observe(MEMORY, self._state_of_memory())
         return entries
 
-    def _state_of_memory(self, context: object = None) -> State:
+    def _state_of_memory(self, context: ContextKey = None) -> State:
         """Until it has run, that of the outermost network, whose seed may fill the entries."""
         is_unused = context is None and self.recent is None and any(self.all_hosts())
         return Component.state_in(self) if is_unused else self.state_in(context)
@@ -349,7 +349,7 @@ class EMComposition(AutodiffComposition):
         fields = [state.read(slot) for slot in self.retrieval_node.memory_slots()]
         return split_ports(np.hstack(fields), [field.shape[1] for field in fields])
 
-    def clear_memory(self, context: object = None) -> None:
+    def clear_memory(self, context: ContextKey = None) -> None:
         """Go back to the starting entries in a ``context``, by default the most recent one.
 
         ``reset()`` leaves the entries alone.

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ranvier import checks, ir
-from ranvier.component import Scope
+from ranvier.component import ContextKey, Scope
 from ranvier.composition import AutodiffComposition
 from ranvier.composition.arguments import LearningRate
 from ranvier.errors import SettingError
@@ -195,12 +195,15 @@ class GRUComposition(AutodiffComposition):
                 )
             return super().__getattr__(name)
 
-    def get_weights(self, context: object = None) -> list[Array]:  # type: ignore[override]
+    def get_weights(self, context: ContextKey = None) -> list[Array]:  # type: ignore[override]
         """Copies of the six matrices in a ``context``, in the order of ``weights``."""
         return [link.matrix.get(context).copy() for link in self.weights]
 
     def set_weights(  # type: ignore[override]
-        self, weights: Sequence[Any], biases: Sequence[Any] | None = None, context: object = None
+        self,
+        weights: Sequence[Any],
+        biases: Sequence[Any] | None = None,
+        context: ContextKey = None,
     ) -> None:
         """Set the matrices of the gates, and perhaps their biases. A bad one changes nothing.
 
@@ -218,7 +221,7 @@ class GRUComposition(AutodiffComposition):
         for link, matrix in [(link, link.checked(matrix)) for link, matrix in pairs]:
             link.matrix.set(matrix, context)
 
-    def set_weights_from_torch(self, gru: Any, context: object = None) -> None:
+    def set_weights_from_torch(self, gru: Any, context: ContextKey = None) -> None:
         """Copy the weights of a ``torch.nn.GRU``.
 
         Args:

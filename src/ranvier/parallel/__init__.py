@@ -3,9 +3,10 @@
 from ranvier.memory import TooLargeError, require_memory
 from ranvier.parallel.ensemble import Ensemble, Problem
 from ranvier.parallel.threads import get_num_threads, pulse, set_num_threads
-from ranvier.parallel.workers import Workers, check_executor
+from ranvier.parallel.workers import DaskClient, Workers, check_executor
 
 __all__ = [
+    "DaskClient",
     "Ensemble",
     "Problem",
     "TooLargeError",

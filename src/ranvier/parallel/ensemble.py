@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ranvier import checks, ir
-from ranvier.component import Scope, Slot, State, pickles
+from ranvier.component import ContextKey, Scope, Slot, State, pickles
 from ranvier.errors import CompositionError, DataError
 from ranvier.graph.learning import LEARNED_TRIALS, RUN_TRIALS, SEED, Learner
 from ranvier.graph.projections import weights_name
@@ -48,7 +48,7 @@ class Ensemble:
     Every member starts from the context's state, its noise included, and none changes it.
     """
 
-    def __init__(self, net: Learner, context: object = None) -> None:
+    def __init__(self, net: Learner, context: ContextKey = None) -> None:
         runtime_of(net).network.check()
         self.net, context = copy.deepcopy((net, context))
         self.state = self.net.state_in(context, create=True)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranvier.backends import ExecutionMode, optimize
-from ranvier.component import Slot, State
+from ranvier.component import ContextKey, Slot, State
 from ranvier.graph.learning import SEED, Learner
 from ranvier.ir import ANY, Array, Program, Shape, Type
 from ranvier.ir.ops import CALLS, CONVOLUTIONS
@@ -25,7 +25,7 @@ from ranvier.parallel.local import Local
 from ranvier.parallel.members import Members
 from ranvier.parallel.table import Layout, Table, empty_table, row_bytes
 from ranvier.parallel.threads import get_num_threads, pulse
-from ranvier.parallel.workers import Workers
+from ranvier.parallel.workers import DaskClient, Workers
 from ranvier.training.curves import STEPS, CurveLog
 from ranvier.training.executor import Executor
 from ranvier.training.faults import Status
@@ -58,7 +58,12 @@ _LARGEST_TENSOR = 4096
 
 
 def sweep(
-    net: Learner, context: object, grid: Grid, source: Source, settings: Settings, executor: object
+    net: Learner,
+    context: ContextKey,
+    grid: Grid,
+    source: Source,
+    settings: Settings,
+    executor: DaskClient,
 ) -> tuple[Members, Table]:
     """Train every member of a grid. The composition is copied first, and stays as it is."""
     unchanging = [*source.dataset.tables.values(), *(axis.values for axis in grid.axes)]
@@ -78,7 +83,7 @@ def sweep(
     return members, _trained(job, executor)
 
 
-def _trained(job: "Job", executor: object) -> Table:
+def _trained(job: "Job", executor: DaskClient) -> Table:
     members, size = job.members, job.members.grid.size
     table = empty_table(size, job.layout)
     progress = Progress(members.net.name, size, members.settings.progress)

@@ -5,13 +5,18 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable, Iterable
 from contextlib import closing
-from typing import TYPE_CHECKING, Generic, Self, TypeVar
+from typing import TYPE_CHECKING, Generic, Self, TypeAlias, TypeVar
 
 from ranvier import checks
 from ranvier.parallel.threads import Listener, Threads
 
 if TYPE_CHECKING:
+    from distributed import Client
+
     from ranvier.parallel.cluster import Cluster
+
+DaskClient: TypeAlias = "Client | None"
+"""A client of a Dask cluster, or None for threads."""
 
 S = TypeVar("S")
 T = TypeVar("T")
@@ -35,7 +40,7 @@ class Workers(Generic[S]):
     whose worker dies is run again. A long task should call ``pulse`` now and then.
     """
 
-    def __init__(self, shared: S, executor: object = None) -> None:
+    def __init__(self, shared: S, executor: DaskClient = None) -> None:
         check_executor(executor)
         self._workers: Threads | Cluster
         if executor is None:

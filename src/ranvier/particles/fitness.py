@@ -14,7 +14,7 @@ from ranvier import checks
 from ranvier.component import pickles
 from ranvier.errors import DataError, SettingError
 from ranvier.ir import Array
-from ranvier.parallel import Workers, pulse, require_memory
+from ranvier.parallel import DaskClient, Workers, pulse, require_memory
 from ranvier.particles.bounds import Bounds
 from ranvier.particles.templates.base import Descent, Job, Template
 from ranvier.schedules import Schedule, as_schedule
@@ -25,7 +25,7 @@ class Members(Protocol):
     """A population, as a fitness function sees it."""
 
     template: Template
-    executor: object
+    executor: DaskClient
     generation: int
     bounds: Bounds | None
 

@@ -13,7 +13,7 @@ from ranvier import checks
 from ranvier.component import fresh_seed
 from ranvier.errors import ArgumentError, NotFoundError
 from ranvier.ir import Array
-from ranvier.parallel import check_executor, require_memory
+from ranvier.parallel import DaskClient, check_executor, require_memory
 from ranvier.particles.arithmetic import Arithmetic, Operator, as_scalar, wrong_operand
 from ranvier.particles.bounds import Bounds
 from ranvier.particles.errors import SpeciesError
@@ -61,7 +61,7 @@ class Population(Arithmetic):
         *,
         spread: float = 0.5,
         seed: int | None = None,
-        executor: object = None,
+        executor: DaskClient = None,
     ) -> None:
         size, spread = checks.whole("size", size), checks.number("spread", spread, 0)
         check_executor(executor)
@@ -84,7 +84,7 @@ class Population(Arithmetic):
 
     @classmethod
     def of(
-        cls, members: Iterable[Any], *, seed: int | None = None, executor: object = None
+        cls, members: Iterable[Any], *, seed: int | None = None, executor: DaskClient = None
     ) -> Self:
         """Make a population of existing networks.
 

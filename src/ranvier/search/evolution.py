@@ -10,7 +10,7 @@ from typing import Any
 
 from ranvier import checks
 from ranvier.errors import FileError, SettingError
-from ranvier.parallel import Workers, check_executor
+from ranvier.parallel import DaskClient, Workers, check_executor
 from ranvier.search import checkpoint as checkpoints
 from ranvier.search import starts
 from ranvier.search.finals import run_finals
@@ -22,7 +22,7 @@ from ranvier.search.result import Result
 from ranvier.search.scoring import as_tasks
 from ranvier.search.task import Task
 from ranvier.storage.atomic import PathLike, as_path
-from ranvier.training.progress import Progress
+from ranvier.training.progress import Progress, ShowProgress
 from ranvier.updates import Rule
 
 STRATEGIES = (ISLANDS, EVOLUTION, CONSTANTS, RANDOM)
@@ -45,8 +45,8 @@ def evolve(
     seconds: float | None = None,
     checkpoint: PathLike | None = None,
     resume: bool = False,
-    executor: object = None,
-    report_progress: object = None,
+    executor: DaskClient = None,
+    report_progress: ShowProgress = None,
 ) -> Result:
     """Evolve update rules that reach a low loss on some tasks.
 

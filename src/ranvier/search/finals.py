@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from ranvier.parallel import Workers
+from ranvier.parallel import DaskClient, Workers
 from ranvier.search.bytecode import Bytecode
 from ranvier.search.funnel import Stage
 from ranvier.search.islands import SEEDS, Archipelago, IslandSearch
@@ -37,7 +37,7 @@ class _Trial(NamedTuple):
 
 
 def run_finals(
-    search: IslandSearch, archipelago: Archipelago, larger: Sequence[Task], executor: object
+    search: IslandSearch, archipelago: Archipelago, larger: Sequence[Task], executor: DaskClient
 ) -> list[Stage]:
     """Tune and score the finalists at each stage. The better half goes on from each.
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import NamedTuple
 
+from ranvier.parallel import DaskClient
 from ranvier.search.population import Candidate, Population, combined
 from ranvier.search.scoring import evaluate
 from ranvier.search.task import Task
@@ -27,7 +28,7 @@ class Stage(NamedTuple):
     ranking: list[tuple[Candidate, float]]
 
 
-def run_funnel(population: Population, tasks: Sequence[Task], executor: object) -> list[Stage]:
+def run_funnel(population: Population, tasks: Sequence[Task], executor: DaskClient) -> list[Stage]:
     """Send the front and the best members through the tasks. The better half goes on from each."""
     best_first = sorted(population.members, key=lambda member: (member.loss, member.id))
     by_loss: dict[float, Candidate] = {}

@@ -7,10 +7,10 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.ir import Array
-from ranvier.parallel import Workers
+from ranvier.parallel import DaskClient, Workers
 from ranvier.search.bytecode import assemble
 from ranvier.search.task import Task
-from ranvier.training.progress import Progress
+from ranvier.training.progress import Progress, ShowProgress
 from ranvier.updates import Rule, as_rule
 
 
@@ -33,8 +33,8 @@ def evaluate(
     rules: Iterable[Rule | str],
     task: Task,
     *,
-    executor: object = None,
-    report_progress: object = None,
+    executor: DaskClient = None,
+    report_progress: ShowProgress = None,
 ) -> Array:
     """The final loss of each rule on a task. It is infinite where training did not stay finite.
 

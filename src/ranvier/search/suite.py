@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ranvier.composition import AutodiffComposition
+from ranvier.functions.base import FunctionLike
 from ranvier.functions.crossbars import Crossbar
 from ranvier.functions.effects import Clamp, GaussianNoise, ReducePrecision
 from ranvier.functions.losses import Loss
@@ -33,7 +34,7 @@ class Perceptron(NamedTuple):
     function: type
     steps: int
     minibatch_size: int = 16
-    transformation: Callable[[], object] | None = None
+    transformation: Callable[[], FunctionLike] | None = None
     """Makes what each matrix passes through."""
     is_summed: bool = False
     """Whether squared errors add up, which makes gradients far larger than their mean does."""
@@ -168,7 +169,7 @@ def features(rng: np.random.Generator, count: int, width: int, classes: int) -> 
     return 1.0 * (prototypes[chosen] ^ flips), chosen % classes
 
 
-def _imprecise() -> object:
+def _imprecise() -> FunctionLike:
     return [Clamp(), ReducePrecision(precision=16), GaussianNoise(std=0.02)]
 
 

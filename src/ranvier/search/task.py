@@ -8,12 +8,14 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from ranvier import checks
 from ranvier.backends import ExecutionMode
 from ranvier.caching import cached_property
 from ranvier.component import Slot, State, pickles
 from ranvier.composition import Composition
+from ranvier.composition.arguments import Inputs, Trials
 from ranvier.errors import DataError, SettingError
 from ranvier.graph.learning import SEED, as_rates
 from ranvier.graph.projections import weights_name
@@ -98,20 +100,20 @@ class Task:
     def __init__(
         self,
         composition: Composition,
-        inputs: object,
-        targets: object = None,
+        inputs: Inputs,
+        targets: Trials = None,
         *,
         steps: int = 200,
         minibatch_size: int | str | None = None,
         randomize_minibatches: bool = False,
         sequence_length: int | None = None,
-        sequence_starts: object = None,
+        sequence_starts: ArrayLike | None = None,
         sequences_per_minibatch: int | None = None,
-        target_mask: object = None,
-        rewards: object = None,
+        target_mask: ArrayLike | None = None,
+        rewards: ArrayLike | None = None,
         schedule: str | Schedule | None = None,
         max_grad_norm: float | None = None,
-        validation: object = None,
+        validation: Inputs = None,
         check_every: int | None = None,
         patience: int | None = None,
         min_delta: float = 0,

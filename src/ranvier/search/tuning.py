@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ranvier import checks
 from ranvier.errors import SettingError
-from ranvier.parallel import Workers
+from ranvier.parallel import DaskClient, Workers
 from ranvier.rules import Rule as ShippedRule
 from ranvier.search.bytecode import Bytecode, assemble
 from ranvier.search.population import combined, level
@@ -75,7 +75,7 @@ def scan(loss_at: LossAt, rate: float | None) -> Tuned:
 
 
 def tune(
-    rules: Iterable[Rule | str], tasks: Task | Iterable[Task], *, executor: object = None
+    rules: Iterable[Rule | str], tasks: Task | Iterable[Task], *, executor: DaskClient = None
 ) -> list[ShippedRule]:
     """Give each rule the learning rate at which its loss on some tasks is lowest.
 

@@ -25,6 +25,7 @@ def write_signal(writer: Writer, signal: ControlSignal) -> Record:
         "modulation": signal.modulation,
         "modulates": [writer.slot(slot_of(link.receiver)) for link in links],
         "on_the_way": [write_function(writer, link.function, APPLY, shapes) for link in links],
+        "feedback": [link.feedback for link in links],
         "costs": write_function(writer, signal.costs, APPLY, shapes),
         "allocations": writer.values(signal, ["samples", "start"]),
     }
@@ -99,10 +100,12 @@ def finish_control(reader: Reader, mechanism: ControlMechanism, record: Record) 
     """Connect the signals and the state features, once all mechanisms have been read."""
     for signal, entry in zip(mechanism.control_signals, record["output_ports"], strict=True):
         functions = entry.get("on_the_way") or [None] * len(entry["modulates"])
-        for data, function in zip(entry["modulates"], functions, strict=True):
+        flags = entry.get("feedback") or [False] * len(functions)
+        for data, function, feedback in zip(entry["modulates"], functions, flags, strict=True):
             owner, name, _ = reader.slot(data)
             receiver = owner if isinstance(owner, Port) else owner.handle(name)
-            signal.projection_type(signal, receiver, read_function(reader, function))
+            link = signal.projection_type(signal, receiver, read_function(reader, function))
+            link.feedback = bool(feedback)
     if isinstance(mechanism, OptimizationControlMechanism):
         made = dict(_read_feature(reader, mechanism, entry) for entry in record["features"])
         sources = {port: feature and feature.source for port, feature in made.items()}

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from ranvier import checks
-from ranvier.component import Slot
+from ranvier.component import ContextKey, Slot
 from ranvier.component.rows import by_port
 from ranvier.errors import DataError
 from ranvier.graph.learning import SEED
@@ -63,7 +63,7 @@ class Call(NamedTuple):
     sampler: Sampler | None = None
     """That of the first source, if it is known before the context and its seed are."""
 
-    def make(self, context: object) -> Array:
+    def make(self, context: ContextKey) -> Array:
         """Take the steps, and give the output of the last trial."""
         return _Steps(self, context).take_all()
 
@@ -111,7 +111,7 @@ def _loop(
 class _Steps:
     """A call under way."""
 
-    def __init__(self, call: Call, context: object) -> None:
+    def __init__(self, call: Call, context: ContextKey) -> None:
         self.call, self.runtime, self.settings = call, call.runtime, call.settings
         self.state = call.runtime.select(context)
         self.history = call.runtime.history(self.state)

@@ -18,6 +18,9 @@ class ReportProgress(Enum):
     ON = 1
 
 
+ShowProgress = ReportProgress | bool | None
+
+
 def is_wanted(report_progress: object) -> bool | None:
     """Whether a bar was asked for, or None if that was left open."""
     if report_progress is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ranvier import checks, ir
 from ranvier.backends import ExecutionMode
-from ranvier.component import Context, Scope, Slot, State, evaluate
+from ranvier.component import Context, ContextKey, Scope, Slot, State, evaluate
 from ranvier.errors import SettingError
 from ranvier.graph.learning import SEED, Learner
 from ranvier.graph.projections import Rate
@@ -113,7 +113,7 @@ class Runtime:
                 if slot not in values and slot.drawn not in values and slot not in replaced:
                     values[slot.drawn] = runtime_of(state.origin)._draw(slot, state)
 
-    def state_for(self, context: object, *, create: bool) -> State | None:
+    def state_for(self, context: ContextKey, *, create: bool) -> State | None:
         """The state that a ``context=`` argument selects."""
         graph = self.graph
         context = graph if context is None else context
@@ -135,7 +135,7 @@ class Runtime:
     def _is_in(self, other: object) -> bool:
         return any(host is other for host in self.graph.all_hosts())
 
-    def select(self, context: object) -> State:
+    def select(self, context: ContextKey) -> State:
         """The state for a call, which is new if the context is."""
         if context is None and self.default_state.execution_id is self.graph.name:
             return self.default_state

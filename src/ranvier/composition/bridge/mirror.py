@@ -9,7 +9,7 @@ import torch
 
 from ranvier import checks
 from ranvier.compatibility import current_arguments, is_own
-from ranvier.component import State
+from ranvier.component import ContextKey, State
 from ranvier.composition.bridge.blueprint import lower_module
 from ranvier.composition.bridge.module import PytorchCompositionWrapper, stored_tensor
 from ranvier.errors import TraceError
@@ -19,7 +19,7 @@ from ranvier.training.runtime import runtime_of
 _SETTABLE = ("optimizer_type", "loss_spec", "weight_decay", "learning_rate", "minibatch_size")
 
 
-def build(composition: Learner, context: object) -> PytorchCompositionWrapper:
+def build(composition: Learner, context: ContextKey) -> PytorchCompositionWrapper:
     """A new module, of the type that the composition names."""
     chosen = getattr(composition, "pytorch_composition_wrapper_type", None)
     chosen = PytorchCompositionWrapper if chosen is None else chosen

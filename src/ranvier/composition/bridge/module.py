@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from ranvier import checks
 from ranvier import keywords as kw
 from ranvier.backends.torch import TorchFunction, usable_device
-from ranvier.component import Component, Slot, State
+from ranvier.component import Component, ContextKey, Slot, State
 from ranvier.composition.bridge.blueprint import Blueprint, lower_module
 from ranvier.composition.bridge.lookups import Lookups
 from ranvier.composition.bridge.members import (
@@ -65,7 +65,7 @@ class PytorchCompositionWrapper(Lookups):
         context: The context to copy from. None is the one that was used most recently.
     """
 
-    def __init__(self, composition: Learner, context: object = None) -> None:
+    def __init__(self, composition: Learner, context: ContextKey = None) -> None:
         super().__init__()
         network, state = runtime_of(composition).network, composition.state_in(context)
         blueprint = lower_module(network)

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from ranvier import checks
-from ranvier.component import Slot
+from ranvier.component import ContextKey, Slot
 from ranvier.composition.bridge.module import PytorchCompositionWrapper
 from ranvier.composition.weights import distinct_names
 from ranvier.errors import AutodiffCompositionError
@@ -66,7 +66,7 @@ def _whole_tensor(spec: object, module: object) -> Tensor:
 
 
 def from_tensor(
-    composition: Learner, link: MappingProjection, tensor: Tensor, context: object
+    composition: Learner, link: MappingProjection, tensor: Tensor, context: ContextKey
 ) -> Array:
     """Set a matrix from a tensor, and give it."""
     matrix = checks.finite_array(f"the torch tensor for {link!r}", tensor)
@@ -76,7 +76,7 @@ def from_tensor(
 
 
 def to_tensor(
-    composition: Learner, link: MappingProjection, tensor: Tensor, context: object
+    composition: Learner, link: MappingProjection, tensor: Tensor, context: ContextKey
 ) -> Tensor:
     """Fill a tensor from a matrix, and give a copy of it."""
     matrix = composition.state_in(context).read(link.slot)
@@ -84,7 +84,7 @@ def to_tensor(
     return tensor.clone()
 
 
-def from_module(composition: Learner, module: object, context: object) -> None:
+def from_module(composition: Learner, module: object, context: ContextKey) -> None:
     """Set all weights from a module that ``to_torch`` made, or none if one does not fit."""
     module = getattr(module, "_orig_mod", module)  # What torch.compile wraps.
     if not isinstance(module, PytorchCompositionWrapper):
@@ -117,7 +117,7 @@ def from_module(composition: Learner, module: object, context: object) -> None:
     _assign(composition, matrices, context)
 
 
-def _assign(composition: Learner, weights: dict[Slot, Array], context: object) -> None:
+def _assign(composition: Learner, weights: dict[Slot, Array], context: ContextKey) -> None:
     state = composition.state_in(context, create=True)
     for slot, array in weights.items():
         slot.owner.assign(slot.name, array, state)

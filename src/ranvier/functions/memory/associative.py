@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
-from ranvier.component import Component, Parameter, Scope, Slot, State, evaluate
+from ranvier.component import Component, ContextKey, Parameter, Scope, Slot, State, evaluate
 from ranvier.component.rows import by_port
 from ranvier.functions import options
 from ranvier.functions.base import split
@@ -223,7 +223,7 @@ class AssociativeMemory(MemoryFunction):
     def __call__(
         self,
         variable: ArrayLike | None = None,
-        context: object = None,
+        context: ContextKey = None,
         params: Mapping[str, object] | None = None,
         **given: Any,
     ) -> Array:
@@ -234,7 +234,7 @@ class AssociativeMemory(MemoryFunction):
 
     function = execute = __call__
 
-    def store(self, entry: ArrayLike, context: object = None, **given: Any) -> Array:
+    def store(self, entry: ArrayLike, context: ContextKey = None, **given: Any) -> Array:
         """Store an entry as a call does, and retrieve nothing. Returns zeros.
 
         Args:
@@ -244,7 +244,7 @@ class AssociativeMemory(MemoryFunction):
         """
         return self(entry, context, retrieval_prob=0.0, **given)
 
-    def retrieve(self, entry: ArrayLike, context: object = None, **given: Any) -> Array:
+    def retrieve(self, entry: ArrayLike, context: ContextKey = None, **given: Any) -> Array:
         """Retrieve the best match as a call does, and store nothing.
 
         Args:
@@ -264,7 +264,7 @@ class AssociativeMemory(MemoryFunction):
                 f"{rule!r}, so {outcome}; remove the duplicates, or allow them"
             )
 
-    def _recall(self, cue: Entry, context: object, values: Mapping[str, Array]) -> Array:
+    def _recall(self, cue: Entry, context: ContextKey, values: Mapping[str, Array]) -> Array:
         """The entry for a cue, with some parameters replaced."""
         self._lay_out(widths_of(cue), "the cue")
         state, calls = self._state_to_edit(context), self._count_call()
@@ -314,7 +314,7 @@ class AssociativeMemory(MemoryFunction):
     def _given_entries(self, entries: object) -> list[Entry]:
         return self._fitting("an entry", self._read_entries(f"the entries for {self!r}", entries))
 
-    def add_to_memory(self, entries: ArrayLike, context: object = None) -> None:
+    def add_to_memory(self, entries: ArrayLike, context: ContextKey = None) -> None:
         """Store entries without ``rate`` or ``noise``. Duplicates are treated as in a call.
 
         Args:
@@ -325,7 +325,7 @@ class AssociativeMemory(MemoryFunction):
             state = self._state_to_edit(context)
             self._put_rows(self._added(self._rows(state), given, self._capacity, state), state)
 
-    def _delete(self, entries: object, fields: Sequence[int] | None, context: object) -> None:
+    def _delete(self, entries: object, fields: Sequence[int] | None, context: ContextKey) -> None:
         """Remove each entry that equals a given one in some fields, or in all."""
         if not (given := self._given_entries(entries)):
             return

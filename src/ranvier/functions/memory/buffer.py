@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
-from ranvier.component import Scope, State
+from ranvier.component import ContextKey, Scope, State
 from ranvier.functions.calling import Items
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.memory.entries import Entry, for_each_unit, require_widths, vector
@@ -87,7 +87,7 @@ class Buffer(MemoryFunction):
     def __call__(
         self,
         variable: ArrayLike | None = None,
-        context: object = None,
+        context: ContextKey = None,
         params: Mapping[str, object] | None = None,
         **given: Any,
     ) -> Array:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
 from ranvier import keywords as kw
-from ranvier.component import Parameter, Scope, State
+from ranvier.component import ContextKey, Parameter, Scope, State
 from ranvier.component.rows import by_port
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.memory import matching
@@ -82,7 +82,7 @@ class ContentAddressableMemory(AssociativeMemory):
 
     # Declaration
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter. A field's weight may be None."""
         if name != DISTANCE_FIELD_WEIGHTS:
             super().assign(name, value, context)
@@ -203,7 +203,7 @@ class ContentAddressableMemory(AssociativeMemory):
         return by_port([np.full(width, checks.number("value", value)) for width in self._widths])
 
     def get_memory(
-        self, cue: ArrayLike, field_weights: ArrayLike | None = None, context: object = None
+        self, cue: ArrayLike, field_weights: ArrayLike | None = None, context: ContextKey = None
     ) -> Array:
         """Retrieve the entry for a cue, whatever ``retrieval_prob`` is, and store nothing.
 
@@ -219,7 +219,10 @@ class ContentAddressableMemory(AssociativeMemory):
         return self._recall(fields, context, {DISTANCE_FIELD_WEIGHTS: weights})
 
     def delete_from_memory(
-        self, entries: ArrayLike, fields: int | Sequence[int] | None = None, context: object = None
+        self,
+        entries: ArrayLike,
+        fields: int | Sequence[int] | None = None,
+        context: ContextKey = None,
     ) -> None:
         """Remove the entries that equal some given ones.
 

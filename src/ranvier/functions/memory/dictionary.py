@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ranvier import checks, ir
-from ranvier.component import Scope
+from ranvier.component import ContextKey, Scope
 from ranvier.component.rows import by_port
 from ranvier.functions.errors import FunctionError
 from ranvier.functions.memory import matching
@@ -81,7 +81,7 @@ class DictionaryMemory(AssociativeMemory):
         """All keys, and then all values."""
         return self.memory.swapaxes(0, 1)
 
-    def get_memory(self, query_key: ArrayLike, context: object = None) -> Array:
+    def get_memory(self, query_key: ArrayLike, context: ContextKey = None) -> Array:
         """Retrieve a key and its value, whatever ``retrieval_prob`` is, and store nothing.
 
         Args:
@@ -95,7 +95,7 @@ class DictionaryMemory(AssociativeMemory):
         return self._recall([key, *map(np.zeros, self._widths[1:])], context, {})
 
     def delete_from_memory(
-        self, memories: ArrayLike, key_only: bool = True, context: object = None
+        self, memories: ArrayLike, key_only: bool = True, context: ContextKey = None
     ) -> None:
         """Remove the entries that match some given ones.
 

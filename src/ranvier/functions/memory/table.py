@@ -7,7 +7,7 @@ import numpy as np
 
 from ranvier import ir
 from ranvier import keywords as kw
-from ranvier.component import Component, Parameter, Scope, Slot, State
+from ranvier.component import Component, ContextKey, Parameter, Scope, Slot, State
 from ranvier.component.rows import split_ports
 from ranvier.functions import options
 from ranvier.functions.base import Function
@@ -120,7 +120,7 @@ class MemoryFunction(StatefulFunction):
             self._lay_out(widths_of(self.initializer[0]))
             self.initializer = self.initializer  # Only now is it known which of them it admits.
 
-    def assign(self, name: str, value: object, context: object = None) -> None:
+    def assign(self, name: str, value: object, context: ContextKey = None) -> None:
         """Set a parameter. The noise may be something that draws, in every context."""
         source = as_source(f"noise of {self!r}", value) if name == kw.NOISE else None
         is_drawn = name == kw.NOISE and (source or self.noise_source) is not None
@@ -191,10 +191,10 @@ class MemoryFunction(StatefulFunction):
         state.write(Slot(self, TABLE), np.pad(rows, [(0, self._capacity - len(rows)), (0, 0)]))
         state.write(Slot(self, COUNT), np.array(float(len(rows))))
 
-    def _entries(self, context: object) -> Array:
+    def _entries(self, context: ContextKey) -> Array:
         return split_ports(self._rows(self._state_of_call(context)), self._widths)
 
-    def _state_to_edit(self, context: object) -> State:
+    def _state_to_edit(self, context: ContextKey) -> State:
         is_hosted = any(True for _ in self.all_hosts())
         return self.state_in(context if is_hosted else None, create=True)
 
@@ -211,7 +211,7 @@ class MemoryFunction(StatefulFunction):
             state.write(Slot(self, name), None)
         self._put_rows(rows, state)
 
-    def reset(self, start: object = None, context: object = None) -> None:
+    def reset(self, start: object = None, context: ContextKey = None) -> None:
         """Go back to the entries of the ``initializer``, or start again with others.
 
         Args:
@@ -242,7 +242,7 @@ class MemoryFunction(StatefulFunction):
         return len(self._rows(self.state_in()))
 
     def _evaluate(
-        self, formula: Formula, variable: object, context: object, changes: Mapping[str, object]
+        self, formula: Formula, variable: object, context: ContextKey, changes: Mapping[str, object]
     ) -> tuple[Array, dict[Slot, Array]]:
         shapes = self.variable_shapes
         try:

@@ -10,6 +10,7 @@ from enum import IntEnum
 from typing import Any
 
 from ranvier import checks
+from ranvier.component import ContextKey
 from ranvier.errors import SettingError
 from ranvier.graph.clock import Clock, Flag, Key, every, negation
 
@@ -87,7 +88,7 @@ class Condition:
             clock.is_asked = outside
 
     def is_satisfied(
-        self, *args: object, scheduler: Any = None, context: object = None, **kwargs: object
+        self, *args: object, scheduler: Any = None, context: ContextKey = None, **kwargs: object
     ) -> bool:
         """Whether the condition holds now.
 
@@ -163,7 +164,7 @@ class Never(Condition):
 class Present:
     """Shows conditions a network as it now is in a context."""
 
-    def __init__(self, scheduler: object, context: object) -> None:
+    def __init__(self, scheduler: object, context: ContextKey) -> None:
         self._scheduler, self._context = scheduler, context
 
     def look(self, component: Any, name: str) -> Any:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ranvier import checks
 from ranvier.compatibility import is_own
-from ranvier.component import Component
+from ranvier.component import Component, ContextKey
 from ranvier.errors import SettingError
 from ranvier.graph.clock import LIFE, SCALES, Clock, Flag, Key, every, negation, some
 from ranvier.graph.conditions.base import Condition, Reach
@@ -172,5 +172,5 @@ def _answers_itself(node: object) -> bool:
     return method is not None and not is_own(getattr(method, "__module__", None))
 
 
-def _is_finished(node: Any, scheduler: object, context: object) -> object:
+def _is_finished(node: Any, scheduler: object, context: ContextKey) -> object:
     return node.is_finished(context)

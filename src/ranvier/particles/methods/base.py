@@ -21,7 +21,7 @@ from ranvier.particles.methods.record import Choice, Generation, Result, Standin
 from ranvier.particles.methods.reevaluation import choose
 from ranvier.particles.population import Population, as_seed, stream
 from ranvier.storage.atomic import PathLike, as_path
-from ranvier.training.progress import Progress
+from ranvier.training.progress import Progress, ShowProgress
 
 Arrays = dict[str, Array]
 Random = np.random.Generator
@@ -217,7 +217,7 @@ class Method(ABC):
         callback: Callable[[Self], object] | None = None,
         checkpoint: PathLike | None = None,
         checkpoint_every: int | None = None,
-        report_progress: object = None,
+        report_progress: ShowProgress = None,
     ) -> Result:
         """Search for the weights with the lowest fitness, by repeating ``tell(fitness(ask()))``.
 
