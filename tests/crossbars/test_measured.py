@@ -242,6 +242,12 @@ def test_mixed_precision_sends_every_whole_step_at_once():
     assert pulse(layer, [[1]], [[-0.0003]], 1).item() == pytest.approx(0.201)
 
 
+def test_mixed_precision_saturates_at_once_when_far_too_many_steps_are_due():
+    device = analog.ConstantStepDevice(**WIDE | {"dw_min": 0.1, "w_min": -1, "w_max": 1})
+    layer = mounted([[0]], analog.MixedPrecisionCompound(device))
+    assert pulse(layer, [[1]], [[-1]], 1e12).item() == pytest.approx(1)
+
+
 def test_mixed_precision_rounds_inputs_to_bins():
     layer = mounted([[0, 0]], analog.MixedPrecisionCompound(n_x_bins=5))
     pulse(layer, [[1, 0.4]], [[-1]], 0.0001)

@@ -30,7 +30,7 @@ from ranvier.training.progress import Progress, ShowProgress
 if TYPE_CHECKING:
     from pandas import DataFrame
 
-Columns = Hashable | Sequence[Hashable]
+Columns = Hashable | list[Any]
 
 MOST_RESAMPLES = 100_000
 
@@ -45,7 +45,7 @@ def fit(
     *,
     outcomes: Mapping[Any, Columns],
     parameters: Mapping[Any, tuple[float, float]],
-    categorical: Columns | Mapping[Hashable, Mapping[Any, float] | None] = None,
+    categorical: Columns | Mapping[Any, Mapping[Any, float] | None] = None,
     by: Columns = None,
     depends_on: Mapping[Any, Hashable] | None = None,
     lapse: float = 0.0,

@@ -200,6 +200,10 @@ class ChoppedTransferCompound(_TwoArrays):
         tables[FLIPPED] = tile.with_row(tables[FLIPPED], row, ir.where(flips, 1 - flipped, flipped))
 
 
+_MOST_SWEEPS = 4
+"""One update gives a device no more pulses than would cross its range so many times."""
+
+
 class MixedPrecisionCompound(Device):
     """Updates add up exactly in a digital matrix. Once a minibatch, its whole steps become pulses.
 
@@ -255,11 +259,14 @@ class MixedPrecisionCompound(Device):
             update: The minibatch, which gives the tiles, the random key and the parameters.
         """
         scope, weights, total = update.scope, tables[WEIGHTS], tables[REMAINDER] + change
-        step = scope.parameter(self.device, "dw_min")
+        step, low, high = (scope.parameter(self.device, n) for n in ("dw_min", "w_min", "w_max"))
         due = sign(total) * ir.apply(Op.FLOOR, abs(total) / step)
+        # A rate that is far too high would ask for billions, to devices that are long saturated.
+        most = ir.apply(Op.FLOOR, _MOST_SWEEPS * (high - low) / step) + 1
+        pulses = ir.clip(due, -most, most)
         for at, tile in enumerate(update.tiles):
             weights = self._sent(
-                weights, due, tile, tables, update._replace(key=fold(update.key, at))
+                weights, pulses, tile, tables, update._replace(key=fold(update.key, at))
             )
         return {WEIGHTS: weights, REMAINDER: total - due * step}
 
