@@ -13,7 +13,7 @@ from pathlib import Path
 import harness  # isort: skip
 
 import numpy as np
-from held_out import held_out_tasks
+from held_out import further_tasks, held_out_tasks
 from scipy import stats
 
 from ranvier import rules, search
@@ -68,14 +68,15 @@ def print_results(outcomes, searched):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rules", nargs="*", type=Path, help="default: rules.evolved")
+    parser.add_argument("--further", action="store_true", help="eight other tasks")
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--smoke", action="store_true", help="tiny sizes, to see that it runs")
     options = parser.parse_args()
     harness.use_cores(2)
     searched = {str(path): rules.Rule.load(path) for path in options.rules}
     searched = searched or {"rules.evolved": rules.evolved()}
-    outcomes = {}
-    for task in itertools.islice(held_out_tasks(), 1 if options.smoke else None):
+    outcomes, tasks = {}, further_tasks() if options.further else held_out_tasks()
+    for task in itertools.islice(tasks, 1 if options.smoke else None):
         if options.smoke:
             task = task._replace(network=task.network._replace(hidden=[8], steps=4))
         seeds = 2 if options.smoke else options.seeds

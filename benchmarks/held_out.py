@@ -77,3 +77,44 @@ def held_out_tasks():
     yield HeldOut(network("Photo autoencoder", [32, 12, 32], rv.Tanh, 800), *photo_patches())
     convolution = network("Garments", [4], rv.ReLU, 600, 32, has_biases=True, image=(1, 14, 14))
     yield HeldOut(convolution, *garments())
+
+
+def standardised(table):
+    table = table.reshape(len(table), -1)
+    return (table - table.mean(0)) / table.std(0)
+
+
+def spirals(count=2000):
+    rng = np.random.default_rng(0)
+    angles, arms = rng.uniform(0, 3 * np.pi, count), rng.integers(3, size=count)
+    points = angles * np.exp(1j * (angles + 2.09 * arms)) / 5
+    return np.column_stack([points.real, points.imag]) + rng.normal(0, 0.12, (count, 2)), arms
+
+
+def further_tasks():
+    """Tasks that were chosen after the searches, to differ more from theirs."""
+    network = functools.partial(suite.Perceptron, schedule="cosine", has_biases=True)
+
+    def labelled(perceptron, data):
+        return HeldOut(perceptron, standardised(data[0]), data[1])
+
+    def regression(perceptron, data):
+        return HeldOut(perceptron, *map(standardised, data))
+
+    cancer = datasets.load_breast_cancer(return_X_y=True)
+    yield labelled(network("Breast cancer", [16], rv.Tanh, 300), cancer)
+    diabetes = datasets.load_diabetes(return_X_y=True)
+    yield regression(network("Diabetes", [16], rv.ReLU, 300), diabetes)
+    first = datasets.make_friedman1(4000, noise=0.3, random_state=0)
+    yield regression(network("Friedman #1", [32, 32], rv.Tanh, 2000, 32), first)
+    third = datasets.make_friedman3(3000, noise=0.02, random_state=0)
+    yield regression(network("Friedman #3", [24], rv.Logistic, 1000, 8), third)
+    yield HeldOut(network("Spirals", [24, 24], rv.ReLU, 1000, 32), *spirals())
+    images = digits()[0]
+    yield HeldOut(network("Digit autoencoder", [16], rv.Logistic, 600, 32), images, images)
+    blobs = datasets.make_classification(4000, 20, n_informative=10, n_classes=4, random_state=0)
+    yield labelled(network("Four classes", [32], rv.ReLU, 500, 32), blobs)
+    linear = datasets.make_regression(
+        1000, 20, n_targets=3, effective_rank=8, noise=0.5, random_state=0
+    )
+    yield regression(network("Linear", [], rv.Linear, 200), linear)

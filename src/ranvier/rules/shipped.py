@@ -6,7 +6,7 @@ from typing import ParamSpec
 
 from ranvier import updates
 from ranvier.rules.rule import Rule
-from ranvier.updates import averaging, catalogue, local, preconditioned
+from ranvier.updates import averaging, catalogue, local, preconditioned, searched
 
 P = ParamSpec("P")
 
@@ -36,6 +36,7 @@ lookahead = _shipped(catalogue.lookahead)
 muon = _shipped(preconditioned.muon)
 soap = _shipped(preconditioned.soap)
 schedule_free = _shipped(averaging.schedule_free)
+evolved = _shipped(searched.evolved)
 
 hebbian = _shipped(local.hebbian)
 oja = _shipped(local.oja)

@@ -20,6 +20,7 @@ from ranvier.updates.building import Values, average, plus_decay, rule_of, shrun
 from ranvier.updates.local import rule_like
 from ranvier.updates.preconditioned import muon, soap
 from ranvier.updates.rule import Rule
+from ranvier.updates.searched import evolved
 from ranvier.updates.settings import Pair, Setting, amounts, as_betas, pair, setting
 
 
@@ -410,7 +411,7 @@ CATALOGUE: dict[str, Callable[..., Rule]] = {
     for make in (
         *(sgd, adagrad, rmsprop, adam, adamw, radam),
         *(rprop, lion, lamb, adabelief, signsgd, lookahead),
-        *(muon, soap, schedule_free),
+        *(muon, soap, schedule_free, evolved),
     )
 }
 """Each function by its name, which ``optimizer_type`` accepts."""

@@ -20,6 +20,9 @@ _ADJUSTMENTS: dict[str, Callable[[Any, Any], Any]] = {
     "match_rms_adamw": lambda rows, columns: 0.2 * np.sqrt(np.maximum(rows, columns)),
 }
 
+SOAP_SQUARES = {"left": ROWS, "right": COLUMNS, "left_basis": ROWS, "right_basis": COLUMNS}
+"""The statistic of each side of the gradient, and the basis that follows it."""
+
 
 def muon(
     learning_rate: float | None = 1e-3,
@@ -138,5 +141,4 @@ def soap(
         }
         return {"param": param, "m": m, "v": v, "left": left, "right": right, **bases}
 
-    squares = {"left": ROWS, "right": COLUMNS, "left_basis": ROWS, "right_basis": COLUMNS}
-    return rule_of("soap", formula, learning_rate, ["m", "v"], squares)
+    return rule_of("soap", formula, learning_rate, ["m", "v"], SOAP_SQUARES)
