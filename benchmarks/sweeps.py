@@ -87,6 +87,7 @@ def speed(grid, rounds, unrolls):
     best = min(trials, key=lambda name: trials[name].seconds)
     contenders = {
         "ranvier": (grid.sweep, grid.units),
+        "reading every step's loss": (lambda: grid.sweep().losses, grid.units),
         "keeping a loss an epoch": (partial(grid.sweep, retain_torch_losses=rv.EPOCH), grid.units),
         best: (partial(peers[best], grid.epochs), grid.units),
         **at_peak(grid.work.multiplications, grid.work.dtype),

@@ -202,3 +202,13 @@ def test_a_long_program_is_split_into_short_functions():
     x, w = np.random.default_rng(0).normal(size=(3, 5)), 1.1 * np.roll(np.eye(5), 1, 0)
     (found,) = compile_program(program, rv.ExecutionMode.LLVMRun)(x, w)
     np.testing.assert_allclose(found, deep(x, w), atol=1e-12)
+
+
+def test_only_the_two_latest_large_arenas_are_kept():
+    runs = [
+        NativeExecutable(ir.trace(lambda x: [x + 1], ir.Type((size,))), "float64")
+        for size in range(1 << 21, (1 << 21) + 3)
+    ]
+    for run in (*runs, runs[-1]):
+        assert (run(np.zeros(run.program.inputs[0].shape))[0] == 1).all()
+    assert [[kept() is not None for kept in run._idle] for run in runs] == [[False], [True], [True]]

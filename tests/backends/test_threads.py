@@ -165,7 +165,7 @@ def shared_calls(x, w, flushes):
     run = run.flushing() if flushes else run
     for _ in range(20_000):
         yield run(x, w)[0]
-        (space,) = run._idle
+        (space,) = (kept() for kept in run._idle)
         if (space.scratch[-run.layout.scratch :] != 0xFF).any():
             return
     pytest.fail("no worker ever took a part")

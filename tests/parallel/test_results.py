@@ -1,5 +1,6 @@
 """What a sweep gives, and what it refuses."""
 
+import pickle
 import sys
 
 import numpy as np
@@ -10,7 +11,7 @@ from support.sweeps import network, patterns
 import ranvier as rv
 from ranvier.errors import MissingDependencyError, NotFoundError, RanvierError, SettingError
 from ranvier.functions import effects
-from ranvier.parallel import TooLargeError
+from ranvier.parallel import TooLargeError, sweeping
 
 DATA = patterns()
 
@@ -43,6 +44,24 @@ def test_the_losses_agree_with_each_other(runs):
     np.testing.assert_allclose(runs.epoch_losses, runs.losses.reshape(15, 4, 7).mean(2))
     np.testing.assert_allclose(runs.final_losses, runs.epoch_losses[:, -1])
     assert runs.best == runs.final_losses[:10].argmin()
+
+
+@pytest.mark.parametrize("options", [{}, {"patience": 1, "min_delta": 0.01}])
+def test_losses_that_are_left_until_read_are_those_of_the_sweep(options, monkeypatch):
+    net, data = network(), patterns()
+    net.nodes["out"].function = rv.Linear
+    net.nodes["out"].noise = rv.NormalDist(standard_deviation=0.1)
+    options = {"epochs": 4, "learning_rate": [0.1, 1e100], "seeds": range(25), **options}
+    wanted = net.sweep(**data, **options, randomize_minibatches=True)
+    monkeypatch.setattr(sweeping, "_FEWEST_DEFERRED_BYTES", 1)
+    read, pickled = (net.sweep(**data, **options, randomize_minibatches=True) for _ in range(2))
+    assert read._deferred is not None
+    data["inputs"]["in"][...] = 0
+    net.seed = 99
+    np.testing.assert_array_equal(read[3].torch_losses, wanted[3].torch_losses)
+    np.testing.assert_array_equal(read.losses, wanted.losses)
+    np.testing.assert_array_equal(pickle.loads(pickle.dumps(pickled)).losses, wanted.losses)
+    assert not read.losses.flags.writeable
 
 
 def test_data_frames(runs):

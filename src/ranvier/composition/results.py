@@ -16,6 +16,7 @@ from ranvier.graph.learning import SEED
 from ranvier.ir import Array
 from ranvier.memory import require_memory
 from ranvier.parallel.members import Members
+from ranvier.parallel.sweeping import DeferredLosses
 from ranvier.parallel.table import FINAL, LOSSES, MEANS, STATUS, STEPS, Table
 from ranvier.storage.atomic import PathLike
 from ranvier.training import curves
@@ -40,11 +41,24 @@ class Sweep(Sequence[Any]):
     Args:
         members: The grid and the network. Only ``sweep`` makes a ``Sweep``.
         table: What training left for each member.
+        deferred: What fills in the loss of every step, if that is left until it is read.
     """
 
-    def __init__(self, members: Members, table: Table) -> None:
-        self._members, self._table = members, table
+    _deferred: DeferredLosses | None = None
+
+    def __init__(
+        self, members: Members, table: Table, deferred: DeferredLosses | None = None
+    ) -> None:
+        self._members, self._table, self._deferred = members, table, deferred
         self._made: dict[int, Any] = {}
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._fill_losses()  # Another processor would round differently.
+        return {name: value for name, value in vars(self).items() if name != "_deferred"}
+
+    def _fill_losses(self, member: int | None = None) -> None:
+        if self._deferred is not None:
+            self._deferred.fill(member)
 
     def __len__(self) -> int:
         return len(self._table[STATUS])
@@ -58,6 +72,7 @@ class Sweep(Sequence[Any]):
             return [self[each] for each in self._selected(number)]
         number = self._checked(number)
         if number not in self._made:
+            self._fill_losses(number)
             self._made[number] = self._members.composition(number, self._table)
         return self._made[number]
 
@@ -100,6 +115,7 @@ class Sweep(Sequence[Any]):
     @property
     def losses(self) -> Array:
         """Each step's loss, as (members, steps); or ``epoch_losses``, if those are not kept."""
+        self._fill_losses()
         return self._table[LOSSES] if self._members.keeps_steps else self.epoch_losses
 
     @property

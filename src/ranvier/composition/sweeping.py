@@ -89,7 +89,7 @@ def sweep(
         {'learning_rate': 0.1}
     """
     from ranvier.composition.results import Sweep
-    from ranvier.parallel import check_executor, job
+    from ranvier.parallel import check_executor, sweeping
     from ranvier.parallel.grid import read_grid, split_rates
 
     for name in _WATCHING.intersection(options):
@@ -108,4 +108,4 @@ def sweep(
         check_trainable(runtime.network, settings)
         source, _ = read_sources(runtime, data.packed(inputs, options), targets, settings)
         grid = read_grid(runtime.network, rates, swept, weight_decay, parameters, seeds)
-        return Sweep(*job.sweep(self, context, grid, source, settings, executor))
+        return Sweep(*sweeping.sweep(self, context, grid, source, settings, executor))

@@ -1,15 +1,13 @@
 """A sweep as work for workers: prepared once in each process, then trained in blocks of lanes."""
 
-import copy
 from collections.abc import Iterator
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from ranvier.backends import ExecutionMode, optimize
-from ranvier.component import ContextKey, Slot, State
-from ranvier.graph.learning import SEED, Learner
+from ranvier.component import Slot, State
+from ranvier.graph.learning import SEED
 from ranvier.ir import ANY, Array, Program, Shape, Type
 from ranvier.ir.ops import CALLS, CONVOLUTIONS
 from ranvier.keywords import MATRIX
@@ -17,34 +15,25 @@ from ranvier.lowering.loop import lower
 from ranvier.lowering.lowered import Lowered
 from ranvier.lowering.request import LOSS, ORDER, OVERRUN, TERMS, Request
 from ranvier.lowering.scoring import lower_score
-from ranvier.memory import require_memory
 from ranvier.parallel import table as keys
 from ranvier.parallel.differences import differences
-from ranvier.parallel.grid import Grid
 from ranvier.parallel.local import Local
 from ranvier.parallel.members import Members
-from ranvier.parallel.table import Layout, Table, empty_table, row_bytes
-from ranvier.parallel.threads import get_num_threads, pulse
-from ranvier.parallel.workers import DaskClient, Workers
+from ranvier.parallel.table import Layout, Table, empty_table
+from ranvier.parallel.threads import pulse
 from ranvier.training.curves import STEPS, CurveLog
 from ranvier.training.executor import Executor
 from ranvier.training.faults import Status
-from ranvier.training.frames import compare_columns, remember_columns
 from ranvier.training.losses import mean_loss
 from ranvier.training.plan import Plan, snapshot_slots
-from ranvier.training.progress import Progress
 from ranvier.training.requests import request_for
 from ranvier.training.runtime import runtime_of
 from ranvier.training.scorer import Checker, scorings
-from ranvier.training.settings import Settings
 from ranvier.training.sources import Source
 from ranvier.training.tracker import Ending
 
 Values = dict[Slot, Array]
 
-_SHARE_BYTES = 8 << 20
-# The Python objects behind one value of an axis.
-_VALUE_BYTES = 512
 # NumPy transposes several times faster when what it reads stays in the nearest cache.
 _BAND_BYTES = 32 << 10
 
@@ -57,57 +46,8 @@ _LARGE_BATCH = 8
 _LARGEST_TENSOR = 4096
 
 
-def sweep(
-    net: Learner,
-    context: ContextKey,
-    grid: Grid,
-    source: Source,
-    settings: Settings,
-    executor: DaskClient,
-) -> tuple[Members, Table]:
-    """Train every member of a grid. The composition is copied first, and stays as it is."""
-    unchanging = [*source.dataset.tables.values(), *(axis.values for axis in grid.axes)]
-    net, context, grid, source, settings = copy.deepcopy(
-        (net, context, grid, source, settings), {id(x): x for x in unchanging}
-    )
-    remember_columns(net, source.dataset.names, learns=True)
-    if settings.checks and (validation := settings.checks.validation):
-        compare_columns(source.dataset.names, validation.dataset.names)
-    members = Members(net, runtime_of(net).select(context), grid, settings, source)
-    # The weights and losses alone may be too much, which spares looking at a billion seeds.
-    weights = {p.slot: p.type_of(p.slot) for p in runtime_of(net).network.trainers}
-    _require_room(members, _layout(members, weights, 1))
-    members.grid = Grid(tuple(axis.checked() for axis in grid.axes))
-    job = Job(members, source)
-    _require_room(members, job.layout)
-    return members, _trained(job, executor)
-
-
-def _trained(job: "Job", executor: DaskClient) -> Table:
-    members, size = job.members, job.members.grid.size
-    table = empty_table(size, job.layout)
-    progress = Progress(members.net.name, size, members.settings.progress)
-    with Workers(job, executor) as workers, progress:
-        most = job.width * max(1, _SHARE_BYTES // (job.width * row_bytes(job.layout)))
-        length = min(workers.shares(size, job.width)[0].stop, most)
-        shares = [slice(start, min(start + length, size)) for start in range(0, size, length)]
-
-        def receive(position: int, result: tuple[list[Array], ExecutionMode]) -> None:
-            parts, members.mode = result
-            for whole, rows in zip(table.values(), parts, strict=True) if executor else ():
-                whole[shares[position]] = rows
-
-        def report(done: float) -> None:
-            progress.update(min(size, int(done * length)))
-
-        # Threads write straight into their own rows. Other workers send theirs back.
-        workers.each(partial(Job.train, whole=None if executor else table), shares, receive, report)
-    for array in table.values():
-        array.flags.writeable = False  # Members are made from these.
-    return table
-
-
-def _layout(members: Members, writes: dict[Slot, Type], columns: int) -> Layout:
+def layout_of(members: Members, writes: dict[Slot, Type], columns: int) -> Layout:
+    """A member's row: its losses, whose latest have so many ``columns``, and what it ``writes``."""
     precision, double = np.dtype(members.net.dtype), np.dtype(float)
     return {
         keys.STATUS: ((), np.dtype(np.int8)),
@@ -124,18 +64,6 @@ def _layout(members: Members, writes: dict[Slot, Type], columns: int) -> Layout:
         **{(keys.CURVE, name): (shape, double) for name, shape in members.curve_shapes().items()},
         **{slot: (shape, kind.dtype(precision.name)) for slot, (shape, kind) in writes.items()},
     }
-
-
-def _require_room(members: Members, layout: Layout) -> None:
-    grid = members.grid
-    # Each thread works on a block, and some finished shares wait to be taken over.
-    rows = grid.size + min(2 * grid.size, 32 * get_num_threads())
-    require_memory(
-        f"a sweep of {grid.size} members of {members.net!r}",
-        rows * row_bytes(layout) + _VALUE_BYTES * sum(axis.length for axis in grid.axes),
-        "sweep fewer at a time, check less often, or keep fewer losses with "
-        "retain_torch_losses=EPOCH",
-    )
 
 
 class _Compiled(NamedTuple):
@@ -167,7 +95,7 @@ class Job:
         terms = types.get(Slot(members.net, TERMS))
         columns = 1 if terms is None else 1 + terms.shape[1]
         members.writes = single.writes
-        self.layout = _layout(members, {slot: types[slot] for slot in single.writes}, columns)
+        self.layout = layout_of(members, {slot: types[slot] for slot in single.writes}, columns)
         # Drawing a small matrix takes as long as many steps, so members of one seed share the draw.
         swept = {slot for axis in members.grid.axes for slot in axis.slots}
         is_repeated = self.width > 1 and len(members.grid.axes) > 1
@@ -280,7 +208,7 @@ class Job:
         """Fill in a block's rows, and give the fraction that is done after each slice."""
         members, tracker, count = self.members, executor.tracker, len(rows[keys.STEPS])
         for plan, _, outcome, _, means in executor.slices():
-            if members.keeps_steps:
+            if rows[keys.LOSSES].size:
                 losses = plan.lanes.spread(plan.loss, outcome.records[plan.loss])
                 _transpose(losses[:, :count], rows[keys.LOSSES][:, tracker.steps - len(losses) :])
             if means is not None:

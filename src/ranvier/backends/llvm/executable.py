@@ -7,7 +7,9 @@ where they lie: the arena starts with a table of their addresses and lengths.
 import copy
 import ctypes
 import struct
-from collections.abc import Sequence
+import weakref
+from collections import deque
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -26,6 +28,10 @@ from ranvier.ir.ops import ROLES
 
 # A smaller arena is kept between calls; a larger one would hold too much in the cache of programs.
 _KEPT_ARENA_BYTES = 8 << 20
+# Fresh memory can cost more than the steps that use it, so the process keeps two larger arenas too:
+# as a rule, those of a training loop and of its validation.
+_LARGE_ARENA_BYTES = 256 << 20
+_LARGE_ARENAS: deque["Workspace"] = deque(maxlen=2)
 
 _SMALLEST_MATRIX = 256
 
@@ -136,7 +142,7 @@ class NativeExecutable(Executable):
         self._code = MachineCode(layout.text, target)
         self._mode = 0
         self.layout = layout._replace(text="")
-        self._idle: list[Workspace] = []
+        self._idle: list[Callable[[], Workspace | None]] = []
         positions = {node: position for position, node in enumerate(layout.open_ended)}
         self._given = [node.attr[0] for node in layout.open_ended if node.op is Op.INPUT]
         self._stacks = [
@@ -160,10 +166,7 @@ class NativeExecutable(Executable):
         return np.zeros(shape, dtype) if dtype == _BYTE else np.empty(shape, dtype)
 
     def _run(self, args: Sequence[Array]) -> list[Array]:
-        try:
-            space = self._idle.pop()
-        except IndexError:
-            space = Workspace(self, self.allocate((self.layout.size + LINE,), _BYTE))
+        space = self._workspace()
         for position, array in space.inputs:
             array[...] = args[position]
         arrays = [*map(args.__getitem__, self._given)]
@@ -180,9 +183,24 @@ class NativeExecutable(Executable):
         for at, position in self._returned:
             is_given = position < len(self._given)
             outputs.insert(at, arrays[position].copy() if is_given else arrays[position])
-        if self.layout.size + len(space.scratch) <= _KEPT_ARENA_BYTES:
-            self._idle.append(space)
+        self._keep(space)
         return outputs
+
+    def _workspace(self) -> Workspace:
+        try:
+            kept = self._idle.pop()()
+        except IndexError:
+            kept = None
+        return kept or Workspace(self, self.allocate((self.layout.size + LINE,), _BYTE))
+
+    def _keep(self, space: Workspace) -> None:
+        size = self.layout.size + len(space.scratch)
+        if size <= _KEPT_ARENA_BYTES:
+            self._idle.append(lambda: space)
+        elif size <= _LARGE_ARENA_BYTES:
+            if space not in _LARGE_ARENAS:
+                _LARGE_ARENAS.append(space)
+            self._idle.append(weakref.ref(space))
 
     def _enlist(self, space: Workspace) -> list[int]:
         """Find threads and their scratch memory, and give what shared loops need to know."""
