@@ -37,7 +37,7 @@ class DeferredLosses:
 
     def __init__(self, job: Job, losses: Array) -> None:
         # The data may be the user's own arrays, which can change meanwhile.
-        job.given = copy.deepcopy(job.given)
+        job.given = {slot: array.copy() for slot, array in job.given.items()}
         self._job, self._losses = job, losses
         self._pending = set(range(0, len(losses), job.width))
 
