@@ -96,7 +96,7 @@ def task():
 
 
 def strategy():
-    method, fitness = drivers.strategy(), particles.Supervised(X, Y)
+    method, fitness = drivers.strategy("population-v1.safetensors"), particles.Supervised(X, Y)
     return method, fitness, method.minimize(fitness, generations=2)
 
 
