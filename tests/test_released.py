@@ -5,6 +5,7 @@ import shutil
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file
 from support import drivers
 from support.drivers import FIXTURES, X, Y
 
@@ -45,7 +46,24 @@ def test_a_search_resumes(tmp_path):
     assert resumed.loss == pytest.approx(whole.loss, abs=1e-9)
 
 
-@pytest.mark.parametrize("name", drivers.POPULATION_FILES)
+COVARIANCE = "covariance-v1.safetensors"
+
+
+def test_cmaes_resumes_with_all_that_was_stored(tmp_path):
+    # Its draws follow eigenvectors of equal eigenvalues, which differ between builds of BLAS. So
+    # only the first generation repeats on every machine.
+    method = drivers.strategy(COVARIANCE).load(FIXTURES / COVARIANCE)
+    method.save(tmp_path / COVARIANCE)
+    stored, again = load_file(FIXTURES / COVARIANCE), load_file(tmp_path / COVARIANCE)
+    for name, array in stored.items():
+        np.testing.assert_array_equal(again[name], array, name)
+    history = drivers.minimize(method, 2).history
+    first = drivers.minimize(drivers.strategy(COVARIANCE), 1).history
+    assert len(history) == 4
+    np.testing.assert_allclose(history[:1], first, 0, 1e-9)
+
+
+@pytest.mark.parametrize("name", sorted(drivers.POPULATION_FILES.keys() - {COVARIANCE}))
 def test_a_population_resumes(name):
     resumed = drivers.minimize(drivers.strategy(name).load(FIXTURES / name), 2)
     whole = drivers.minimize(drivers.strategy(name), 4)

@@ -41,9 +41,6 @@ class ControlProjection(Modulating):
         name: Its name. None means one after its receiver.
     """
 
-    feedback = False
-    """Whether it was added as feedback, so that its receiver does not wait for the signal."""
-
     @ported
     def __init__(
         self,
@@ -60,6 +57,8 @@ class ControlProjection(Modulating):
         self.receiver: Any = receiver
         self.function: Any = function
         self.control_signal_params = dict(control_signal_params or {})
+        self.feedback = False
+        """Whether it was added as feedback, so that its receiver does not wait for the signal."""
         self._name = name
         if isinstance(sender, Modulating) and not isinstance(sender, ControlProjection):
             sender.carry(self)
