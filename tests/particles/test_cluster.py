@@ -7,7 +7,15 @@ import torch
 from support.cluster import local_cluster
 from support.particles import XOR_INPUTS, XOR_TARGETS, xor_composition, xor_module
 
-from ranvier.particles import PGPE, EachMember, NytoModule, Population, Supervised
+from ranvier.particles import (
+    PGPE,
+    EachMember,
+    Environment,
+    Episodes,
+    NytoModule,
+    Population,
+    Supervised,
+)
 
 
 @pytest.fixture(scope="module")
@@ -36,6 +44,23 @@ def test_a_search_equals_the_local_one(client, make):
         search = PGPE(Population(make(), 130, seed=0, executor=executor))
         fitness = Supervised(XOR_INPUTS, XOR_TARGETS, gradient_steps=2, learning_rate=0.05)
         return search.minimize(fitness, 3).history
+
+    assert history(client) == history(None)
+
+
+def test_episodes_equal_the_local_ones(client):
+    class Drift(Environment):
+        max_steps = 20
+
+        def reset(self, random):
+            return random.uniform(-1, 1, size=2)
+
+        def step(self, state, action, random):
+            return state + 0.1 * action[0] + random.normal(0, 0.01), -abs(state).sum(), False
+
+    def history(executor):
+        search = PGPE(Population(xor_composition(), 130, seed=0, executor=executor))
+        return search.minimize(Episodes(Drift(), episodes=3, seed=0), 2).history
 
     assert history(client) == history(None)
 
