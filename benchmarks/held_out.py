@@ -41,6 +41,11 @@ def analog_weights():
     return [effects.Clamp(), effects.ReducePrecision(precision=8), effects.GaussianNoise(std=0.05)]
 
 
+def standardised(table):
+    table = table.reshape(len(table), -1)
+    return (table - table.mean(0)) / table.std(0)
+
+
 def digits():
     images, labels = datasets.load_digits(return_X_y=True)
     return images / 16, labels
@@ -59,7 +64,7 @@ def robot_arm(count=4000, joints=5):
     angles = rng.uniform(-1, 1, (count, joints))
     hand = np.exp(1.2j * angles.cumsum(axis=1)) @ np.linspace(1, 0.4, joints)
     places = np.column_stack([hand.real, hand.imag])
-    return angles, (places - places.mean(0)) / places.std(0) + rng.normal(0, 0.03, places.shape)
+    return angles, standardised(places) + rng.normal(0, 0.03, places.shape)
 
 
 def garments(count=10_000):
@@ -77,11 +82,6 @@ def held_out_tasks():
     yield HeldOut(network("Photo autoencoder", [32, 12, 32], rv.Tanh, 800), *photo_patches())
     convolution = network("Garments", [4], rv.ReLU, 600, 32, has_biases=True, image=(1, 14, 14))
     yield HeldOut(convolution, *garments())
-
-
-def standardised(table):
-    table = table.reshape(len(table), -1)
-    return (table - table.mean(0)) / table.std(0)
 
 
 def spirals(count=2000):

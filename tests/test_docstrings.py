@@ -83,7 +83,11 @@ def test_a_gap_is_noticed():
     assert missing(function, [function.__doc__]) == ["second", "third"]
 
 
-EXAMPLES = {f.__qualname__: docs[0] for f, docs in documented() if ">>>" in (docs[0] or "")}
+EXAMPLES = {
+    f"{f.__module__}.{f.__qualname__}": docs[0]
+    for f, docs in documented()
+    if ">>>" in (docs[0] or "")
+}
 
 # What the reader of an example is taken to have imported.
 IMPORTED = {name: getattr(rv, name) for name in rv.__all__} | {
@@ -100,6 +104,23 @@ def test_an_example_is_true(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     example = doctest.DocTestParser().get_doctest(EXAMPLES[name], IMPORTED, name, None, 0)
     assert not doctest.DocTestRunner().run(example).failed
+
+
+def test_the_most_used_calls_have_an_example():
+    methods = [
+        "run",
+        "learn",
+        "predict",
+        "score",
+        "simulate",
+        "sweep",
+        "show_graph",
+        "save",
+        "checkpoint",
+    ]
+    calls = [rv.Composition, rv.AutodiffComposition, rv.fitting.fit]
+    for call in (*calls, *(getattr(rv.Composition, name) for name in methods)):
+        assert call.__doc__ in EXAMPLES.values(), call
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """A composition with its nesting flattened: all members, and what learning does to them."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from functools import partial
@@ -171,6 +172,11 @@ class Network:
                 if willing or projection.learning_rule is not None:
                     trainers[projection] = (willing or lineage)[0]
         return trainers
+
+    @property
+    def connections(self) -> int:
+        """The pairs of a sending and a receiving unit, over all projections."""
+        return sum(math.prod(projection.shape) for projection in self.projections)
 
     def groups_of(self, projection: MappingProjection) -> list[str]:
         """The names that stand for a projection together with others, in a dict of rates."""

@@ -155,7 +155,7 @@ class Job:
         ):
             return 1
         net, count = self.members.net, self.members.grid.size
-        weights = sum(p.shape[0] * p.shape[1] for p in runtime_of(net).network.projections)
+        weights = runtime_of(net).network.connections
         weights *= 4 if self.request.batch >= _LARGE_BATCH else 1
         size = next((size for most, size in _BLOCK_BYTES.items() if weights <= most), 0)
         return max(1, min(size // np.dtype(net.dtype).itemsize, 1 << (count - 1).bit_length()))

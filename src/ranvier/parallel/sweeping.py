@@ -4,8 +4,6 @@ import copy
 from collections.abc import Sequence
 from functools import partial
 
-import numpy as np
-
 from ranvier.backends import ExecutionMode
 from ranvier.component import ContextKey
 from ranvier.graph.learning import Learner
@@ -94,10 +92,10 @@ def sweep(
 def _is_cheap_to_repeat(job: Job) -> bool:
     """Whether steps are tiny and native, and no curve or Python code depends on them."""
     settings, network = job.members.settings, runtime_of(job.members.net).network
-    work = job.request.batch * sum(np.prod(projection.shape) for projection in network.projections)
+    work = job.request.batch * network.connections
     is_native = job.width > 1 and settings.mode in (None, ExecutionMode.LLVMRun)
     is_checked = settings.checks or (settings.interval and settings.interval.counts_steps)
-    return bool(is_native and work <= _MOST_DEFERRED_WORK and not is_checked)
+    return is_native and work <= _MOST_DEFERRED_WORK and not is_checked
 
 
 def _train(

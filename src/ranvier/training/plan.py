@@ -179,8 +179,7 @@ class Plan:
 
     def can_nest(self, interval: int) -> bool:
         """Whether a loop over intervals of so many steps saves time, and fits into a slice."""
-        weights = sum(math.prod(projection.shape) for projection in self.network.projections)
-        is_short = interval * self.request.batch * weights <= _MOST_NESTED_WORK
+        is_short = interval * self.request.batch * self.network.connections <= _MOST_NESTED_WORK
         return is_short and interval <= self._most_steps and self.mode is ExecutionMode.LLVMRun
 
     def execute(
